@@ -1,0 +1,46 @@
+cmake_minimum_required(VERSION 3.25)
+project(hallpass VERSION 0.1.0 LANGUAGES CXX)
+
+option(HALLPASS_TESTS "Build the tests" OFF)
+set(HALLPASS_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsanitize=")
+
+include(GNUInstallDirs)
+include(cmake/toolchain.cmake)
+include(cmake/layers.cmake)
+
+find_package(Threads REQUIRED)
+find_package(PkgConfig REQUIRED)
+set(Boost_USE_STATIC_LIBS ON)
+find_package(Boost 1.81 REQUIRED COMPONENTS json)
+find_package(OpenSSL 3 REQUIRED)
+find_package(SQLite3 REQUIRED)
+find_package(ZLIB REQUIRED)
+find_package(CLI11 REQUIRED)
+find_package(fmt REQUIRED)
+find_package(spdlog REQUIRED)
+find_package(yaml-cpp REQUIRED)
+pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
+
+hallpass_layer(grants FOLDERS grants PUBLIC Boost::json fmt::fmt PRIVATE OpenSSL::Crypto)
+hallpass_layer(store FOLDERS grants/store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3)
+hallpass_layer(config FOLDERS config PUBLIC hallpass_grants PRIVATE yaml-cpp)
+hallpass_layer(audit FOLDERS audit PUBLIC hallpass_grants Threads::Threads
+               PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)
+hallpass_layer(wire FOLDERS proxy/wire PUBLIC hallpass_grants)
+hallpass_layer(net FOLDERS proxy/net PUBLIC hallpass_grants Threads::Threads)
+hallpass_layer(dns FOLDERS proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
+hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry PUBLIC hallpass_wire hallpass_dns hallpass_audit
+               PRIVATE spdlog::spdlog)
+hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config PRIVATE spdlog::spdlog)
+
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(hallpass ${cli_sources})
+hallpass_expose(hallpass cli)
+target_compile_definitions(hallpass PRIVATE HALLPASS_VERSION="${PROJECT_VERSION}")
+target_link_libraries(hallpass PRIVATE hallpass_control CLI11::CLI11 spdlog::spdlog)
+install(TARGETS hallpass)
+
+if(HALLPASS_TESTS)
+  enable_testing()
+  add_subdirectory(tests)
+endif()

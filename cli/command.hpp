@@ -1,0 +1,64 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "config/settings.hpp"
+
+// Commands are described as data, so that CLI11, which is slow to compile, appears in one file only.
+namespace hallpass::cli {
+
+inline constexpr int exit_done = 0;
+inline constexpr int exit_failed = 1;  ///< Denied, refused, not verified or failed.
+inline constexpr int exit_usage = 2;   ///< Wrong usage or configuration.
+
+struct Option {
+  std::string name;        ///< "--task", "-f,--follow", or "ID" for a positional argument.
+  std::string value_name;  ///< "NAME"; empty for a flag.
+  std::string help;
+  bool repeats = false;
+  bool required = false;
+};
+
+/// What the user typed, by an option's long name ("--follow") or a positional argument's name ("ID").
+class Arguments {
+ public:
+  explicit Arguments(std::map<std::string, std::vector<std::string>, std::less<>> values);
+
+  bool has(std::string_view name) const;
+  std::optional<std::string> get(std::string_view name) const;
+  std::vector<std::string> all(std::string_view name) const;
+
+ private:
+  std::map<std::string, std::vector<std::string>, std::less<>> values_;
+};
+
+/// Every command also gets --config, --state-dir and --help.
+struct Command {
+  std::string path;  ///< "serve", "audit tail".
+  std::string summary;
+  std::string example;
+  std::vector<Option> options;
+  std::function<int(const Arguments&)> run;
+};
+
+/// The configuration that the flags and the environment name, with its state directory settled.
+Result<config::Settings> load_settings(const Arguments& arguments);
+
+/// Prints "hallpass: MESSAGE" on stderr and returns `status`.
+int fail(int status, std::string_view message);
+
+/// `text` with control characters made visible, so that text from a task cannot drive the terminal.
+std::string printable(std::string_view text);
+
+std::vector<Command> serve_commands();
+std::vector<Command> grant_commands();
+std::vector<Command> check_commands();
+std::vector<Command> config_commands();
+std::vector<Command> audit_commands();
+
+}  // namespace hallpass::cli

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "grants/catalog.hpp"
+
+namespace hallpass::config {
+
+struct Listener {
+  Endpoint address;
+  std::string advertise;  ///< "host:port" for proxy URLs; empty: the address itself.
+};
+
+struct Timeouts {
+  Duration request = std::chrono::seconds(10);
+  Duration dns = std::chrono::seconds(5);
+  Duration connect = std::chrono::seconds(10);
+  Duration idle = std::chrono::hours(2);
+  Duration drain = std::chrono::seconds(10);
+};
+
+struct Audit {
+  std::optional<Duration> sync = std::chrono::milliseconds(100);  ///< Unset: "always".
+  std::uint64_t denials_per_second = 100;
+  std::uint64_t file_size = std::uint64_t{64} << 20;
+  bool to_stdout = false;
+};
+
+/// A validated configuration. The defaults are what runs without a file.
+struct Settings {
+  std::filesystem::path file;       ///< Where it was read from; empty without a file.
+  std::filesystem::path state_dir;  ///< Absolute, once `load` has settled it.
+  std::vector<Listener> listen;     ///< Never empty after `load`.
+  unsigned threads = 0;             ///< 0: one for each core.
+  std::vector<Endpoint> dns_servers;
+  Policy policy;
+  Catalog catalog;
+  Timeouts timeouts;
+  Audit audit;
+  std::string admin_group;
+  Duration keep_ended_grants = std::chrono::days(7);  ///< store.keep_ended
+};
+
+}  // namespace hallpass::config

@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "grants/policy.hpp"
+
+namespace hallpass {
+
+/// A rule as a user wrote it. It may be "preset:NAME".
+struct RuleSpec {
+  std::string text;
+  std::optional<Duration> ttl;
+};
+
+/// A grant as a user asks for it, or the part of one that a profile supplies.
+struct GrantSpec {
+  std::string task;
+  std::string profile;
+  std::optional<Duration> ttl;
+  std::vector<RuleSpec> allow;
+  std::vector<std::string> deny;
+  std::vector<Network> sources;
+  std::map<std::string, std::string> labels;
+  std::optional<std::uint64_t> requests_per_second;
+  std::optional<std::uint64_t> max_connections;
+  std::optional<unsigned> delegation_depth;
+};
+
+/// The named lists and profiles that grants may refer to.
+struct Catalog {
+  std::map<std::string, std::vector<std::string>, std::less<>> presets;
+  std::map<std::string, GrantSpec, std::less<>> profiles;
+
+  /// The rules that one line stands for: itself, or those of the preset that it names.
+  Result<std::vector<Rule>> expand(std::string_view text, ListKind list) const;
+};
+
+}  // namespace hallpass

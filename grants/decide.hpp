@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include "grants/policy.hpp"
+#include "grants/reason.hpp"
+
+// The whole of a decision as pure functions. The live proxy, `check`, the re-check of open connections and replay
+// all call these, so they cannot disagree.
+namespace hallpass {
+
+/// The grant that a token names, then its ancestors. Never empty.
+using Chain = std::span<const Grant* const>;
+
+struct Request {
+  Destination destination;
+  Address client;
+};
+
+struct Decision {
+  Reason reason = Reason::host_not_allowed;
+  const Rule* rule = nullptr;  ///< The grant's rule that allowed, or the rule that denied or has expired.
+  bool raw = false;            ///< Every grant of the chain, and the ceiling, allows it by a tcp:// rule.
+  Instant until = never;       ///< For an allow: the first moment at which time alone can change this decision.
+
+  bool allowed() const { return reason == Reason::allowed; }
+};
+
+/// Whether every grant of the chain is live and may be used from `client`.
+Reason check_standing(Chain chain, const Address& client, Instant now);
+
+/// Everything that is decided before DNS: standing, metadata, deny rules, allow rules and the ceiling.
+Decision decide(const Policy& policy, Chain chain, const Request& request, Instant now);
+
+/// The machine that the proxy runs on.
+struct Machine {
+  std::vector<Address> addresses;
+  std::vector<Endpoint> listeners;  ///< An unspecified address stands for loopback and all of `addresses`.
+};
+
+struct Guarded {
+  Reason reason = Reason::address_blocked;  ///< `allowed` if any address passed.
+  const Rule* rule = nullptr;               ///< The deny rule, for `denied_by_rule`.
+  std::vector<Address> passed;              ///< In the order of the answers.
+  Machine relied_on;  ///< The part of the machine that bore on the result: guarding with it alone gives the same.
+};
+
+/// The address guard. `answers` is the DNS answer, or the literal itself.
+Guarded guard(const Policy& policy, Chain chain, const Destination& destination, std::span<const Address> answers,
+              const Machine& machine);
+
+/// How a client began its tunnel.
+struct Opening {
+  bool tls = false;
+  std::optional<Host> server_name;  ///< Unset if the ClientHello has none, or one that is no valid name.
+};
+
+/// What a tunnel may carry: `allowed`, `sni_mismatch`, `protocol_mismatch`, or for the SNI of a tunnel to a literal,
+/// `denied_by_rule` or `metadata_blocked`.
+Decision judge_opening(const Policy& policy, Chain chain, const Destination& destination, const Opening& opening);
+
+}  // namespace hallpass

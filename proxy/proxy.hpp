@@ -1,0 +1,38 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "proxy/settings.hpp"
+
+namespace hallpass {
+
+/// The listeners and the workers behind them. Call it from one thread, which is none of its own.
+class Proxy {
+ public:
+  /// Accepts connections when it returns. `threads` of 0 is one for each core. Raises the descriptor limit.
+  static Result<std::unique_ptr<Proxy>> start(const std::vector<Endpoint>& listen, unsigned threads,
+                                              const ProxySettings& settings, const Services& services);
+  /// Resets what is still open, records it, and joins the workers.
+  ~Proxy();
+
+  /// The bound addresses, in the order given, with a port of 0 filled in.
+  const std::vector<Endpoint>& endpoints() const;
+
+  /// Has every worker decide again the open connections of these grants, by id, and reset those that fail.
+  /// Name descendants too. It does not wait for the workers.
+  void recheck(std::vector<std::string> grants);
+  /// New settings, and a re-check of every open connection: call it after publishing a policy.
+  void reconfigure(const ProxySettings& settings);
+
+  /// Stops accepting and closes connections as they fall idle. `drained` is called once, on a worker, when none is left.
+  void drain(std::function<void()> drained);
+
+ private:
+  struct State;
+  explicit Proxy(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace hallpass

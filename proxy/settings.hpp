@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <string>
+
+#include "proxy/dns/resolver.hpp"
+#include "proxy/gate/registry.hpp"
+#include "proxy/wire/http_reply.hpp"
+
+namespace hallpass {
+
+/// The settings that a reload can change.
+struct ProxySettings {
+  dns::ResolverOptions dns;
+  Duration request_timeout = std::chrono::seconds(10);
+  Duration connect_timeout = std::chrono::seconds(10);
+  Duration idle_timeout = std::chrono::hours(2);
+  std::uint64_t denials_per_second = 100;
+};
+
+/// A request for http://hallpass.internal/ with a known token, from a source that the grant allows.
+/// The grant may have ended.
+struct TaskRequest {
+  std::string grant;
+  Endpoint client;
+  std::string method;
+  std::string path;  ///< With its query.
+  std::string body;
+};
+
+/// Serves the task API. It is called on a worker, must not block, and may reply from any thread.
+using TaskHandler = std::function<void(TaskRequest, std::function<void(wire::LocalReply)>)>;
+
+/// What the proxy is lent. All of it must outlive the proxy.
+struct Services {
+  Registry& registry;
+  audit::Log& log;
+  const Clock& clock;
+  TaskHandler task_api;
+};
+
+}  // namespace hallpass

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+
+#include "grants/decide.hpp"
+
+namespace hallpass::wire {
+
+/// No more than this is buffered while waiting for the end of a ClientHello.
+inline constexpr std::size_t max_client_hello_size = std::size_t{64} * 1024;
+
+struct Sniffed {
+  /// Above 0: undecided, and nothing can change before the input is this long.
+  std::size_t needs = 0;
+  /// Input that starts as a TLS handshake but is malformed, ambiguous or too long counts as TLS without a name.
+  Opening opening;
+};
+
+/// Reads the first bytes that a client sends into a tunnel. The ClientHello may span any number of records.
+/// Input that cannot be TLS is known as such from the first byte that shows it.
+Sniffed sniff_opening(std::string_view input);
+
+}  // namespace hallpass::wire

@@ -1,0 +1,37 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+include(GoogleTest)
+
+file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
+add_library(hallpass_test_support STATIC ${support_sources})
+hallpass_expose(hallpass_test_support tests)
+target_link_libraries(hallpass_test_support PUBLIC GTest::gtest GTest::gmock rapidcheck Boost::json fmt::fmt
+                      Threads::Threads OpenSSL::SSL)
+
+# One test program <name>_tests for each folder of tests.
+function(hallpass_tests name folder)
+  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
+  if(NOT sources)
+    return()
+  endif()
+  add_executable(${name}_tests ${sources})
+  target_link_libraries(${name}_tests PRIVATE hallpass_test_support GTest::gtest_main ${ARGN})
+  # Optimising test code costs minutes of compilation and gains nothing.
+  target_compile_options(${name}_tests PRIVATE -O0 -U_FORTIFY_SOURCE)
+  gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST DISCOVERY_TIMEOUT 60 TEST_PREFIX ${name}.
+                       PROPERTIES TIMEOUT 180
+                       ENVIRONMENT "HALLPASS_TEST_DATA=${PROJECT_SOURCE_DIR}/../shared/data")
+endfunction()
+
+hallpass_tests(grants grants hallpass_grants)
+hallpass_tests(store grants/store hallpass_store)
+hallpass_tests(config config hallpass_config)
+hallpass_tests(audit audit hallpass_audit)
+hallpass_tests(wire proxy/wire hallpass_wire)
+hallpass_tests(dns proxy/dns hallpass_dns)
+hallpass_tests(proxy proxy hallpass_proxy)
+hallpass_tests(control control hallpass_control)
+hallpass_tests(end_to_end end_to_end)
+if(TARGET end_to_end_tests)
+  add_dependencies(end_to_end_tests hallpass)
+endif()
