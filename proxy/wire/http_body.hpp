@@ -29,6 +29,23 @@ class BodyCopier {
   /// How many of the next bytes pass unchanged, so that the caller may move them itself and report them to `skip`.
   std::uint64_t verbatim() const;
   void skip(std::uint64_t bytes);
+
+ private:
+  enum class State : std::uint8_t { counted, until_close, size_line, chunk, chunk_end, trailer, done, failed };
+
+  std::size_t copy_content(std::string_view input, std::string& out);
+  std::size_t read_line(std::string_view input, std::string& out);
+  State after_size_line(std::string_view line, std::string& out);
+  State after_trailer(std::string_view line, std::string& out);
+  std::size_t line_limit() const;
+
+  State state_ = State::done;
+  bool write_chunks_ = false;
+  std::uint64_t remaining_ = 0;       ///< Of the body, or of the chunk.
+  std::uint64_t extension_debt_ = 0;  ///< Bytes of chunk extensions that content has not outweighed yet.
+  std::size_t trailer_bytes_ = 0;
+  std::string line_;      ///< The start of a line whose end has not come.
+  std::string trailers_;  ///< Held back until the last one is known to be valid.
 };
 
 }  // namespace hallpass::wire

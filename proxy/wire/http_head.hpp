@@ -32,6 +32,7 @@ struct Head {
   int minor_version = 1;
   std::vector<Field> fields;
   Framing framing;
+  std::optional<std::uint64_t> content_length;  ///< As declared, also where no body follows.
   bool keep_alive = false;
   bool websocket = false;  ///< A WebSocket handshake, or its 101. No other upgrade is passed on.
 
@@ -53,6 +54,7 @@ struct ReplyHead : Head {
 /// The length of the head at the start of `input`, or 0 if more is needed. The first `scanned` bytes were already
 /// searched in vain, so a head that trickles in costs linear time. Fails with `head_too_large` past `limit`, and with
 /// `bad_request` as soon as the input cannot become a head (a bare LF, or a first byte that starts no method).
+/// A few empty lines before the head count as part of it.
 std::expected<std::size_t, Reason> head_length(std::string_view input, std::size_t scanned, std::size_t limit);
 
 /// Parses one whole head into `out`, whose storage is used again. Whatever two readers could frame differently is
@@ -60,6 +62,7 @@ std::expected<std::size_t, Reason> head_length(std::string_view input, std::size
 std::expected<void, Reason> parse_request_head(std::string_view text, RequestHead& out);
 
 /// The same for a reply; faults are `upstream_invalid`. 1xx, 204, 304 and replies to HEAD get no body.
+/// A 101 to anything but WebSocket is a fault.
 std::expected<void, Reason> parse_reply_head(std::string_view text, bool to_head_request, ReplyHead& out);
 
 }  // namespace hallpass::wire

@@ -1,0 +1,154 @@
+#include "proxy/wire/http_body.hpp"
+
+#include "proxy/wire/http_syntax.hpp"
+
+namespace hallpass::wire {
+namespace {
+
+constexpr std::size_t max_size_line = 4096;
+constexpr std::size_t max_size_digits = 16;
+constexpr std::size_t max_extension_debt = std::size_t{16} * 1024;
+constexpr std::size_t max_trailer_bytes = std::size_t{16} * 1024;
+constexpr std::string_view last_chunk = "0\r\n";
+
+/// A reader that merges trailers into the head must not find there what the head was not allowed to say
+/// (RFC 9110 section 6.5.1).
+bool is_harmless_trailer(std::string_view name) {
+  constexpr std::array<std::string_view, 13> harmful{"authorization", "www-authenticate", "cookie",        "set-cookie",
+                                                     "content-type",  "content-encoding", "content-range", "trailer",
+                                                     "location",      "forwarded",        "max-forwards",  "range",
+                                                     "cache-control"};
+  return field_kind(name) == FieldKind::other && !starts_with_any_case(name, "x-forwarded-") &&
+         std::ranges::none_of(harmful, [name](std::string_view known) { return equals_any_case(name, known); });
+}
+
+void append_size_line(std::string& out, std::uint64_t size) {
+  append_number(out, size, 16);
+  out += crlf;
+}
+
+}  // namespace
+
+BodyCopier::BodyCopier(Framing framing, bool write_chunks) : write_chunks_(write_chunks) {
+  if (framing.kind == Framing::Kind::chunked) {
+    state_ = State::size_line;
+  } else if (framing.kind == Framing::Kind::until_close) {
+    state_ = State::until_close;
+  } else if (framing.has_body()) {
+    state_ = State::counted;
+    remaining_ = framing.length;
+  }
+}
+
+std::optional<std::size_t> BodyCopier::copy(std::string_view input, std::string& out) {
+  std::size_t used = 0;
+  while (used < input.size() && state_ != State::done && state_ != State::failed) {
+    const bool in_content = state_ == State::counted || state_ == State::until_close || state_ == State::chunk;
+    used += in_content ? copy_content(input.substr(used), out) : read_line(input.substr(used), out);
+  }
+  if (state_ == State::failed) return std::nullopt;
+  return used;
+}
+
+bool BodyCopier::finish_at_close(std::string& out) {
+  if (state_ == State::until_close) {
+    if (write_chunks_) out.append(last_chunk).append(crlf);
+    state_ = State::done;
+  }
+  return done();
+}
+
+bool BodyCopier::done() const { return state_ == State::done; }
+
+std::uint64_t BodyCopier::verbatim() const {
+  if (state_ == State::chunk) return remaining_;
+  if (write_chunks_) return 0;
+  if (state_ == State::until_close) return UINT64_MAX;
+  return state_ == State::counted ? remaining_ : 0;
+}
+
+void BodyCopier::skip(std::uint64_t bytes) {
+  if (state_ != State::counted && state_ != State::chunk) return;
+  remaining_ -= std::min(bytes, remaining_);
+  if (remaining_ == 0) state_ = state_ == State::chunk ? State::chunk_end : State::done;
+}
+
+std::size_t BodyCopier::copy_content(std::string_view input, std::string& out) {
+  if (state_ != State::until_close) input = input.substr(0, remaining_);
+  // A chunk keeps its size, whose line is already written. Other content becomes one chunk for each piece.
+  const bool wrap = write_chunks_ && state_ != State::chunk;
+  if (wrap) append_size_line(out, input.size());
+  out += input;
+  if (wrap) out += crlf;
+  skip(input.size());
+  if (wrap && done()) out.append(last_chunk).append(crlf);
+  return input.size();
+}
+
+std::size_t BodyCopier::line_limit() const {
+  if (state_ == State::size_line) return max_size_line;
+  return state_ == State::trailer ? max_trailer_bytes - trailer_bytes_ : crlf.size();
+}
+
+std::size_t BodyCopier::read_line(std::string_view input, std::string& out) {
+  const std::size_t room = line_limit() - line_.size();
+  input = input.substr(0, room);
+  const std::size_t end = input.find('\n');
+  if (end == input.npos) {
+    line_ += input;
+    if (input.size() == room) state_ = State::failed;
+    return input.size();
+  }
+
+  std::string_view line = input.substr(0, end + 1);
+  if (!line_.empty()) line = line_.append(line);
+  const bool well_ended = line.ends_with(crlf);
+  if (well_ended) line.remove_suffix(crlf.size());
+
+  if (!well_ended || !is_field_value(line)) {
+    state_ = State::failed;
+  } else if (state_ == State::size_line) {
+    state_ = after_size_line(line, out);
+  } else if (state_ == State::trailer) {
+    state_ = after_trailer(line, out);
+  } else {
+    if (write_chunks_) out += crlf;
+    state_ = State::size_line;
+  }
+  line_.clear();
+  return end + 1;
+}
+
+BodyCopier::State BodyCopier::after_size_line(std::string_view line, std::string& out) {
+  const char* const last = line.data() + line.size();
+  const auto [end, error] = std::from_chars(line.data(), last, remaining_, 16);
+  const std::string_view extensions = trim_blanks({end, last});
+  if (error != std::errc() || remaining_ > max_content_length) return State::failed;
+  if (!extensions.empty() && extensions.front() != ';') return State::failed;
+
+  // Extensions and padding are dropped, so no limit on bytes would notice an endless stream of them.
+  extension_debt_ += line.size() - std::min(line.size(), max_size_digits);
+  extension_debt_ -= std::min(extension_debt_, remaining_);
+  if (extension_debt_ > max_extension_debt) return State::failed;
+
+  if (remaining_ == 0) return State::trailer;
+  if (write_chunks_) append_size_line(out, remaining_);
+  return State::chunk;
+}
+
+BodyCopier::State BodyCopier::after_trailer(std::string_view line, std::string& out) {
+  if (line.empty()) {
+    // Only now: the last chunk makes the body look complete.
+    if (write_chunks_) out.append(last_chunk).append(trailers_).append(crlf);
+    return State::done;
+  }
+  trailer_bytes_ += line.size() + crlf.size();
+  const std::string_view name = line.substr(0, line.find(':'));
+  if (name.size() == line.size() || !is_token(name)) return State::failed;
+  if (write_chunks_ && is_harmless_trailer(name)) {
+    append_field(trailers_, name, trim_blanks(line.substr(name.size() + 1)));
+  }
+  return State::trailer;
+}
+
+}  // namespace hallpass::wire

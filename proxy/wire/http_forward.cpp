@@ -1,0 +1,98 @@
+#include "proxy/wire/http_forward.hpp"
+
+#include <vector>
+
+#include "proxy/wire/http_syntax.hpp"
+
+namespace hallpass::wire {
+namespace {
+
+constexpr std::string_view websocket_fields = "Connection: Upgrade\r\nUpgrade: websocket\r\n";
+constexpr std::string_view chunked_field = "Transfer-Encoding: chunked\r\n";
+
+/// The fields that Connection names as being for this hop alone (RFC 9110 section 7.6.1). The usual options name
+/// nothing that would be passed on, and leaving them out spares an allocation.
+std::vector<std::string_view> named_in_connection(const Head& head) {
+  std::vector<std::string_view> names;
+  for (const Field& field : head.fields) {
+    if (!equals_any_case(field.name, "connection")) continue;
+    for (std::string_view list = field.value; !list.empty();) {
+      const std::string_view option = take_item(list);
+      if (!equals_any_case(option, "close") && field_kind(option) == FieldKind::other) names.push_back(option);
+    }
+  }
+  return names;
+}
+
+/// Host and the framing fields are written from what was parsed and never copied, so no option can remove them.
+void append_end_to_end_fields(std::string& out, const Head& head) {
+  const std::vector<std::string_view> dropped = named_in_connection(head);
+  for (const Field& field : head.fields) {
+    const FieldKind kind = field_kind(field.name);
+    if (kind != FieldKind::other && kind != FieldKind::expect) continue;
+    if (std::ranges::any_of(dropped, [&](std::string_view name) { return equals_any_case(name, field.name); }))
+      continue;
+    append_field(out, field.name, field.value);
+  }
+}
+
+bool accepts_trailers(const RequestHead& head) {
+  return std::ranges::any_of(head.fields, [](const Field& field) {
+    return equals_any_case(field.name, "te") && list_contains(field.value, "trailers");
+  });
+}
+
+void append_host(std::string& out, const Destination& destination) {
+  out.append("Host: ").append(destination.host.text());
+  if (destination.port != 80) {
+    out += ':';
+    append_number(out, destination.port);
+  }
+  out += crlf;
+}
+
+void append_reply_framing(std::string& out, const ReplyHead& head, const Delivery& delivery) {
+  if (delivery.chunked && head.framing.has_body()) {
+    out += chunked_field;
+  } else if (head.content_length && (head.status != 204 || *head.content_length == 0)) {
+    append_content_length(out, *head.content_length);
+  }
+}
+
+}  // namespace
+
+void append_forwarded_request(std::string& out, const RequestHead& head, const Target& target) {
+  out.append(head.method).push_back(' ');
+  if (target.path.empty() || target.path.front() == '?') out += '/';
+  out.append(target.path).append(" HTTP/1.1\r\n");
+  append_host(out, target.destination);
+  append_end_to_end_fields(out, head);
+
+  if (head.framing.kind == Framing::Kind::chunked) out += chunked_field;
+  if (head.framing.kind == Framing::Kind::length) append_content_length(out, head.framing.length);
+  if (head.websocket) {
+    out += websocket_fields;
+  } else if (accepts_trailers(head)) {
+    out += "Connection: TE\r\nTE: trailers\r\n";  // RFC 9110 section 10.1.4 wants both.
+  }
+  out += crlf;
+}
+
+void append_forwarded_reply(std::string& out, const ReplyHead& head, const Delivery& delivery) {
+  out += "HTTP/1.1 ";
+  append_number(out, static_cast<std::uint64_t>(head.status));
+  out += ' ';
+  // Clients show the phrase of a refusal as our word, so an origin may not speak in our name there either.
+  if (!starts_with_any_case(trim_blanks(head.phrase), "hallpass")) out += head.phrase;
+  out += crlf;
+  append_end_to_end_fields(out, head);
+
+  if (head.websocket) out += websocket_fields;
+  if (head.status >= 200) {
+    append_reply_framing(out, head, delivery);
+    append_persistence(out, delivery.keep_alive, delivery.client_minor_version);
+  }
+  out += crlf;
+}
+
+}  // namespace hallpass::wire

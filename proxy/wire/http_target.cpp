@@ -1,0 +1,98 @@
+#include "proxy/wire/http_target.hpp"
+
+#include <utility>
+
+#include "proxy/wire/http_syntax.hpp"
+
+namespace hallpass::wire {
+namespace {
+
+constexpr auto bad_request = std::unexpected(Reason::bad_request);
+
+std::expected<Target, Reason> target_at(std::string_view authority, std::optional<std::uint16_t> default_port,
+                                        std::string_view path) {
+  auto destination = Destination::parse(authority, default_port);
+  if (!destination) return bad_request;
+  return Target{std::move(*destination), path};
+}
+
+/// An https:// URL is refused: forwarding it would send in the clear what the client meant for TLS.
+std::expected<Target, Reason> absolute_target(std::string_view url) {
+  constexpr std::string_view scheme = "http://";
+  if (!starts_with_any_case(url, scheme) || url.contains('#')) return bad_request;
+  url.remove_prefix(scheme.size());
+  const auto end = std::ranges::find_if(url, [](char c) { return c == '/' || c == '?'; });
+  return target_at({url.begin(), end}, 80, {end, url.end()});
+}
+
+int base64_digit(char c) {
+  if (c >= 'A' && c <= 'Z') return c - 'A';
+  if (c >= 'a' && c <= 'z') return c - 'a' + 26;
+  if (c >= '0' && c <= '9') return c - '0' + 52;
+  if (c == '+') return 62;
+  return c == '/' ? 63 : -1;
+}
+
+/// Padding is optional.
+std::optional<std::string> decode_base64(std::string_view text) {
+  for (int i = 0; i < 2 && text.ends_with('='); ++i) text.remove_suffix(1);
+  if (text.size() % 4 == 1) return std::nullopt;
+  std::string decoded(text.size() * 3 / 4, '\0');
+  std::size_t length = 0;
+  unsigned bits = 0;
+  unsigned bit_count = 0;
+  for (const char c : text) {
+    const int digit = base64_digit(c);
+    if (digit < 0) return std::nullopt;
+    bits = (bits << 6U) | static_cast<unsigned>(digit);
+    bit_count += 6;
+    if (bit_count >= 8) {
+      bit_count -= 8;
+      decoded[length++] = static_cast<char>(bits >> bit_count);
+    }
+  }
+  return decoded;
+}
+
+std::expected<std::string, Reason> basic_password(std::string_view encoded) {
+  std::optional<std::string> pair = decode_base64(encoded);
+  // A token has no colon, so whatever stands before the last one is the user name.
+  const std::size_t colon = pair ? pair->rfind(':') : std::string::npos;
+  if (!pair || colon == std::string::npos) return std::unexpected(Reason::token_invalid);
+  pair->erase(0, colon + 1);
+  if (pair->empty()) return std::unexpected(Reason::token_missing);
+  return std::move(*pair);
+}
+
+}  // namespace
+
+std::expected<Target, Reason> proxy_target(const RequestHead& head) {
+  if (head.method == "CONNECT") return target_at(head.target, std::nullopt, {});
+  return absolute_target(head.target);
+}
+
+std::expected<Target, Reason> tunnelled_target(const RequestHead& head, const Destination& tunnel) {
+  if (head.method == "CONNECT" || head.target.contains('#')) return bad_request;
+
+  const bool is_path = head.target.starts_with('/') || (head.target == "*" && head.method == "OPTIONS");
+  std::expected<Target, Reason> target = is_path ? Target{tunnel, head.target} : absolute_target(head.target);
+  const std::optional<std::string_view> host = head.find("host");
+  if (!target || !host) return target;
+
+  auto by_host = target_at(*host, tunnel.port, target->path);
+  if (!by_host || target->destination == tunnel) return by_host;
+  return target;
+}
+
+std::expected<std::string, Reason> token_in(std::optional<std::string_view> proxy_authorization) {
+  const std::string_view value = trim_blanks(proxy_authorization.value_or(""));
+  const std::string_view scheme = value.substr(0, value.find(' '));
+  const std::string_view credentials = trim_blanks(value.substr(scheme.size()));
+  const bool basic = equals_any_case(scheme, "basic");
+  if (!value.empty() && !basic && !equals_any_case(scheme, "bearer")) return std::unexpected(Reason::token_invalid);
+  if (credentials.empty()) return std::unexpected(Reason::token_missing);
+  if (basic) return basic_password(credentials);
+  return std::string(credentials);
+}
+
+}  // namespace hallpass::wire
