@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <string>
 #include <vector>
 
 #include "grants/host.hpp"
@@ -35,6 +36,7 @@ class Resolver {
 struct ResolverOptions {
   std::vector<Endpoint> servers;  ///< Empty: the system's, and its hosts file.
   Duration timeout = std::chrono::seconds(5);
+  std::string hosts_file;  ///< Consulted first. Empty: the system's if `servers` is empty, else none.
   bool operator==(const ResolverOptions&) const = default;
 };
 
