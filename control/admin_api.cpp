@@ -1,0 +1,195 @@
+#include "control/admin_api.hpp"
+
+#include <fmt/core.h>
+
+#include <array>
+#include <boost/json/array.hpp>
+
+#include "control/admin_request.hpp"
+#include "control/environment.hpp"
+
+namespace hallpass::control {
+namespace {
+
+namespace json = boost::json;
+
+struct Call {
+  const AdminApi& api;
+  const AdminRequest& request;
+  const Target& target;
+  std::string name;  ///< What stands in place of the route's `*`.
+  const Respond& respond;
+
+  /// Answers 400 for an error.
+  template <class T>
+  bool accept(const Result<T>& parsed) const {
+    if (!parsed) respond(problem(Reason::bad_request, parsed.error()));
+    return parsed.has_value();
+  }
+
+  /// Answers 404 if there is none.
+  std::shared_ptr<const PublishedGrant> named_grant() const {
+    auto known = api.grants.find(name);
+    if (!known) respond(not_found(fmt::format("there is no grant {}", name)));
+    return known;
+  }
+};
+
+wire::LocalReply refusal(const Objection& objection) {
+  const Reason reason = objection.reason;
+  const bool conflict =
+      reason == Reason::grant_expired || reason == Reason::grant_revoked || reason == Reason::grant_suspended;
+  return problem(conflict ? 409 : info(reason).status, name(reason), objection.detail);
+}
+
+void add_credentials(json::object& view, const GrantService::Changed& changed, std::string_view authority) {
+  const std::string url = proxy_url(changed.grant.task, changed.token, authority);
+  view["token"] = changed.token;
+  view["proxy_url"] = url;
+  json::object& env = view["env"].emplace_object();
+  for (const auto& [variable, value] : proxy_environment(url)) env[variable] = value;
+}
+
+GrantService::Done answer_with_grant(const Call& call, int status) {
+  return [&api = call.api, respond = call.respond, status](std::expected<GrantService::Changed, Objection> changed) {
+    if (!changed) return respond(refusal(changed.error()));
+    json::object view = grant_view(changed->grant, api.clock.now());
+    if (!changed->token.empty()) add_credentials(view, *changed, api.proxy_authority);
+    wire::LocalReply reply = json_reply(status, view);
+    if (status == 201) reply.fields.emplace_back("Location", "/v1/grants/" + changed->grant.id);
+    respond(std::move(reply));
+  };
+}
+
+GrantService::Revoked answer_with_ids(const Call& call) {
+  return [respond = call.respond](const std::vector<std::string>& ids, bool durable) {
+    json::object body;
+    json::array& revoked = body["revoked"].emplace_array();
+    for (const std::string& id : ids) revoked.emplace_back(id);
+    if (durable) return respond(json_reply(200, body));
+    respond(problem(503, name(Reason::store_unavailable),
+                    "the revocation is in force but not stored yet, so a restart would undo it; the server keeps "
+                    "trying, and this call answers 200 once it has succeeded",
+                    body));
+  };
+}
+
+void create_grant(const Call& call) {
+  Result<GrantSpec> spec = parse_create_body(call.request.body);
+  if (call.accept(spec)) call.api.grants.create(std::move(*spec), call.request.actor, answer_with_grant(call, 201));
+}
+
+void list_grants(const Call& call) {
+  const Result<ListQuery> query = parse_list_query(call.target.query);
+  if (!call.accept(query)) return;
+  const Instant now = call.api.clock.now();
+  const GrantService::Page page = call.api.grants.list(*query);
+  json::object body;
+  json::array& items = body["items"].emplace_array();
+  for (const auto& known : page.grants) items.emplace_back(grant_view(known->grant, now));
+  body["next"] = nullptr;
+  if (page.next) body["next"] = std::to_string(*page.next);
+  call.respond(json_reply(200, body));
+}
+
+void show_grant(const Call& call) {
+  if (const auto known = call.named_grant())
+    call.respond(json_reply(200, grant_view(known->grant, call.api.clock.now())));
+}
+
+void revoke_grant(const Call& call) {
+  if (call.named_grant()) call.api.grants.revoke(call.name, call.request.actor, answer_with_ids(call));
+}
+
+void revoke_task(const Call& call) {
+  // A mistyped name must not look like a task that has been stopped.
+  if (!call.api.grants.knows_task(call.name)) {
+    return call.respond(not_found(fmt::format("there is no grant for the task {}", call.name)));
+  }
+  call.api.grants.revoke_task(call.name, call.request.actor, answer_with_ids(call));
+}
+
+void add_rules(const Call& call) {
+  if (!call.named_grant()) return;
+  Result<std::vector<RuleSpec>> rules = parse_rules_body(call.request.body);
+  if (!call.accept(rules)) return;
+  call.api.grants.add_rules(call.name, std::move(*rules), call.request.actor, answer_with_grant(call, 200));
+}
+
+void extend_grant(const Call& call) {
+  if (!call.named_grant()) return;
+  const Result<Duration> ttl = parse_extend_body(call.request.body);
+  if (call.accept(ttl)) call.api.grants.extend(call.name, *ttl, call.request.actor, answer_with_grant(call, 200));
+}
+
+void rotate_token(const Call& call) {
+  if (!call.named_grant() || !call.accept(parse_empty_body(call.request.body))) return;
+  call.api.grants.rotate(call.name, call.request.actor, answer_with_grant(call, 200));
+}
+
+void report_health(const Call& call) { call.respond(json_reply(200, {{"status", "ok"}})); }
+
+void report_readiness(const Call& call) {
+  const Reason reason = call.api.readiness();
+  if (reason == Reason::allowed) return call.respond(json_reply(200, {{"status", "ready"}}));
+  call.respond(problem(503, name(reason), std::string(info(reason).sentence)));
+}
+
+struct Route {
+  std::string_view method;
+  std::string_view pattern;  ///< A `*` is one segment.
+  void (*serve)(const Call&);
+  bool takes_query = false;
+};
+
+constexpr std::array routes{
+    Route{"POST", "/v1/grants", create_grant},
+    Route{"GET", "/v1/grants", list_grants, true},
+    Route{"GET", "/v1/grants/*", show_grant},
+    Route{"DELETE", "/v1/grants/*", revoke_grant},
+    Route{"POST", "/v1/grants/*/rules", add_rules},
+    Route{"POST", "/v1/grants/*/extend", extend_grant},
+    Route{"POST", "/v1/grants/*/rotate", rotate_token},
+    Route{"DELETE", "/v1/tasks/*", revoke_task},
+    Route{"GET", "/healthz", report_health},
+    Route{"GET", "/readyz", report_readiness},
+};
+
+/// The segment in place of the `*`, which is empty for a pattern without one.
+std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
+  const std::size_t star = pattern.find('*');
+  if (star == std::string_view::npos) return pattern == path ? std::optional(std::string_view()) : std::nullopt;
+  if (!path.starts_with(pattern.substr(0, star))) return std::nullopt;
+  path.remove_prefix(star);
+  const std::string_view segment = path.substr(0, path.find('/'));
+  if (segment.empty() || path.substr(segment.size()) != pattern.substr(star + 1)) return std::nullopt;
+  return segment;
+}
+
+}  // namespace
+
+void AdminApi::handle(const AdminRequest& request, const Respond& respond) const {
+  const Result<Target> target = parse_target(request.target);
+  if (!target) return respond(problem(Reason::bad_request, target.error()));
+  const std::string_view method = request.method == "HEAD" ? "GET" : std::string_view(request.method);
+
+  std::string methods;
+  for (const Route& route : routes) {
+    const std::optional<std::string_view> segment = match(route.pattern, target->path);
+    if (!segment) continue;
+    if (route.method != method) {
+      methods += fmt::format("{}{}", methods.empty() ? "" : ", ", route.method);
+      continue;
+    }
+    if (!route.takes_query && !target->query.empty()) {
+      return respond(problem(Reason::bad_request, "this call takes no query parameters"));
+    }
+    return route.serve({*this, request, *target, std::string(*segment), respond});
+  }
+  if (methods.empty()) return respond(not_found(fmt::format("{} is not supported by this version", target->path)));
+  wire::LocalReply reply = problem(405, "method_not_allowed", fmt::format("{} takes {}", target->path, methods));
+  reply.fields.emplace_back("Allow", methods);
+  respond(std::move(reply));
+}
+
+}  // namespace hallpass::control

@@ -1,0 +1,109 @@
+#include "control/briefing.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+
+namespace hallpass::control {
+namespace {
+
+/// The page ends up in a model's context; /v1/grant has the whole list.
+constexpr std::size_t max_rules_shown = 100;
+
+std::string until(Instant end, Instant now) {
+  const Duration left = std::chrono::ceil<std::chrono::seconds>(end - now);
+  return fmt::format("until {} ({} from now)", format_instant(end), format_duration(left));
+}
+
+std::string standing(const Grant& grant, Instant now) {
+  switch (grant.state_at(now)) {
+    case GrantState::active:
+      return fmt::format("Your access lasts {}.\n", until(grant.expires_at, now));
+    case GrantState::suspended:
+      return "Your access is suspended. Nothing can be reached until your operator resumes it.\n";
+    case GrantState::expired:
+      return fmt::format("Your access expired at {}. Nothing can be reached; ask your operator for a new grant.\n",
+                         format_instant(std::min(grant.expires_at, grant.ended_at)));
+    case GrantState::revoked:
+      break;
+  }
+  return "Your access was revoked. Nothing can be reached; stop and tell your operator.\n";
+}
+
+std::string rule_list(const RuleSet& rules, const Grant& grant, Instant now) {
+  std::string text;
+  std::size_t live = 0;
+  for (const TimedRule& timed : rules.rules()) {
+    if (timed.expires_at <= now || ++live > max_rules_shown) continue;
+    text += "  " + timed.rule.text();
+    if (timed.expires_at < grant.expires_at) text += "  " + until(timed.expires_at, now);
+    text += '\n';
+  }
+  if (live > max_rules_shown) text += fmt::format("  and {} more, listed at /v1/grant\n", live - max_rules_shown);
+  return live == 0 ? "  nothing\n" : text;
+}
+
+std::string reach(const Grant& grant, Instant now) {
+  std::string text = "\nYou may reach (ports 443 and 80, unless a rule says otherwise):\n";
+  text += rule_list(grant.allow, grant, now);
+  if (!grant.deny.empty()) text += "Except:\n" + rule_list(grant.deny, grant, now);
+  return text + "The operator's policy applies on top of this list.\n";
+}
+
+std::string denial_list(const Grant& grant, std::span<const RecentDenial> denials) {
+  if (denials.empty()) return "\nNo request of yours was refused lately.\n";
+  std::string text = "\nYour latest refusals:\n";
+  for (const RecentDenial& denial : denials) {
+    text += fmt::format("  {} {} ({} {}, last at {}, decision {})\n    {}\n", denial.destination, name(denial.reason),
+                        denial.count, denial.count == 1 ? "time" : "times", format_instant(denial.at), denial.decision,
+                        advice(denial, grant));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string advice(const RecentDenial& denial, const Grant& grant) {
+  switch (denial.reason) {
+    case Reason::host_not_allowed:
+    case Reason::port_not_allowed:
+    case Reason::rule_expired:
+      return fmt::format(
+          "Retrying will not help. If the task needs it, ask your operator to run: "
+          "hallpass grant add {} --allow '{}'",
+          grant.id, denial.destination);
+    case Reason::denied_by_rule:
+    case Reason::exceeds_policy:
+    case Reason::exceeds_parent:
+    case Reason::address_blocked:
+    case Reason::metadata_blocked:
+      return "This destination is closed on purpose. Do not retry or look for another route; go on without it, or "
+             "tell your operator.";
+    case Reason::grant_expired:
+    case Reason::grant_revoked:
+      return "Your access has ended. Ask your operator for a new grant.";
+    case Reason::rate_limited:
+      return "Send fewer requests or hold fewer connections, then try again.";
+    default:
+      return std::string(info(denial.reason).sentence);
+  }
+}
+
+std::string briefing(const Grant& grant, std::span<const RecentDenial> denials, Instant now) {
+  const bool active = grant.state_at(now) == GrantState::active;
+  std::string text = fmt::format("hallpass is the proxy that controls network access for the task {} (grant {}).\n",
+                                 grant.task, grant.id);
+  text += standing(grant, now);
+  if (active) text += reach(grant, now);
+  text += denial_list(grant, denials);
+  if (active) {
+    text += fmt::format(
+        "\nYou cannot widen this access yourself. Tell your operator what you need and why; they can run:\n"
+        "  hallpass grant add {0} --allow HOST --ttl 10m\n"
+        "  hallpass grant extend {0} --ttl 30m\n",
+        grant.id);
+  }
+  return text + "\nAs JSON: http://hallpass.internal/v1/grant and http://hallpass.internal/v1/denials\n";
+}
+
+}  // namespace hallpass::control

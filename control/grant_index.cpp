@@ -1,0 +1,105 @@
+#include "control/grant_index.hpp"
+
+#include <algorithm>
+#include <unordered_set>
+
+namespace hallpass::control {
+namespace {
+
+constexpr std::uint64_t positions_per_millisecond = 1000;
+
+Instant next_event(const Grant& grant, Instant settled) {
+  if (has_ended(grant.state)) return grant.ended_at == never ? grant.expires_at : grant.ended_at;
+  Instant next = grant.expires_at;
+  for (const TimedRule& rule : grant.allow.rules()) {
+    if (rule.expires_at > settled) next = std::min(next, rule.expires_at);
+  }
+  return next;
+}
+
+}  // namespace
+
+void GrantIndex::put(const Grant& grant, Instant settled) {
+  const auto [place, added] = entries_.try_emplace(grant.id);
+  Entry& entry = place->second;
+  if (added) {
+    const auto created = static_cast<std::uint64_t>(grant.created_at.time_since_epoch().count());
+    last_position_ = std::max(last_position_ + 1, created * positions_per_millisecond);
+    entry = {.position = last_position_, .task = grant.task, .parent = grant.parent};
+  } else {
+    unlink(place->first, entry);
+  }
+  entry.state = grant.state;
+  entry.time = next_event(grant, settled);
+  link(place->first, entry);
+}
+
+void GrantIndex::remove(const std::string& id) {
+  const auto place = entries_.find(id);
+  if (place == entries_.end()) return;
+  unlink(place->first, place->second);
+  entries_.erase(place);
+}
+
+void GrantIndex::link(std::string_view id, const Entry& entry) {
+  listing_[{{}, entry.state, entry.position}] = id;
+  listing_[{entry.task, entry.state, entry.position}] = id;
+  if (!entry.parent.empty()) children_.emplace(entry.parent, id);
+  (has_ended(entry.state) ? ends_ : lapses_).emplace(entry.time, id);
+}
+
+void GrantIndex::unlink(std::string_view id, const Entry& entry) {
+  listing_.erase({{}, entry.state, entry.position});
+  listing_.erase({entry.task, entry.state, entry.position});
+  children_.erase({entry.parent, id});
+  (has_ended(entry.state) ? ends_ : lapses_).erase({entry.time, id});
+}
+
+std::vector<GrantIndex::Listed> GrantIndex::list(const ListQuery& query) const {
+  std::vector<Listed> found;
+  for (const GrantState state : {GrantState::active, GrantState::expired, GrantState::revoked, GrantState::suspended}) {
+    if (query.state && *query.state != state) continue;
+    auto place = listing_.upper_bound({query.task, state, query.after});
+    const auto end = listing_.upper_bound({query.task, state, UINT64_MAX});
+    for (std::size_t taken = 0; place != end && taken < query.limit; ++place, ++taken) {
+      found.push_back({std::get<std::uint64_t>(place->first), std::string(place->second)});
+    }
+  }
+  std::ranges::sort(found, {}, &Listed::position);
+  found.resize(std::min(found.size(), query.limit));
+  return found;
+}
+
+std::vector<std::string> GrantIndex::with_descendants(const std::vector<std::string>& ids) const {
+  std::vector<std::string_view> family(ids.begin(), ids.end());
+  std::unordered_set<std::string_view> seen(ids.begin(), ids.end());
+  for (std::size_t next = 0; next < family.size(); ++next) {
+    const std::string_view parent = family[next];
+    for (auto child = children_.lower_bound({parent, {}}); child != children_.end() && child->first == parent;
+         ++child) {
+      if (seen.insert(child->second).second) family.push_back(child->second);
+    }
+  }
+  return {family.begin(), family.end()};
+}
+
+Instant GrantIndex::next_lapse() const { return lapses_.empty() ? never : lapses_.begin()->first; }
+
+std::vector<std::string> GrantIndex::lapsed_by(Instant time, std::size_t limit) const {
+  return up_to(lapses_, time, limit);
+}
+
+std::vector<std::string> GrantIndex::ended_by(Instant time, std::size_t limit) const {
+  return up_to(ends_, time, limit);
+}
+
+std::vector<std::string> GrantIndex::up_to(const Timeline& timeline, Instant time, std::size_t limit) {
+  std::vector<std::string> ids;
+  for (const auto& [when, id] : timeline) {
+    if (when > time || ids.size() == limit) break;
+    ids.emplace_back(id);
+  }
+  return ids;
+}
+
+}  // namespace hallpass::control

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <tuple>
+#include <unordered_map>
+#include <vector>
+
+#include "grants/grant.hpp"
+
+namespace hallpass::control {
+
+inline bool has_ended(GrantState state) { return state == GrantState::expired || state == GrantState::revoked; }
+
+struct ListQuery {
+  std::string task;  ///< Empty: every task.
+  std::optional<GrantState> state;
+  std::uint64_t after = 0;  ///< A position.
+  std::size_t limit = 100;
+};
+
+/// Finds grants' ids by task, state, parent and time, at a cost that follows the size of the answer.
+/// It lives in memory because revocation must work while the store does not.
+class GrantIndex {
+ public:
+  struct Listed {
+    std::uint64_t position;  ///< Rises with creation and follows its time, so that a cursor outlives a restart.
+    std::string id;
+  };
+
+  /// Adds a grant or replaces it. Rules that lapsed up to `settled` have been dealt with.
+  void put(const Grant& grant, Instant settled);
+  void remove(const std::string& id);
+
+  /// The oldest first.
+  std::vector<Listed> list(const ListQuery& query) const;
+  /// `ids` and all their descendants, each once.
+  std::vector<std::string> with_descendants(const std::vector<std::string>& ids) const;
+
+  /// When a live grant or one of its rules next runs out.
+  Instant next_lapse() const;
+  std::vector<std::string> lapsed_by(Instant time, std::size_t limit) const;
+  std::vector<std::string> ended_by(Instant time, std::size_t limit) const;
+
+ private:
+  struct Entry {
+    std::uint64_t position = 0;
+    std::string task;
+    std::string parent;
+    GrantState state = GrantState::active;
+    Instant time;  ///< Its end, or while it is live its next lapse.
+  };
+  using Timeline = std::set<std::pair<Instant, std::string_view>>;
+
+  void link(std::string_view id, const Entry& entry);
+  void unlink(std::string_view id, const Entry& entry);
+  static std::vector<std::string> up_to(const Timeline& timeline, Instant time, std::size_t limit);
+
+  // Every view below points into a node of this map.
+  std::unordered_map<std::string, Entry> entries_;
+  /// Each grant stands under its task and under the empty name.
+  std::map<std::tuple<std::string_view, GrantState, std::uint64_t>, std::string_view> listing_;
+  std::set<std::pair<std::string_view, std::string_view>> children_;
+  Timeline lapses_;
+  Timeline ends_;
+  std::uint64_t last_position_ = 0;
+};
+
+}  // namespace hallpass::control

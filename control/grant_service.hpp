@@ -1,0 +1,117 @@
+#pragma once
+
+#include <expected>
+#include <functional>
+#include <string>
+#include <unordered_map>
+#include <unordered_set>
+#include <vector>
+
+#include "control/grant_index.hpp"
+#include "control/loop.hpp"
+#include "grants/issue.hpp"
+#include "grants/store/store.hpp"
+#include "proxy/gate/registry.hpp"
+
+namespace hallpass::control {
+
+/// What the grant service is lent. All of it must outlive the service.
+struct GrantServices {
+  Loop& loop;
+  Store& store;
+  Registry& registry;
+  audit::Log& log;
+  const Clock& clock;
+  std::function<void(std::vector<std::string>)> recheck;  ///< Proxy::recheck
+};
+
+/// The life of every grant, on the control thread.
+///
+/// A change that may widen access is stored, then recorded, then published; all that arrive in one turn of the loop
+/// share a commit. An end is recorded and published at once and stored afterwards, however long that takes.
+class GrantService {
+ public:
+  struct Changed {
+    Grant grant;
+    std::string token;  ///< Set by `create` and `rotate`.
+  };
+  using Done = std::function<void(std::expected<Changed, Objection>)>;
+  /// Gets the grants that this call ended. They have ended even if they are not `durable` yet.
+  using Revoked = std::function<void(const std::vector<std::string>& ids, bool durable)>;
+
+  struct Page {
+    std::vector<std::shared_ptr<const PublishedGrant>> grants;
+    std::optional<std::uint64_t> next;
+  };
+
+  explicit GrantService(GrantServices services);
+
+  void configure(Catalog catalog, Duration keep_ended);
+  /// Publishes a stored grant. `settled` is the store's high-water time.
+  void restore(Grant grant, Instant settled);
+  /// Starts to expire and prune.
+  void start();
+  /// Stores what is outstanding, once the loop has stopped. Fails if a revocation could not be stored.
+  Result<void> finish();
+
+  void create(GrantSpec spec, std::string actor, Done done);
+  void add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done);
+  void extend(std::string id, Duration ttl, std::string actor, Done done);
+  void rotate(std::string id, std::string actor, Done done);
+  void revoke(const std::string& id, const std::string& actor, Revoked done);
+  void revoke_task(const std::string& task, const std::string& actor, Revoked done);
+
+  std::shared_ptr<const PublishedGrant> find(const std::string& id) const { return services_.registry.grant(id); }
+  bool knows_task(const std::string& task) const;
+  Page list(const ListQuery& query);
+  /// False from a failed commit until the next that succeeds.
+  bool store_writable() const { return store_writable_; }
+
+ private:
+  using Outcome = std::expected<Grant, Objection>;
+
+  /// A change is worked out only as its group is committed, from the grant as it is by then. So it builds on earlier
+  /// changes of its group, and cannot undo a revocation that overtook it.
+  struct Change {
+    std::string_view event;
+    std::string id;  ///< Empty for a new grant.
+    std::string actor;
+    std::string token;  ///< If set, it becomes the grant's.
+    std::function<Outcome(const Grant& before, const Policy& policy, Instant now)> apply;
+    Done done;
+  };
+  using Staged = std::unordered_map<std::string, Grant>;
+
+  void submit(Change change);
+  Outcome work_out(const Change& change, const Staged& staged, Instant now) const;
+  void commit_changes();
+
+  void revoke_families(const std::vector<std::string>& roots, const std::string& actor, Revoked done);
+  std::vector<std::string> end(const std::vector<std::string>& ids, GrantState state, std::string_view actor);
+  void save_ends();
+
+  void tick();
+  void set_timer(Instant now);
+  bool expire(Instant now);
+  bool prune(Instant now);
+
+  void schedule_flush();
+  bool store(const Commit& commit);
+  void publish(std::vector<Grant> grants, const audit::Batch& records, Instant now);
+
+  GrantServices services_;
+  Catalog catalog_;
+  Duration keep_ended_{};
+  GrantIndex index_;
+  Timer timer_;
+  Instant timer_due_ = never;
+
+  std::vector<Change> changes_;
+  std::unordered_set<std::string> unsaved_;  ///< Grants that have ended or were pruned, as the store has yet to learn.
+  bool time_unsaved_ = false;
+  std::vector<std::pair<std::vector<std::string>, Revoked>> revocations_;
+  bool flush_scheduled_ = false;
+  bool store_writable_ = true;
+};
+
+}  // namespace hallpass::control

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "grants/grant.hpp"
+#include "proxy/wire/http_reply.hpp"
+
+// What the admin API and the task API answer with.
+namespace hallpass::control {
+
+using Respond = std::function<void(wire::LocalReply)>;
+
+wire::LocalReply json_reply(int status, const boost::json::object& body);
+
+/// An RFC 9457 problem document, with `more` as further members.
+wire::LocalReply problem(int status, std::string_view reason, std::string detail, const boost::json::object& more = {});
+wire::LocalReply problem(Reason reason, std::string detail);
+wire::LocalReply not_found(std::string detail);
+
+/// A grant with its state as of `now`.
+boost::json::object grant_view(const Grant& grant, Instant now);
+
+}  // namespace hallpass::control

@@ -1,0 +1,255 @@
+#include "control/server.hpp"
+
+#include <fmt/format.h>
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <condition_variable>
+#include <mutex>
+
+#include "audit/records.hpp"
+#include "control/admin_api.hpp"
+#include "control/environment.hpp"
+#include "control/state_directory.hpp"
+#include "control/task_api.hpp"
+#include "grants/store/sqlite_store.hpp"
+#include "proxy/proxy.hpp"
+
+namespace hallpass::control {
+namespace {
+
+audit::LogOptions log_options(const config::Settings& settings) {
+  return {.sync = settings.audit.sync, .file_size = settings.audit.file_size, .to_stdout = settings.audit.to_stdout};
+}
+
+ProxySettings proxy_settings(const config::Settings& settings) {
+  return {.dns = {.servers = settings.dns_servers, .timeout = settings.timeouts.dns},
+          .request_timeout = settings.timeouts.request,
+          .connect_timeout = settings.timeouts.connect,
+          .idle_timeout = settings.timeouts.idle,
+          .denials_per_second = settings.audit.denials_per_second};
+}
+
+std::vector<std::string> keys_needing_restart(const config::Settings& running, const config::Settings& wanted) {
+  const auto same = [](const config::Listener& a, const config::Listener& b) {
+    return a.address == b.address && a.advertise == b.advertise;
+  };
+  std::vector<std::string> keys;
+  if (!std::ranges::equal(running.listen, wanted.listen, same)) keys.emplace_back("listen");
+  if (running.threads != wanted.threads) keys.emplace_back("threads");
+  if (running.state_dir != wanted.state_dir) keys.emplace_back("state_dir");
+  if (running.admin_group != wanted.admin_group) keys.emplace_back("admin.group");
+  return keys;
+}
+
+struct Stored {
+  std::vector<Grant> grants;
+  Instant high_water;
+};
+
+Result<Stored> read_store(Store& store, const Clock& clock, const ServerOptions& options) {
+  Stored stored;
+  const Result<void> loaded = store.load([&](Grant grant) { stored.grants.push_back(std::move(grant)); });
+  if (!loaded) return std::unexpected(loaded.error());
+  const Result<std::optional<Instant>> high_water = store.high_water();
+  if (!high_water) return std::unexpected(high_water.error());
+  stored.high_water = high_water->value_or(Instant());
+
+  // With no live grant there is nothing to revive, and a clock that once ran ahead by mistake may be right again.
+  const bool any_live = std::ranges::any_of(stored.grants, [](const Grant& grant) { return !has_ended(grant.state); });
+  if (any_live && options.advance_clock) {
+    if (stored.high_water > clock.now() + std::chrono::seconds(1)) {
+      spdlog::warn("the system clock is behind {}, which an earlier run has seen; going on from there",
+                   format_instant(stored.high_water));
+    }
+    options.advance_clock(stored.high_water);
+  }
+  return stored;
+}
+
+}  // namespace
+
+class Server::State {
+ public:
+  State(config::Settings settings, const Clock& clock, StateDirectory directory)
+      : started_with_(std::move(settings)), clock_(clock), directory_(std::move(directory)) {}
+
+  Result<void> start(const ServerOptions& options) {
+    if (Result<void> opened = open_state(options); !opened) return opened;
+    log_->enter(audit::server_record("started"));
+    apply(started_with_);
+    if (Result<void> listening = listen(); !listening) {
+      task_api_.close();
+      proxy_.reset();
+      log_->enter(audit::server_record("start_failed", listening.error()));
+      return listening;
+    }
+    grants_->start();
+    loop_.start();
+    return {};
+  }
+
+  const std::vector<Endpoint>& endpoints() const { return proxy_->endpoints(); }
+  std::filesystem::path admin_socket() const { return started_with_.state_dir / admin_socket_name; }
+
+  std::vector<std::string> reload(const Result<config::Settings>& loaded) {
+    if (!loaded) {
+      spdlog::error("the configuration was not reloaded, and the running one stays: {}", loaded.error());
+      log_->enter(audit::server_record("reload_failed", loaded.error()));
+      return {};
+    }
+    std::vector<std::string> later = keys_needing_restart(started_with_, *loaded);
+    const std::string note = later.empty() ? "" : fmt::format("a restart is needed for: {}", fmt::join(later, ", "));
+    loop_.call([&] {
+      log_->reconfigure(log_options(*loaded));
+      log_->enter(audit::server_record("reloaded", note));
+      apply(*loaded);
+      proxy_->reconfigure(proxy_settings(*loaded));
+      admin_http_->set_request_timeout(loaded->timeouts.request);
+    });
+    spdlog::info("reloaded the configuration");
+    if (!later.empty()) spdlog::warn("{}", note);
+    return later;
+  }
+
+  void drain() {
+    loop_.call([this] {
+      if (std::exchange(draining_, true)) return;
+      drain_timer_.after(drain_timeout_, [this] { end_drain(); });
+      proxy_->drain([this] { end_drain(); });
+    });
+  }
+
+  bool wait_until_drained(Duration patience) {
+    std::unique_lock lock(drain_mutex_);
+    return drain_ended_.wait_for(lock, patience, [this] { return drained_; });
+  }
+
+  Result<void> stop() {
+    directory_.remove_admin_socket();
+    loop_.stop();
+    admin_http_.reset();
+    Result<void> stored = grants_->finish();
+    task_api_.close();
+    // The proxy's last act is to record the connections that it resets.
+    proxy_.reset();
+    log_->enter(audit::server_record("stopped", stored ? "" : stored.error()));
+    return stored;
+  }
+
+ private:
+  /// The store comes first, because it may move the clock that stamps the log.
+  Result<void> open_state(const ServerOptions& options) {
+    const std::filesystem::path& path = started_with_.state_dir;
+    auto store = options.open_store ? options.open_store(started_with_) : open_sqlite_store(path / "grants.db");
+    if (!store) return std::unexpected(store.error());
+    store_ = std::move(*store);
+    Result<Stored> stored = read_store(*store_, clock_, options);
+    if (!stored) return std::unexpected(stored.error());
+
+    auto log = audit::Log::open(path / "audit", log_options(started_with_), clock_);
+    if (!log) return std::unexpected(log.error());
+    log_ = std::move(*log);
+
+    auto recheck = [this](std::vector<std::string> ids) { proxy_->recheck(std::move(ids)); };
+    grants_ = std::make_unique<GrantService>(GrantServices{loop_, *store_, registry_, *log_, clock_, recheck});
+    for (Grant& grant : stored->grants) grants_->restore(std::move(grant), stored->high_water);
+    return {};
+  }
+
+  void apply(const config::Settings& settings) {
+    registry_.publish(settings.policy, log_->enter(audit::policy_record(settings.policy)));
+    grants_->configure(settings.catalog, settings.keep_ended_grants);
+    drain_timeout_ = settings.timeouts.drain;
+  }
+
+  /// The admin socket comes last: callers take it as the sign that the proxy is there.
+  Result<void> listen() {
+    std::vector<Endpoint> addresses;
+    addresses.reserve(started_with_.listen.size());
+    for (const config::Listener& listener : started_with_.listen) addresses.push_back(listener.address);
+    auto serve_task = [this](TaskRequest request, Respond respond) {
+      task_api_.submit(std::move(request), std::move(respond));
+    };
+    auto proxy = Proxy::start(addresses, started_with_.threads, proxy_settings(started_with_),
+                              {registry_, *log_, clock_, serve_task});
+    if (!proxy) return std::unexpected(proxy.error());
+    proxy_ = std::move(*proxy);
+
+    Result<Descriptor> socket = directory_.open_admin_socket();
+    if (!socket) return std::unexpected(socket.error());
+    const AdminApi api{*grants_, clock_, proxy_authority(endpoints().front(), started_with_.listen.front().advertise),
+                       [this] { return readiness(); }};
+    auto serve_admin = [api](const AdminRequest& request, const Respond& respond) { api.handle(request, respond); };
+    admin_http_ = std::make_unique<AdminHttp>(loop_, std::move(*socket), serve_admin, started_with_.timeouts.request);
+    return {};
+  }
+
+  Reason readiness() const {
+    if (draining_) return Reason::shutdown;
+    if (!log_->writable()) return Reason::audit_unavailable;
+    return grants_->store_writable() ? Reason::allowed : Reason::store_unavailable;
+  }
+
+  void end_drain() {
+    const std::scoped_lock lock(drain_mutex_);
+    drained_ = true;
+    drain_ended_.notify_all();
+  }
+
+  // Each member outlives those below it.
+  const config::Settings started_with_;
+  const Clock& clock_;
+  StateDirectory directory_;
+  std::unique_ptr<Store> store_;
+  std::unique_ptr<audit::Log> log_;
+  Registry registry_;
+  Loop loop_;
+  std::unique_ptr<GrantService> grants_;
+  TaskApi task_api_{loop_, registry_, clock_};
+
+  Timer drain_timer_{loop_};
+  Duration drain_timeout_{};
+  bool draining_ = false;
+  std::mutex drain_mutex_;
+  std::condition_variable drain_ended_;
+  bool drained_ = false;
+
+  std::unique_ptr<Proxy> proxy_;
+  std::unique_ptr<AdminHttp> admin_http_;
+};
+
+Result<std::unique_ptr<Server>> Server::start(const config::Settings& settings, const Clock& clock,
+                                              const ServerOptions& options) {
+  if (settings.listen.empty()) return std::unexpected("there is no address to listen on");
+  Result<StateDirectory> directory = StateDirectory::claim(settings.state_dir, settings.admin_group);
+  if (!directory) return std::unexpected(directory.error());
+  // One that a crash left behind would tell callers that the proxy is ready.
+  directory->remove_admin_socket();
+  auto state = std::make_unique<State>(settings, clock, std::move(*directory));
+  if (const Result<void> started = state->start(options); !started) return std::unexpected(started.error());
+  return std::unique_ptr<Server>(new Server(std::move(state)));
+}
+
+Server::Server(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Server::~Server() {
+  if (const Result<void> stopped = stop(); !stopped) spdlog::error("{}", stopped.error());
+}
+
+const std::vector<Endpoint>& Server::endpoints() const { return state_->endpoints(); }
+
+std::filesystem::path Server::admin_socket() const { return state_->admin_socket(); }
+
+std::vector<std::string> Server::reload(const Result<config::Settings>& loaded) { return state_->reload(loaded); }
+
+void Server::drain() { state_->drain(); }
+
+bool Server::wait_until_drained(Duration patience) { return state_->wait_until_drained(patience); }
+
+Result<void> Server::stop() {
+  const std::unique_ptr<State> state = std::move(state_);
+  return state ? state->stop() : Result<void>();
+}
+
+}  // namespace hallpass::control

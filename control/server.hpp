@@ -1,0 +1,54 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "config/settings.hpp"
+#include "grants/clock.hpp"
+#include "grants/store/store.hpp"
+
+namespace hallpass::control {
+
+struct ServerOptions {
+  /// Moves the clock forward to a time that an earlier run has seen: SystemClock::advance_to.
+  std::function<void(Instant)> advance_clock;
+  /// Unset: SQLite, in the state directory.
+  std::function<Result<std::unique_ptr<Store>>(const config::Settings&)> open_store;
+};
+
+/// A whole running hallpass: state directory, audit log, store, proxy and admin socket, on threads of its own.
+/// Call it from one thread. It leaves signals and the other settings of the process to its caller.
+class Server {
+ public:
+  /// Serves when it returns. `clock` must outlive it.
+  static Result<std::unique_ptr<Server>> start(const config::Settings& settings, const Clock& clock,
+                                               const ServerOptions& options = {});
+  ~Server();
+
+  /// The proxy's bound addresses, in the order of `listen`.
+  const std::vector<Endpoint>& endpoints() const;
+  std::filesystem::path admin_socket() const;
+
+  /// Puts new settings in force, or records why they could not be loaded and keeps the old.
+  /// Returns the keys that changed but take effect only after a restart.
+  std::vector<std::string> reload(const Result<config::Settings>& loaded);
+
+  /// Stops accepting proxy connections. The admin API goes on, so revocation still works.
+  void drain();
+  /// Waits up to `patience` for the drain to end, which it does with the last connection or after `timeouts.drain`.
+  bool wait_until_drained(Duration patience);
+
+  /// Resets what is still open and puts everything on disk. Fails if a revocation could not be stored.
+  /// Nothing but the destructor may follow it.
+  Result<void> stop();
+
+ private:
+  class State;
+  explicit Server(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace hallpass::control
