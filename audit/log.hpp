@@ -5,6 +5,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
 #include "grants/clock.hpp"
 
@@ -27,6 +28,12 @@ struct LogOptions {
   std::optional<Duration> sync = std::chrono::milliseconds(100);  ///< Unset: on disk before a write returns.
   std::uint64_t file_size = std::uint64_t{64} << 20;
   bool to_stdout = false;
+  std::filesystem::path key_file;  ///< Empty: `keys/audit.key` beside the log's directory, made at first start.
+  bool compress = false;
+  std::optional<Duration> keep;           ///< Files whose records are all older are pruned.
+  std::optional<std::uint64_t> max_size;  ///< The oldest files are pruned while all together are larger.
+  /// How long after its end a grant can still be the basis of a decision, so that pruning keeps its record.
+  Duration keep_ended_grants = std::chrono::days(7);
 };
 
 /// The one writer of a log directory. Any thread may call it.
@@ -39,6 +46,7 @@ class Log {
   ~Log();
 
   /// Writes all of the batch, with one system call, or none of it. Nothing may be dialled on a false.
+  /// Without `LogOptions::sync`, a batch that was written but could not be put on disk stays, and also gives false.
   [[nodiscard]] bool write(const Batch& batch);
 
   /// Writes the batch now or, while the log is not writable, ahead of whatever is written next.
@@ -49,6 +57,17 @@ class Log {
   bool writable() const;
 
   void reconfigure(const LogOptions& options);
+
+  /// Does now what the log otherwise does in the background: recovers, syncs, rotates and signs. Waits for the disk.
+  /// True if every record is then on disk and covered by the checkpoint.
+  bool flush();
+
+  /// The latest checkpoint, as a signed note.
+  std::string checkpoint() const;
+
+  /// The RFC 6962 proof, as base64 hashes, that the tree of `to` records extends the tree of `from` records.
+  /// `to` may not pass the latest checkpoint.
+  Result<std::vector<std::string>> consistency_proof(std::uint64_t from, std::uint64_t to) const;
 
  private:
   struct State;

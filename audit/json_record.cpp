@@ -1,0 +1,77 @@
+#include "audit/json_record.hpp"
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+
+#include "audit/escape.hpp"
+#include "audit/records.hpp"
+#include "grants/json.hpp"
+
+namespace hallpass::audit {
+namespace json = boost::json;
+
+Batch make_record(std::string_view type, const json::object& fields) {
+  Batch batch{.text = R"("type":")", .count = 1};
+  append_escaped(batch.text, type);
+  batch.text += fields.empty() ? "\"" : "\",";
+  append_cleaned(batch.text, std::string_view(json::serialize(fields)).substr(1));
+  mask_tokens(batch.text);
+  batch.text += '\n';
+  return batch;
+}
+
+Batch grant_record(std::string_view event, const Grant& grant, std::string_view actor) {
+  json::object fields{{"event", event}, {"grant", grant.id}, {"task", grant.task}, {"parent", nullptr}};
+  if (!grant.parent.empty()) fields["parent"] = grant.parent;
+  fields["actor"] = actor;
+  fields["terms"] = to_json(grant);
+  return make_record("grant", fields);
+}
+
+Batch policy_record(const Policy& policy) {
+  json::object fields;
+  fields["digest"] = policy_digest(policy);
+  fields["policy"] = to_json(policy);
+  return make_record("policy", fields);
+}
+
+Batch server_record(std::string_view event, std::string_view detail) {
+  json::object fields;
+  fields["event"] = event;
+  if (!detail.empty()) fields["detail"] = detail;
+  return make_record("server", fields);
+}
+
+Result<json::object> parse_record(std::string_view line) {
+  json::error_code error;
+  json::value value = json::parse(line, error);
+  if (error || !value.is_object()) return std::unexpected("it is not a JSON object");
+  return std::move(value.get_object());
+}
+
+std::string_view text_field(const json::object& record, std::string_view key) {
+  const json::value* value = record.if_contains(key);
+  return value != nullptr && value->is_string() ? std::string_view(value->get_string()) : std::string_view();
+}
+
+std::optional<std::uint64_t> number_field(const json::object& record, std::string_view key) {
+  const json::value* value = record.if_contains(key);
+  if (value == nullptr) return std::nullopt;
+  if (value->is_uint64()) return value->get_uint64();
+  if (value->is_int64() && value->get_int64() >= 0) return static_cast<std::uint64_t>(value->get_int64());
+  return std::nullopt;
+}
+
+const json::object& object_field(const json::object& record, std::string_view key) {
+  static const json::object none;
+  const json::value* value = record.if_contains(key);
+  return value != nullptr && value->is_object() ? value->get_object() : none;
+}
+
+const json::array& array_field(const json::object& record, std::string_view key) {
+  static const json::array none;
+  const json::value* value = record.if_contains(key);
+  return value != nullptr && value->is_array() ? value->get_array() : none;
+}
+
+}  // namespace hallpass::audit
