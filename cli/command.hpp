@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "config/settings.hpp"
+#include "config/load.hpp"
 
 // Commands are described as data, so that CLI11, which is slow to compile, appears in one file only.
 namespace hallpass::cli {
@@ -45,6 +45,9 @@ struct Command {
   std::vector<Option> options;
   std::function<int(const Arguments&)> run;
 };
+
+/// What --config and --state-dir name, for a command that loads the configuration more than once.
+config::Sources config_sources(const Arguments& arguments);
 
 /// The configuration that the flags and the environment name, with its state directory settled.
 Result<config::Settings> load_settings(const Arguments& arguments);

@@ -1,0 +1,176 @@
+#include <fmt/core.h>
+
+#include <boost/json/serialize.hpp>
+#include <utility>
+
+#include "cli/admin_client.hpp"
+#include "cli/grant_flags.hpp"
+#include "cli/grant_output.hpp"
+#include "grants/json.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::string_view one_format = "--json and --env exclude each other; keep one";
+
+int print_grant(const Arguments& arguments, const AdminAnswer& grant) {
+  if (!grant) return fail(grant.error());
+  if (arguments.has("--json")) {
+    fmt::print("{}\n", json::serialize(*grant));
+  } else if (arguments.has("--env")) {
+    fmt::print("{}", export_lines(*grant));
+  } else {
+    fmt::print("{}", grant_details(*grant));
+  }
+  return exit_done;
+}
+
+/// Calls a route of the grant that ID names.
+AdminAnswer call_grant(const Arguments& arguments, std::string_view method, std::string_view route,
+                       const std::optional<json::object>& body = std::nullopt) {
+  const std::string id = arguments.get("ID").value_or("");
+  if (id.empty() || id.starts_with("hp_")) {
+    return std::unexpected(
+        AdminError{exit_usage, fmt::format("ID is {}; \"hallpass grant list\" shows the grants' IDs",
+                                           id.empty() ? "empty" : "a token, not the ID of a grant")});
+  }
+  return call_admin(arguments, method, fmt::format("/v1/grants/{}{}", url_encode(id), route), body);
+}
+
+int create(const Arguments& arguments) {
+  if (arguments.has("--json") && arguments.has("--env")) return fail(exit_usage, one_format);
+  const auto spec = grant_spec_from(arguments);
+  if (!spec) return fail(exit_usage, spec.error());
+  return print_grant(arguments, call_admin(arguments, "POST", "/v1/grants", to_json(*spec)));
+}
+
+/// Every page of the list.
+std::expected<json::array, AdminError> fetch_grants(const Arguments& arguments) {
+  std::string query;
+  if (const auto task = arguments.get("--task")) query += "&task=" + url_encode(*task);
+  if (!arguments.has("--all")) query += "&state=" + url_encode(arguments.get("--state").value_or("active"));
+  json::array grants;
+  for (std::string after;;) {
+    std::string target = "/v1/grants" + query + (after.empty() ? "" : "&after=" + url_encode(after));
+    if (const auto first = target.find('&'); first != std::string::npos) target[first] = '?';
+    auto page = call_admin(arguments, "GET", target);
+    if (!page) return std::unexpected(page.error());
+    if (json::array* items = (*page)["items"].if_array()) {
+      for (json::value& item : *items) grants.push_back(std::move(item));
+    }
+    std::string next = text_of(*page, "next");
+    if (next.empty()) return grants;
+    if (next == after) return std::unexpected(AdminError{exit_failed, "the server gave the same page twice"});
+    after = std::move(next);
+  }
+}
+
+int list(const Arguments& arguments) {
+  if (arguments.has("--all") && arguments.has("--state")) {
+    return fail(exit_usage, "--all and --state exclude each other; keep one");
+  }
+  auto grants = fetch_grants(arguments);
+  if (!grants) return fail(grants.error());
+  if (arguments.has("--json")) {
+    fmt::print("{}\n", json::serialize(json::object{{"items", std::move(*grants)}, {"next", nullptr}}));
+  } else {
+    fmt::print("{}", grant_table(*grants));
+  }
+  return exit_done;
+}
+
+int show(const Arguments& arguments) { return print_grant(arguments, call_grant(arguments, "GET", "")); }
+
+int add(const Arguments& arguments) {
+  const auto spec = grant_spec_from(arguments);
+  if (!spec) return fail(exit_usage, spec.error());
+  if (spec->allow.empty()) return fail(exit_usage, "there is no rule to add; give --allow RULE or --allow-file FILE");
+  json::array allow;
+  for (const RuleSpec& rule : spec->allow) allow.emplace_back(rule.text);
+  json::object body{{"allow", std::move(allow)}};
+  if (const auto ttl = spec->ttl) body["ttl"] = format_duration(*ttl);
+  return print_grant(arguments, call_grant(arguments, "POST", "/rules", body));
+}
+
+int extend(const Arguments& arguments) {
+  const auto ttl = parse_duration(arguments.get("--ttl").value_or(""));
+  if (!ttl) return fail(exit_usage, "--ttl: " + ttl.error());
+  return print_grant(arguments, call_grant(arguments, "POST", "/extend", json::object{{"ttl", format_duration(*ttl)}}));
+}
+
+int rotate(const Arguments& arguments) {
+  if (arguments.has("--json") && arguments.has("--env")) return fail(exit_usage, one_format);
+  return print_grant(arguments, call_grant(arguments, "POST", "/rotate"));
+}
+
+int revoke(const Arguments& arguments) {
+  const auto task = arguments.get("--task");
+  if (task.has_value() == arguments.has("ID") || (task && task->empty())) {
+    return fail(exit_usage, "name what to revoke: either a grant's ID, or --task NAME");
+  }
+  auto answer =
+      task ? call_admin(arguments, "DELETE", "/v1/tasks/" + url_encode(*task)) : call_grant(arguments, "DELETE", "");
+  if (!answer) return fail(answer.error());
+  if (arguments.has("--json")) return print_grant(arguments, answer);
+  const json::array* ids = (*answer)["revoked"].if_array();
+  if (ids == nullptr || ids->empty()) {
+    fmt::print("nothing was left to revoke\n");
+    return exit_done;
+  }
+  for (const json::value& id : *ids) {
+    if (id.is_string()) fmt::print("revoked {}\n", printable(id.get_string()));
+  }
+  return exit_done;
+}
+
+std::vector<Option> joined(std::vector<Option> options, std::initializer_list<Option> more) {
+  options.insert(options.end(), more);
+  return options;
+}
+
+}  // namespace
+
+std::vector<Command> grant_commands() {
+  const Option id{.name = "ID", .value_name = "ID", .help = "The grant's ID", .required = true};
+  const Option as_json{"--json", "", "Print the answer as JSON"};
+  const Option as_env{"--env", "", "Print only export lines for a shell to evaluate"};
+  auto create_options = joined(grant_options(), {as_json, as_env});
+  for (Option& option : create_options) option.required = option.name == "--task";
+  return {
+      {"grant create", "Issue a grant and print its token, once",
+       "eval \"$(hallpass grant create --task demo --allow example.com --ttl 10m --env)\"", create_options, create},
+      {"grant list",
+       "List the active grants",
+       "hallpass grant list --task demo --all",
+       {{"--task", "NAME", "Only this task's grants"},
+        {"--state", "STATE", "Only grants that are active (the default), expired or revoked"},
+        {"--all", "", "Grants in any state"},
+        as_json},
+       list},
+      {"grant show", "Print one grant, without its token", "hallpass grant show ID --json", {id, as_json}, show},
+      {"grant add", "Add allow rules to a grant; its token stays the same",
+       "hallpass grant add ID --allow github.com:22 --ttl 5m",
+       joined(allow_options(),
+              {id, {"--ttl", "DURATION", "How long the new rules last (default: as long as the grant)"}, as_json}),
+       add},
+      {"grant extend",
+       "Set a grant to end a duration from now",
+       "hallpass grant extend ID --ttl 30m",
+       {id, {.name = "--ttl", .value_name = "DURATION", .help = "The time left from now", .required = true}, as_json},
+       extend},
+      {"grant rotate",
+       "Replace a grant's token and end the old one's connections",
+       "eval \"$(hallpass grant rotate ID --env)\"",
+       {id, as_json, as_env},
+       rotate},
+      {"grant revoke",
+       "End a grant, or all of a task's, and cut the connections",
+       "hallpass grant revoke --task demo",
+       {{"ID", "ID", "The grant's ID"}, {"--task", "NAME", "Every grant of this task"}, as_json},
+       revoke},
+  };
+}
+
+}  // namespace hallpass::cli

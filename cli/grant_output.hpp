@@ -1,0 +1,19 @@
+#pragma once
+
+#include <boost/json/array.hpp>
+#include <boost/json/object.hpp>
+#include <string>
+
+// Grants as the admin API gives them, for people and for shells.
+namespace hallpass::cli {
+
+/// One field a line, with the token and proxy URL if the answer has them.
+std::string grant_details(const boost::json::object& grant);
+
+/// One grant a line, under a heading.
+std::string grant_table(const boost::json::array& grants);
+
+/// An `export` line for each variable in the grant's `env`, safe to give to `eval`.
+std::string export_lines(const boost::json::object& grant);
+
+}  // namespace hallpass::cli

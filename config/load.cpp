@@ -1,0 +1,139 @@
+#include "config/load.hpp"
+
+#include <fmt/core.h>
+#include <pwd.h>
+#include <unistd.h>
+
+#include <array>
+#include <cstdlib>
+#include <system_error>
+
+#include "config/sections.hpp"
+
+namespace hallpass::config {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view system_file = "/etc/hallpass/hallpass.yaml";
+constexpr std::uint16_t default_port = 3128;
+constexpr unsigned max_threads = 1024;
+
+void read_settings(const Field& root, Settings& settings) {
+  root.section({
+      {"listen", [&](const Field& f) { read_listen(f, settings.listen); }},
+      {"state_dir", [&](const Field& f) { assign(settings.state_dir, f.path()); }},
+      {"threads", [&](const Field& f) { assign(settings.threads, f.number(max_threads)); }},
+      {"dns", [&](const Field& f) { read_dns(f, settings); }},
+      // Before the sections whose rules may name presets.
+      {"presets", [&](const Field& f) { read_presets(f, settings.catalog); }},
+      {"policy", [&](const Field& f) { read_policy(f, settings.catalog, settings.policy); }},
+      {"profiles", [&](const Field& f) { read_profiles(f, settings.catalog); }},
+      {"timeouts", [&](const Field& f) { read_timeouts(f, settings.timeouts); }},
+      {"audit", [&](const Field& f) { read_audit(f, settings.audit); }},
+      {"admin", [&](const Field& f) { read_admin(f, settings); }},
+      {"store", [&](const Field& f) { read_store(f, settings); }},
+      unsupported("metrics"),
+      unsupported("upstream_proxy"),
+      unsupported("inspect"),
+      unsupported("secrets"),
+      unsupported("alerts"),
+      unsupported("gateway"),
+  });
+}
+
+std::optional<fs::path> from_environment(const char* name) {
+  const char* value = std::getenv(name);
+  if (value == nullptr || *value == '\0') return std::nullopt;
+  return value;
+}
+
+/// Absolute, without "." and a final slash. ".." stays: behind a symbolic link it is not the parent in the text.
+Result<fs::path> settle(const fs::path& path) {
+  if (path.empty()) return std::unexpected("--config and --state-dir need a path, and one of them is empty");
+  std::error_code error;
+  const fs::path absolute = fs::absolute(path, error);
+  if (error) return std::unexpected(fmt::format("{}: cannot be found: {}", path.string(), error.message()));
+  fs::path settled;
+  for (const auto& part : absolute) {
+    if (!part.empty() && part != ".") settled /= part;
+  }
+  return settled;
+}
+
+std::optional<fs::path> choose_file(const Sources& sources) {
+  if (sources.file) return sources.file;
+  if (auto named = from_environment("HALLPASS_CONFIG")) return named;
+  // A file that is there but out of reach is an error later on: running without its policy would allow more.
+  std::error_code error;
+  if (sources.use_system_file && fs::symlink_status(system_file, error).type() != fs::file_type::not_found) {
+    return system_file;
+  }
+  return std::nullopt;
+}
+
+std::optional<fs::path> named_state_dir(const Sources& sources) {
+  return sources.state_dir ? sources.state_dir : from_environment("HALLPASS_STATE_DIR");
+}
+
+std::optional<fs::path> home_directory() {
+  if (auto home = from_environment("HOME")) return home;
+  passwd entry{};
+  passwd* found = nullptr;
+  std::array<char, 4096> buffer{};
+  if (getpwuid_r(getuid(), &entry, buffer.data(), buffer.size(), &found) != 0 || found == nullptr) return std::nullopt;
+  return entry.pw_dir;
+}
+
+Result<fs::path> choose_state_dir(const Sources& sources, const fs::path& configured) {
+  if (const auto named = named_state_dir(sources)) return settle(*named);
+  if (!configured.empty()) return settle(configured);
+  // The XDG Base Directory Specification has a relative path ignored.
+  if (const auto xdg = from_environment("XDG_STATE_HOME"); xdg && xdg->is_absolute()) return settle(*xdg / "hallpass");
+  if (const auto home = home_directory()) return settle(*home / ".local/state/hallpass");
+  return std::unexpected("there is no home directory to keep state in; pass --state-dir DIR");
+}
+
+/// Fills in as much of `settings` as the file gets right.
+Result<void> read_file(const Sources& sources, Settings& settings) {
+  const auto file = choose_file(sources);
+  if (!file) return {};
+  const auto absolute = settle(*file);
+  if (!absolute) return std::unexpected(absolute.error());
+  settings.file = *absolute;
+
+  const auto text = read_text_file(*file);
+  if (!text) return std::unexpected(text.error());
+  const auto document = parse_document(*text);
+  if (!document) return std::unexpected(describe(*file, {&document.error(), 1}));
+  Reading reading{.directory = absolute->parent_path()};
+  read_settings(Field(*document, "", reading), settings);
+  if (!reading.faults.empty()) return std::unexpected(describe(*file, reading.faults));
+  return {};
+}
+
+}  // namespace
+
+Result<Settings> load(const Sources& sources) {
+  Settings settings;
+  if (const auto read = read_file(sources, settings); !read) return std::unexpected(read.error());
+  auto state_dir = choose_state_dir(sources, settings.state_dir);
+  if (!state_dir) return std::unexpected(state_dir.error());
+  settings.state_dir = std::move(*state_dir);
+  if (settings.listen.empty()) {
+    constexpr std::array<std::uint8_t, 4> loopback{127, 0, 0, 1};
+    settings.listen.push_back({.address = {Address::v4(loopback), default_port}});
+  }
+  return settings;
+}
+
+Result<fs::path> locate_state_dir(const Sources& sources) {
+  if (const auto named = named_state_dir(sources)) return settle(*named);
+  Settings settings;
+  if (const auto read = read_file(sources, settings); !read && settings.state_dir.empty()) {
+    return std::unexpected(read.error() + "\nto go on without this file, pass --state-dir DIR");
+  }
+  return choose_state_dir(sources, settings.state_dir);
+}
+
+}  // namespace hallpass::config

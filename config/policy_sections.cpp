@@ -1,0 +1,174 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <set>
+
+#include "config/sections.hpp"
+#include "config/text.hpp"
+#include "grants/issue.hpp"
+
+namespace hallpass::config {
+namespace {
+
+RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list) {
+  std::vector<TimedRule> rules;
+  std::set<std::string> seen;
+  for (const Field& item : field.items()) {
+    const auto text = read_rule_text(item);
+    if (!text || !seen.insert(*text).second) continue;
+    if (auto expanded = item.accept(catalog.expand(*text, list))) {
+      for (Rule& rule : *expanded) rules.push_back({std::move(rule)});
+    }
+  }
+  return RuleSet(std::move(rules));
+}
+
+/// For a list whose absence means "all". A key with nothing after it could be meant either way.
+RuleSet read_bound(const Field& field, const Catalog& catalog, ListKind list) {
+  if (field.is_empty()) field.fail("the list is missing; write [] for no host at all, or remove the key for any host");
+  return read_rule_set(field, catalog, list);
+}
+
+std::vector<Network> read_networks(const Field& field) {
+  const auto items = field.items();
+  if (items.empty()) field.fail("the list is empty; add a network such as 10.20.0.0/16");
+  std::vector<Network> networks;
+  for (const Field& item : items) {
+    const auto text = item.text("10.20.0.0/16");
+    if (const auto network = text ? item.accept(Network::parse(*text)) : std::nullopt) networks.push_back(*network);
+  }
+  return networks;
+}
+
+InternalEntry read_internal_entry(const Field& field, const Catalog& catalog) {
+  InternalEntry entry;
+  field.section({
+      {"networks", [&](const Field& f) { entry.networks = read_networks(f); }},
+      {"hosts", [&](const Field& f) { entry.hosts = read_bound(f, catalog, ListKind::deny); }},
+  });
+  if (field.is_map() && !field.has("networks")) {
+    field.fail("this entry opens no network; add \"networks: [10.20.0.0/16]\" to it, without a \"-\" of its own");
+  }
+  return entry;
+}
+
+/// `limits` is a Limits or a GrantSpec.
+template <class Target>
+void read_limits(const Field& field, Target& limits) {
+  field.section({
+      {"requests_per_second", [&](const Field& f) { assign(limits.requests_per_second, f.number()); }},
+      {"max_connections", [&](const Field& f) { assign(limits.max_connections, f.number()); }},
+      unsupported("max_requests"),
+      unsupported("max_bytes_up"),
+      unsupported("max_bytes_down"),
+  });
+}
+
+/// The rule as written, if it is valid: a profile's presets are expanded when a grant is made from it.
+std::optional<std::string> read_valid_rule(const Field& item, const Catalog& catalog, ListKind list) {
+  auto text = read_rule_text(item);
+  if (text && !item.accept(catalog.expand(*text, list))) text.reset();
+  return text;
+}
+
+void read_allow_item(const Field& item, const Catalog& catalog, std::vector<RuleSpec>& allow) {
+  RuleSpec spec;
+  const auto read_text = [&](const Field& f) { assign(spec.text, read_valid_rule(f, catalog, ListKind::allow)); };
+  if (item.has("rule") || item.has("ttl")) {
+    item.section({
+        {"rule", read_text},
+        {"ttl", [&](const Field& f) { spec.ttl = f.duration(); }},
+        unsupported("max_uses"),
+    });
+    if (!item.has("rule")) item.fail("this item has a ttl but no rule; write {rule: example.com, ttl: 5m}");
+  } else {
+    read_text(item);
+  }
+  if (!spec.text.empty()) allow.push_back(std::move(spec));
+}
+
+void read_deny_item(const Field& item, const Catalog& catalog, std::vector<std::string>& deny) {
+  if (auto text = read_valid_rule(item, catalog, ListKind::deny)) deny.push_back(std::move(*text));
+}
+
+void read_labels(const Field& field, std::map<std::string, std::string>& labels) {
+  for (const Field& entry : field.entries()) {
+    if (auto value = entry.text("builder")) labels[entry.key()] = std::move(*value);
+  }
+}
+
+GrantSpec read_profile(const Field& field, const Catalog& catalog) {
+  GrantSpec spec;
+  field.section({
+      {"allow",
+       [&](const Field& f) {
+         for (const Field& item : f.items()) read_allow_item(item, catalog, spec.allow);
+       }},
+      {"deny",
+       [&](const Field& f) {
+         for (const Field& item : f.items()) read_deny_item(item, catalog, spec.deny);
+       }},
+      {"ttl", [&](const Field& f) { spec.ttl = f.duration(); }},
+      {"labels", [&](const Field& f) { read_labels(f, spec.labels); }},
+      {"sources", [&](const Field& f) { spec.sources = read_networks(f); }},
+      {"limits", [&](const Field& f) { read_limits(f, spec); }},
+      unsupported("delegation_depth"),
+      unsupported("sandbox_address"),
+      unsupported("secrets"),
+  });
+  return spec;
+}
+
+/// Finds what would make every grant of this profile malformed. The policy is left out of it: a reload that tightens
+/// the policy must not fail, and leave the looser one running, because some profile now exceeds it.
+void try_profile(const Field& field, GrantSpec spec, const Catalog& catalog) {
+  spec.task = "profile";
+  const auto grant = draft_grant(spec, Policy{}, catalog, Instant());
+  if (!grant && grant.error().reason == Reason::bad_request) field.fail_key(grant.error().detail);
+}
+
+}  // namespace
+
+void check_name(const Field& entry) {
+  constexpr std::size_t longest = 64;
+  const std::string name = lowered(entry.key());
+  if (name.empty() || name.size() > longest ||
+      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") != std::string::npos) {
+    entry.fail_key(fmt::format("this is not a name; use up to {} letters, digits, \".\", \"_\" and \"-\"", longest));
+  }
+}
+
+std::optional<std::string> read_rule_text(const Field& item) {
+  auto text = item.text("example.com:443 or preset:NAME");
+  // [db.example.com:5432,6000-6010] is two items to YAML, and the second would pass for a host name.
+  if (text && text->find_first_not_of("0123456789-") == std::string::npos) {
+    item.fail(fmt::format(
+        "{} is a port without a host; put a rule with several ports in quotes: \"example.com:22,443\"", quote(*text)));
+    text.reset();
+  }
+  return text;
+}
+
+void read_profiles(const Field& field, Catalog& catalog) {
+  for (const Field& entry : field.entries()) {
+    check_name(entry);
+    GrantSpec spec = read_profile(entry, catalog);
+    try_profile(entry, spec, catalog);
+    catalog.profiles.insert_or_assign(entry.key(), std::move(spec));
+  }
+}
+
+void read_policy(const Field& field, const Catalog& catalog, Policy& policy) {
+  const auto read_internal = [&](const Field& list) {
+    for (const Field& item : list.items()) policy.internal.push_back(read_internal_entry(item, catalog));
+  };
+  field.section({
+      {"max_ttl", [&](const Field& f) { assign(policy.max_ttl, f.duration()); }},
+      {"default_limits", [&](const Field& f) { read_limits(f, policy.default_limits); }},
+      {"ceiling", [&](const Field& f) { policy.ceiling = read_bound(f, catalog, ListKind::allow); }},
+      {"deny", [&](const Field& f) { policy.deny = read_rule_set(f, catalog, ListKind::deny); }},
+      {"internal", read_internal},
+  });
+}
+
+}  // namespace hallpass::config

@@ -1,0 +1,27 @@
+#pragma once
+
+#include "config/field.hpp"
+#include "config/settings.hpp"
+
+// One reader for each top-level key. load.cpp has the table that calls them.
+namespace hallpass::config {
+
+void read_listen(const Field& field, std::vector<Listener>& listeners);
+void read_dns(const Field& field, Settings& settings);
+void read_timeouts(const Field& field, Timeouts& timeouts);
+void read_audit(const Field& field, Audit& audit);
+void read_admin(const Field& field, Settings& settings);
+void read_store(const Field& field, Settings& settings);
+
+/// A preset that names another gets that one's rules, so the catalog holds no chain and no cycle.
+void read_presets(const Field& field, Catalog& catalog);
+void read_profiles(const Field& field, Catalog& catalog);
+void read_policy(const Field& field, const Catalog& catalog, Policy& policy);
+
+/// Notes a fault unless the key of `entry` can name a preset or a profile.
+void check_name(const Field& entry);
+
+/// The text of one item in a list of rules.
+std::optional<std::string> read_rule_text(const Field& item);
+
+}  // namespace hallpass::config

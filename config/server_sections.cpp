@@ -1,0 +1,148 @@
+#include <fmt/core.h>
+
+#include <algorithm>
+
+#include "config/load.hpp"
+#include "config/sections.hpp"
+#include "config/text.hpp"
+
+namespace hallpass::config {
+namespace {
+
+void read_listen_address(const Field& field, Endpoint& address) {
+  if (const auto text = field.text("127.0.0.1:3128")) assign(address, field.accept(parse_listen_address(*text)));
+}
+
+void read_advertise(const Field& field, Listener& listener) {
+  const auto text = field.text("proxy.example.com:3128");
+  if (!text) return;
+  const auto port = listener.address.port == 0 ? std::nullopt : std::optional(listener.address.port);
+  if (const auto destination = Destination::parse(*text, port)) {
+    listener.advertise = destination->text();
+  } else {
+    field.fail(fmt::format("{} is not a host and port; write it like proxy.example.com:3128", quote(*text)));
+  }
+}
+
+Listener read_listener(const Field& field) {
+  Listener listener;
+  if (!field.is_map()) {
+    read_listen_address(field, listener.address);
+    return listener;
+  }
+  field.section({
+      {"address", [&](const Field& f) { read_listen_address(f, listener.address); }},
+      {"advertise", [&](const Field& f) { read_advertise(f, listener); }},
+      unsupported("tls"),
+      unsupported("proxy_protocol_from"),
+  });
+  if (!field.has("address")) field.fail("this listener has no address; add \"address: 127.0.0.1:3128\"");
+  return listener;
+}
+
+Result<Endpoint> parse_dns_server(const std::string& text) {
+  for (const auto& spelling : {text, text + ":53", fmt::format("[{}]:53", text)}) {
+    if (const auto server = Endpoint::parse(spelling); server && server->port != 0) return *server;
+  }
+  return std::unexpected(fmt::format(
+      "{} is not the address of a DNS server; write an IP address and, if it is not 53, a port: 192.0.2.53:5353",
+      quote(text)));
+}
+
+void read_dns_servers(const Field& field, std::vector<Endpoint>& servers) {
+  for (const Field& item : field.items()) {
+    const auto text = item.text("192.0.2.53");
+    if (const auto server = text ? item.accept(parse_dns_server(*text)) : std::nullopt) servers.push_back(*server);
+  }
+}
+
+void read_sync(const Field& field, std::optional<Duration>& sync) {
+  const auto text = field.text("100ms");
+  if (!text) return;
+  if (lowered(*text) == "always") {
+    sync.reset();
+  } else if (text->front() >= '0' && text->front() <= '9') {
+    assign(sync, field.duration());
+  } else {
+    field.fail(fmt::format("{} is not an interval; write a duration such as 100ms, or always", quote(*text)));
+  }
+}
+
+}  // namespace
+
+Result<Endpoint> parse_listen_address(std::string_view text) {
+  constexpr std::string_view localhost = "localhost:";
+  const std::string address = lowered(trimmed(text));
+  const auto endpoint =
+      Endpoint::parse(address.starts_with(localhost) ? "127.0.0.1:" + address.substr(localhost.size()) : address);
+  if (endpoint) return *endpoint;
+  // Elsewhere a port alone means every interface, which nobody should get by accident.
+  const std::string port =
+      address.substr(address.starts_with(':') || address.starts_with("*:") ? address.find(':') + 1 : 0);
+  if (Endpoint::parse("127.0.0.1:" + port)) {
+    return std::unexpected(fmt::format(
+        "{0} has no address; write 127.0.0.1:{1} for this machine alone, or 0.0.0.0:{1} for every interface",
+        quote(text), port));
+  }
+  return std::unexpected(fmt::format(
+      "{} is not an IP address with a port up to 65535; write it like 127.0.0.1:3128 or \"[::1]:3128\"", quote(text)));
+}
+
+void read_listen(const Field& field, std::vector<Listener>& listeners) {
+  constexpr std::size_t most = 64;
+  const auto items = field.items();
+  if (items.empty()) field.fail("there is no address; write one like 127.0.0.1:3128, or remove the key");
+  if (items.size() > most) return field.fail(fmt::format("there are too many listeners; keep to {}", most));
+  for (const Field& item : items) {
+    Listener listener = read_listener(item);
+    const Endpoint& address = listener.address;
+    if (address.port != 0 && std::ranges::find(listeners, address, &Listener::address) != listeners.end()) {
+      item.fail(fmt::format("{} is listed twice; remove one", address.text()));
+    }
+    listeners.push_back(std::move(listener));
+  }
+}
+
+void read_dns(const Field& field, Settings& settings) {
+  field.section({
+      {"servers", [&](const Field& f) { read_dns_servers(f, settings.dns_servers); }},
+  });
+}
+
+void read_timeouts(const Field& field, Timeouts& timeouts) {
+  field.section({
+      {"request", [&](const Field& f) { assign(timeouts.request, f.duration()); }},
+      {"dns", [&](const Field& f) { assign(timeouts.dns, f.duration()); }},
+      {"connect", [&](const Field& f) { assign(timeouts.connect, f.duration()); }},
+      {"idle", [&](const Field& f) { assign(timeouts.idle, f.duration()); }},
+      {"drain", [&](const Field& f) { assign(timeouts.drain, f.duration(Duration::zero())); }},
+  });
+}
+
+void read_audit(const Field& field, Audit& audit) {
+  constexpr std::uint64_t least_file_size = 1000;
+  field.section({
+      {"sync", [&](const Field& f) { read_sync(f, audit.sync); }},
+      {"denials_per_second", [&](const Field& f) { assign(audit.denials_per_second, f.number()); }},
+      {"file_size", [&](const Field& f) { assign(audit.file_size, f.size(least_file_size)); }},
+      {"stdout", [&](const Field& f) { assign(audit.to_stdout, f.flag()); }},
+  });
+}
+
+void read_admin(const Field& field, Settings& settings) {
+  field.section({
+      {"group", [&](const Field& f) { assign(settings.admin_group, f.text("hallpass-admins")); }},
+      unsupported("listen"),
+  });
+}
+
+void read_store(const Field& field, Settings& settings) {
+  field.section({
+      {"keep_ended", [&](const Field& f) { assign(settings.keep_ended_grants, f.duration(Duration::zero())); }},
+      unsupported("postgres"),
+      unsupported("max_staleness"),
+      unsupported("tunnel_grace"),
+  });
+}
+
+}  // namespace hallpass::config
