@@ -26,7 +26,8 @@ class Proxy {
   /// New settings, and a re-check of every open connection: call it after publishing a policy.
   void reconfigure(const ProxySettings& settings);
 
-  /// Stops accepting and closes connections as they fall idle. `drained` is called once, on a worker, when none is left.
+  /// Stops accepting and closes connections as they fall idle. `drained` is called once, on a worker, when none is
+  /// left.
   void drain(std::function<void()> drained);
 
  private:

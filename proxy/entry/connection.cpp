@@ -1,0 +1,28 @@
+#include "proxy/entry/connection.hpp"
+
+namespace hallpass {
+
+Connection::Connection(Connections& all) : all_(all) { all_.list_.push_back(*this); }
+
+Connection::~Connection() {
+  all_.list_.erase(all_.list_.iterator_to(*this));
+  all_.report_if_drained();
+}
+
+void Connections::drain(std::function<void()> drained) {
+  draining_ = true;
+  drained_ = std::move(drained);
+  for (Connection& connection : list_) connection.drain();
+  report_if_drained();
+}
+
+void Connections::cut_all(Reason reason) {
+  drained_ = nullptr;
+  while (!list_.empty()) list_.front().cut(reason);
+}
+
+void Connections::report_if_drained() {
+  if (list_.empty() && drained_) std::exchange(drained_, nullptr)();
+}
+
+}  // namespace hallpass

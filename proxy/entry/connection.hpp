@@ -1,0 +1,62 @@
+#pragma once
+
+#include <boost/intrusive/list.hpp>
+#include <functional>
+#include <memory>
+
+#include "proxy/gate/gate.hpp"
+#include "proxy/gate/upstream_pool.hpp"
+#include "proxy/net/buffers.hpp"
+
+namespace hallpass {
+
+class Connections;
+
+/// A client's connection, which owns itself: it is made with `new`, and deletes itself when it ends.
+class Connection : public PermitHolder {
+ public:
+  explicit Connection(Connections& all);
+  Connection(const Connection&) = delete;
+  Connection& operator=(const Connection&) = delete;
+  virtual ~Connection();
+
+  /// The proxy is stopping: end now if nothing is under way.
+  virtual void drain() = 0;
+
+ private:
+  friend class Connections;
+  Connections& all_;
+  boost::intrusive::list_member_hook<> hook_;
+};
+
+/// All connections of one worker.
+class Connections {
+ public:
+  bool draining() const { return draining_; }
+  /// Calls `drained` once none is left.
+  void drain(std::function<void()> drained);
+  void cut_all(Reason reason);
+
+ private:
+  friend class Connection;
+  void report_if_drained();
+
+  boost::intrusive::list<
+      Connection, boost::intrusive::member_hook<Connection, boost::intrusive::list_member_hook<>, &Connection::hook_>>
+      list_;
+  bool draining_ = false;
+  std::function<void()> drained_;
+};
+
+/// What a worker lends to its connections.
+struct Site {
+  net::Loop& loop;
+  net::Buffers& buffers;
+  Gate& gate;
+  UpstreamPool& pool;
+  Connections& connections;
+  const ProxySettings& settings;
+  const Services& services;
+};
+
+}  // namespace hallpass

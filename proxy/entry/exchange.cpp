@@ -1,0 +1,220 @@
+#include "proxy/entry/exchange.hpp"
+
+namespace hallpass {
+namespace {
+
+using net::Status;
+using Kind = wire::Framing::Kind;
+
+constexpr unsigned max_interim_replies = 100;
+
+}  // namespace
+
+Exchange::Exchange(Session& session, std::string_view start, wire::BodyCopier& body, const wire::ReplyStyle& style,
+                   bool wants_websocket, wire::ReplyHead& reply_storage)
+    : session_(session),
+      request_body_(body),
+      style_(style),
+      reply_(reply_storage),
+      up_(session.site.buffers),
+      down_(session.site.buffers),
+      timer_(session),
+      active_at_(session.loop().now()),
+      wants_websocket_(wants_websocket) {
+  session.permit->bytes_up += start.size();
+  up_.send(session.upstream, start);
+  timer_.start(session.loop(), session.site.settings.idle_timeout);
+}
+
+Exchange::State Exchange::step() {
+  pump_request();
+  pump_reply();
+  if (state_ == State::running && session_.client.failed()) fail(Reason::client_reset);
+  if (state_ == State::running && timer_.expired()) check_silence();
+  return state_;
+}
+
+void Exchange::pump_request() {
+  // If the origin stops reading, its reply may still say why, so a failed write ends nothing here.
+  for (std::size_t moved = 0; state_ == State::running && up_.flush(session_.upstream) == Status::ok;) {
+    if (request_body_.done()) {
+      request_sent_ = true;
+      pass_on_half_close();
+      return;
+    }
+    if (moved >= net::fair_share) {
+      session_.loop().wake_next_turn(session_);
+      return;
+    }
+    const net::Transfer read = move_request_body();
+    if (read.status == Status::blocked) return;
+    if (read.status != Status::ok) fail(Reason::client_reset);
+    moved += read.bytes;
+    active_at_ = session_.loop().now();
+  }
+}
+
+net::Transfer Exchange::move_request_body() {
+  if (const std::uint64_t verbatim = request_body_.verbatim(); verbatim > 0) {
+    const net::Transfer read = up_.relay(session_.client, session_.upstream, verbatim);
+    request_body_.skip(read.bytes);
+    session_.permit->bytes_up += read.bytes;
+    return read;
+  }
+  const auto buffer = session_.site.buffers.for_reading();
+  const net::Transfer read = session_.client.read(buffer);
+  if (read.status != Status::ok) return read;
+  const std::string_view input(buffer.data(), read.bytes);
+  std::string& out = session_.site.buffers.for_writing();
+  if (const auto used = request_body_.copy(input, out)) {
+    session_.input.append(input.substr(*used));
+    session_.permit->bytes_up += out.size();
+    up_.send(session_.upstream, out);
+  } else {
+    fail(Reason::bad_request);
+  }
+  return read;
+}
+
+/// A client that has closed may be gone, or may wait for the reply. Only the origin can find out, by sending.
+void Exchange::pass_on_half_close() {
+  if (half_closed_ || !session_.client.hung_up() || !session_.input.empty()) return;
+  if (session_.client.peek() != Status::closed) return;
+  half_closed_ = true;
+  session_.upstream.finish_sending();
+}
+
+void Exchange::pump_reply() {
+  for (std::size_t moved = 0; state_ == State::running;) {
+    const Status flushed = down_.flush(session_.client);
+    if (flushed == Status::failed) fail(Reason::client_reset);
+    if (flushed != Status::ok) return;
+    if (switching_ || (reply_body_ && reply_body_->done())) {
+      state_ = switching_ ? State::upgraded : State::finished;
+      return;
+    }
+    if (moved >= net::fair_share) {
+      session_.loop().wake_next_turn(session_);
+      return;
+    }
+    const net::Transfer read = move_reply();
+    if (read.status == Status::blocked) return;
+    if (read.status != Status::ok) upstream_ended(read.status);
+    moved += read.bytes;
+    session_.permit->bytes_down += read.bytes;
+    active_at_ = session_.loop().now();
+  }
+}
+
+net::Transfer Exchange::move_reply() {
+  if (const std::uint64_t verbatim = reply_body_ ? reply_body_->verbatim() : 0; verbatim > 0) {
+    const net::Transfer read = down_.relay(session_.upstream, session_.client, verbatim);
+    reply_body_->skip(read.bytes);
+    return read;
+  }
+  const auto buffer = session_.site.buffers.for_reading();
+  const net::Transfer read = session_.upstream.read(buffer);
+  if (read.status != Status::ok) return read;
+  heard_ = true;
+  const std::string_view input(buffer.data(), read.bytes);
+  std::string& out = session_.site.buffers.for_writing();
+  if (reply_body_) {
+    copy_body(input, out);
+  } else {
+    read_heads(input, out);
+  }
+  if (state_ == State::running) {
+    down_.send(session_.client, out);
+    reply_sent_ = reply_body_ || switching_;
+  }
+  return read;
+}
+
+void Exchange::read_heads(std::string_view input, std::string& out) {
+  std::size_t scanned = partial_head_.size();
+  std::string joined;
+  if (scanned > 0) {
+    joined = std::move(partial_head_.append(input));
+    partial_head_.clear();
+    input = joined;
+  }
+  while (!input.empty()) {
+    const auto length = wire::head_length(input, std::exchange(scanned, 0), wire::max_reply_head_size);
+    if (length == 0) {
+      partial_head_ = input;
+      return;
+    }
+    if (!length || !wire::parse_reply_head(input.substr(0, *length), style_.head_only, reply_)) break;
+    input.remove_prefix(*length);
+    if (reply_.status >= 200) {
+      begin_body(out);
+      copy_body(input, out);
+      return;
+    }
+    if (reply_.status == 101) {
+      // Any other upgrade would turn a checked request into an unchecked tunnel.
+      if (!wants_websocket_ || !reply_.websocket) break;
+      wire::append_forwarded_reply(out, reply_, {});
+      out += input;
+      session_.permit->status = reply_.status;
+      switching_ = true;
+      return;
+    }
+    if (++interim_replies_ > max_interim_replies) break;
+    // RFC 9110 section 15.2: no 1xx to an HTTP/1.0 client.
+    if (style_.client_minor_version > 0) wire::append_forwarded_reply(out, reply_, {});
+    if (input.empty()) return;
+  }
+  fail(Reason::upstream_invalid);
+}
+
+void Exchange::begin_body(std::string& out) {
+  const bool unsized = reply_.framing.kind == Kind::chunked || reply_.framing.kind == Kind::until_close;
+  delivery_.client_minor_version = style_.client_minor_version;
+  delivery_.chunked = unsized && style_.client_minor_version > 0;
+  ends_with_close_ = unsized && !delivery_.chunked;
+  delivery_.keep_alive =
+      style_.keep_alive && !ends_with_close_ && request_body_.done() && !session_.site.connections.draining();
+  upstream_reusable_ = reply_.keep_alive && reply_.framing.kind != Kind::until_close;
+  session_.permit->status = reply_.status;
+  wire::append_forwarded_reply(out, reply_, delivery_);
+  reply_body_.emplace(reply_.framing, delivery_.chunked);
+}
+
+void Exchange::copy_body(std::string_view input, std::string& out) {
+  const auto used = reply_body_->copy(input, out);
+  if (!used) {
+    fail(Reason::upstream_invalid);
+  } else if (*used < input.size()) {
+    upstream_reusable_ = false;  // The surplus would pass for the next request's reply.
+  }
+}
+
+void Exchange::upstream_ended(Status status) {
+  upstream_reusable_ = false;
+  std::string& out = session_.site.buffers.for_writing();
+  if (reply_body_ && status == Status::closed && reply_body_->finish_at_close(out)) {
+    down_.send(session_.client, out);
+    return;
+  }
+  fail(reply_body_ ? Reason::upstream_reset : Reason::upstream_invalid);
+  if (!heard_) state_ = State::unanswered;
+}
+
+void Exchange::check_silence() {
+  const Duration limit = session_.site.settings.idle_timeout;
+  const auto silent = std::chrono::duration_cast<Duration>(session_.loop().now() - active_at_);
+  if (silent >= limit) {
+    fail(Reason::idle_timeout);
+  } else {
+    timer_.start(session_.loop(), limit - silent);
+  }
+}
+
+void Exchange::fail(Reason reason) {
+  failure_ = reason;
+  const bool can_tell = !reply_sent_ && info(reason).status != 0 && down_.flush(session_.client) == Status::ok;
+  state_ = can_tell ? State::refused : State::broken;
+}
+
+}  // namespace hallpass

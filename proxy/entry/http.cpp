@@ -1,0 +1,148 @@
+#include "proxy/entry/http.hpp"
+
+#include <algorithm>
+
+namespace hallpass {
+namespace {
+
+/// How long a client that has been served may keep its connection without a request.
+constexpr Duration keep_alive_time = std::chrono::minutes(5);
+constexpr std::size_t max_idle_capacity = 2048;
+
+/// The length of the head at the start of the input; 0 if the connection ended without one.
+using HeadLength = std::expected<std::size_t, Reason>;
+
+/// Waits up to `patience` for a request to begin, or without it counts the wait as part of the request's own time.
+net::Task<HeadLength> read_head(Session& session, std::optional<Duration> patience) {
+  const Site& site = session.site;
+  net::Timer deadline(session);
+  std::size_t scanned = 0;
+  for (;;) {
+    if (session.input.size() > scanned) {
+      const HeadLength length = wire::head_length(session.input, scanned, wire::max_head_size);
+      if (length != 0) co_return length;
+      scanned = session.input.size();
+      if (patience) deadline.start(site.loop, site.settings.request_timeout);
+      patience.reset();
+    }
+    const net::Status status = session.receive();
+    if (status == net::Status::ok) continue;
+    const bool begun = session.input.find_first_not_of("\r\n") != std::string::npos;
+    if (status == net::Status::closed && begun) co_return std::unexpected(Reason::bad_request);
+    if (status != net::Status::blocked || (!begun && site.connections.draining())) co_return 0;
+    if (deadline.expired()) {
+      if (patience) co_return 0;
+      co_return std::unexpected(Reason::request_timeout);
+    }
+    if (!deadline.running()) deadline.start(site.loop, patience.value_or(site.settings.request_timeout));
+    co_await session.woken();
+  }
+}
+
+Credential credential_in(const wire::RequestHead& head) {
+  const auto token = wire::token_in(head.find("Proxy-Authorization"));
+  if (!token) return std::unexpected(token.error());
+  return hash_token(*token);
+}
+
+void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunnel) {
+  request.head_size = 0;
+  request.target.reset();
+  request.style = {};
+  request.known_client = true;
+  request.attempt = {.via = "http", .client = session.address};
+  if (tunnel != nullptr) request.attempt.credential = tunnel->credential;
+  if (session.tunnel_permit) request.attempt.tunnel = session.tunnel_permit->id();
+}
+
+/// Fills in the request from its head, as far as that can be read.
+std::expected<void, Reason> parse(HttpRequest& request, const Session& session, const HttpTunnel* tunnel) {
+  const wire::RequestHead& head = request.head;
+  const std::string_view text = std::string_view(session.input).substr(0, request.head_size);
+  if (const auto parsed = wire::parse_request_head(text, request.head); !parsed) return parsed;
+
+  Attempt& attempt = request.attempt;
+  attempt.method = head.method;
+  if (head.method == "CONNECT") attempt.via = "connect";
+  if (tunnel == nullptr) attempt.credential = credential_in(head);
+  request.body_pending = head.framing.has_body();
+  request.style = {.keep_alive = head.keep_alive,
+                   .head_only = head.method == "HEAD",
+                   .plain_text = head.find("User-Agent").value_or("").starts_with("git/"),
+                   .client_minor_version = head.minor_version};
+
+  auto target = tunnel != nullptr ? wire::tunnelled_target(head, tunnel->destination) : wire::proxy_target(head);
+  if (!target) return std::unexpected(target.error());
+  attempt.path = target->path.substr(0, target->path.find('?'));
+  attempt.destination = tunnel != nullptr ? tunnel->destination : target->destination;
+  if (target->destination != *attempt.destination) attempt.claimed_host = target->destination.text();
+  request.target = std::move(*target);
+  return {};
+}
+
+}  // namespace
+
+net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
+  HttpRequest request;
+  std::optional<Duration> patience;
+  for (;;) {
+    const HeadLength length = co_await read_head(session, patience);
+    if (length == 0) co_return Next::close;
+    begin(request, session, tunnel);
+    if (!length) co_return co_await reject(session, request, length.error());
+    request.head_size = *length;
+    const std::expected<void, Reason> parsed = parse(request, session, tunnel);
+    if (!parsed) co_return co_await reject(session, request, parsed.error());
+
+    Next next = Next::close;
+    if (request.head.method == "CONNECT") {
+      next = co_await serve_connect(session, request);
+    } else if (is_task_api(*request.attempt.destination)) {
+      next = co_await serve_task_api(session, request);
+    } else {
+      next = co_await serve_plain(session, request);
+    }
+    if (next != Next::request) co_return next;
+
+    // A client without a token gets no longer to find one than it got for its first request.
+    const ProxySettings& settings = session.site.settings;
+    patience = request.known_client ? std::min(keep_alive_time, settings.idle_timeout) : settings.request_timeout;
+    if (session.input.empty() && session.input.capacity() > max_idle_capacity) std::string().swap(session.input);
+    if (request.forwarded.capacity() > max_idle_capacity) std::string().swap(request.forwarded);
+    if (!session.input.empty() || session.client.readable()) {
+      // One request in each turn, so that a client that pipelines cannot hold the worker.
+      session.loop().wake_next_turn(session);
+      co_await session.woken();
+    }
+  }
+}
+
+net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal) {
+  if (info(refusal.reason).status == 407) request.known_client = false;
+  if (request.body_pending || session.site.connections.draining()) request.style.keep_alive = false;
+  std::string& reply = session.site.buffers.for_writing();
+  const Destination* destination = request.target ? &request.target->destination : nullptr;
+  wire::append_refusal(reply, refusal.reason, destination, refusal.decision ? refusal.decision->text() : "",
+                       request.style);
+  const bool sent = co_await session.send(reply);
+  if (!sent) co_return Next::close;
+  if (request.style.keep_alive) co_return Next::request;
+  co_return request.body_pending ? Next::linger : Next::close;
+}
+
+net::Task<Next> reject(Session& session, HttpRequest& request, Reason reason) {
+  request.body_pending = true;
+  // The record of a request that was never decided names no destination, so that replay does not decide it either.
+  request.attempt.destination.reset();
+  const Refusal refusal = co_await session.site.gate.refuse(session, request.attempt, reason);
+  co_return co_await send_refusal(session, request, refusal);
+}
+
+net::Task<Next> send_failure(Session& session, HttpRequest& request, Reason reason) {
+  const Refusal refusal{reason, session.permit->id()};
+  session.permit->status = info(reason).status;
+  session.release(reason);
+  co_return co_await send_refusal(session, request, refusal);
+}
+
+}  // namespace hallpass

@@ -1,0 +1,101 @@
+#include "proxy/entry/session.hpp"
+
+#include <sys/socket.h>
+
+#include "proxy/entry/http.hpp"
+#include "proxy/net/outlet.hpp"
+
+namespace hallpass {
+namespace {
+
+constexpr Duration linger_time = std::chrono::seconds(2);
+
+/// Answers without waiting for the request, since the descriptor is needed back at once.
+void turn_away(Site& site, const net::Descriptor& accepted, const Endpoint& client) {
+  const Refusal refusal = site.gate.refuse_now({.via = "http", .client = client}, Reason::overloaded);
+  std::string& reply = site.buffers.for_writing();
+  wire::append_refusal(reply, refusal.reason, nullptr, refusal.decision->text(), {});
+  ::send(accepted.get(), reply.data(), reply.size(), MSG_NOSIGNAL);
+  // Closing with unread input would send a reset, which can overtake the reply.
+  const auto buffer = site.buffers.for_reading();
+  ::recv(accepted.get(), buffer.data(), buffer.size(), 0);
+}
+
+}  // namespace
+
+void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client) {
+  if (net::is_reserved(accepted)) {
+    site.pool.clear();
+    turn_away(site, accepted, client);
+    return;
+  }
+  auto* session = new Session(site, client);
+  session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
+  if (session->client) session->task_.emplace(session->run());
+  if (!session->task_ || session->task_->await_ready()) delete session;
+}
+
+Session::Session(Site& lent, const Endpoint& peer)
+    : Connection(lent.connections), Fiber(lent.loop), site(lent), address(peer) {}
+
+void Session::wake() {
+  resume();
+  if (task_->await_ready()) delete this;
+}
+
+void Session::cut(Reason reason) {
+  if (permit) permit->end(reason);
+  if (tunnel_permit) tunnel_permit->end(reason);
+  client.reset();
+  upstream.reset();
+  delete this;
+}
+
+net::Task<bool> Session::run() {
+  const Next next = co_await serve_http(*this);
+  tunnel_permit.reset();
+  if (client && (next == Next::linger || !input.empty())) co_await linger();
+  co_return true;
+}
+
+/// RFC 9112 section 9.6: closing with unread input sends a reset, which can cost the client the last reply.
+net::Task<bool> Session::linger() {
+  client.finish_sending();
+  net::Timer deadline(*this);
+  deadline.start(loop(), linger_time);
+  while (!deadline.expired()) {
+    const net::Status status = client.read(site.buffers.for_reading()).status;
+    if (status == net::Status::closed || status == net::Status::failed) co_return true;
+    if (status == net::Status::ok) loop().wake_next_turn(*this);
+    co_await woken();
+  }
+  co_return false;
+}
+
+net::Status Session::receive() {
+  const auto buffer = site.buffers.for_reading();
+  const net::Transfer read = client.read(buffer);
+  input.append(buffer.data(), read.bytes);
+  return read.status;
+}
+
+net::Task<bool> Session::send(std::string_view bytes) {
+  net::Outlet outlet(site.buffers);
+  outlet.send(client, bytes);
+  net::Timer deadline(*this);
+  net::Status status = outlet.flush(client);
+  if (status == net::Status::blocked) deadline.start(loop(), site.settings.request_timeout);
+  while (status == net::Status::blocked && !deadline.expired()) {
+    co_await woken();
+    status = outlet.flush(client);
+  }
+  co_return status == net::Status::ok;
+}
+
+void Session::release(Reason end) {
+  if (permit) permit->end(end);
+  permit.reset();
+  upstream.close();
+}
+
+}  // namespace hallpass

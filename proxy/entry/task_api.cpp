@@ -1,0 +1,71 @@
+#include "proxy/entry/http.hpp"
+#include "proxy/wire/http_body.hpp"
+
+namespace hallpass {
+namespace {
+
+constexpr std::size_t max_body_size = std::size_t{256} * 1024;
+
+using Body = std::expected<std::string, Reason>;
+
+net::Task<Body> read_body(Session& session, wire::Framing framing) {
+  wire::BodyCopier copier(framing, false);
+  std::string body;
+  net::Timer deadline(session);
+  deadline.start(session.loop(), session.site.settings.request_timeout);
+  for (;;) {
+    const std::optional<std::size_t> used = copier.copy(session.input, body);
+    if (!used || body.size() > max_body_size) co_return std::unexpected(Reason::bad_request);
+    session.input.erase(0, *used);
+    if (copier.done()) co_return body;
+    const net::Status status = session.receive();
+    if (status == net::Status::ok) continue;
+    if (status != net::Status::blocked) co_return std::unexpected(Reason::bad_request);
+    if (deadline.expired()) co_return std::unexpected(Reason::request_timeout);
+    co_await session.woken();
+  }
+}
+
+void ask(Session& session, TaskRequest request, const net::Delivery<wire::LocalReply>& reply) {
+  session.site.services.task_api(
+      std::move(request), [post = session.loop().poster(), deliver = reply.callback()](wire::LocalReply answer) {
+        post([deliver, answer = std::move(answer)]() mutable { deliver(std::move(answer)); });
+      });
+}
+
+}  // namespace
+
+bool is_task_api(const Destination& destination) {
+  return destination.port == 80 && destination.host.text() == "hallpass.internal";
+}
+
+net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
+  if (!request.attempt.claimed_host.empty()) co_return co_await reject(session, request, Reason::host_mismatch);
+  TaskRequest asked{.client = session.address, .method = request.attempt.method};
+  if (!request.target->path.starts_with('/')) asked.path = "/";
+  asked.path += request.target->path;
+  request.consume_head(session);
+
+  auto grant = co_await session.site.gate.identify(session, request.attempt);
+  if (!grant) co_return co_await send_refusal(session, request, grant.error());
+  asked.grant = std::move(*grant);
+
+  if (request.head.expects_continue && request.body_pending) co_await session.send("HTTP/1.1 100 Continue\r\n\r\n");
+  Body body = co_await read_body(session, request.head.framing);
+  if (!body) co_return co_await reject(session, request, body.error());
+  asked.body = std::move(*body);
+
+  net::Delivery<wire::LocalReply> reply(session);
+  ask(session, std::move(asked), reply);
+  net::Timer deadline(session);
+  deadline.start(session.loop(), session.site.settings.request_timeout);
+  while (!reply.value() && !deadline.expired()) co_await session.woken();
+  if (!reply.value()) co_return co_await reject(session, request, Reason::overloaded);
+
+  std::string& text = session.site.buffers.for_writing();
+  wire::append_local_reply(text, *reply.value(), request.style);
+  const bool sent = co_await session.send(text);
+  co_return sent&& request.style.keep_alive ? Next::request : Next::close;
+}
+
+}  // namespace hallpass

@@ -1,0 +1,61 @@
+#pragma once
+
+#include <memory>
+#include <string>
+
+#include "proxy/entry/connection.hpp"
+#include "proxy/net/outlet.hpp"
+
+namespace hallpass {
+
+/// What a tunnel is made of.
+struct TunnelParts {
+  net::Socket client;
+  net::Socket upstream;
+  std::unique_ptr<Permit> permit;
+  std::unique_ptr<Permit> outer_permit;  ///< For a WebSocket that began inside another tunnel.
+  std::string from_client;               ///< Read already, and not yet passed on.
+  bool screen = true;                    ///< Hold the client's first bytes back until the gate has seen them.
+};
+
+/// Relays bytes both ways until both sides have finished. Idle, it holds no buffer.
+class Tunnel final : public Connection, net::Waiter {
+ public:
+  static void start(Site& site, TunnelParts parts);
+
+  void cut(Reason reason) override;
+  void drain() override {}
+
+ private:
+  struct Direction {
+    explicit Direction(net::Buffers& buffers) : outlet(buffers) {}
+    net::Outlet outlet;
+    bool finished = false;
+    bool source_failed = false;
+  };
+
+  Tunnel(Site& site, TunnelParts parts);
+
+  void wake() override;
+  bool screen();
+  void pump(Direction& direction, net::Socket& from, net::Socket& to, std::uint64_t& bytes);
+  std::optional<Reason> ending();
+  std::optional<Reason> check_silence();
+
+  Site& site_;
+  std::unique_ptr<Permit> permit_;
+  std::unique_ptr<Permit> outer_permit_;
+  net::Socket client_;
+  net::Socket upstream_;
+  Direction up_;
+  Direction down_;
+  std::string opening_;
+  std::size_t opening_needs_ = 1;
+  net::Timer timer_{*this};
+  net::SteadyTime active_at_;
+  bool screening_;
+  bool opening_timed_ = false;
+  bool probing_ = false;
+};
+
+}  // namespace hallpass

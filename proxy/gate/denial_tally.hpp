@@ -1,0 +1,30 @@
+#pragma once
+
+#include <mutex>
+#include <optional>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "proxy/gate/ruling.hpp"
+
+namespace hallpass {
+
+/// Keeps a flood of denials from filling the disk. Past its share of a second, a grant's or a source's denials are
+/// counted, in one record for each reason. All workers share it.
+class DenialTally {
+ public:
+  /// Nothing if the denial gets a record of its own; else the id of the record that will stand for it.
+  std::optional<audit::DecisionId> count(const Ruling& denial, std::uint64_t per_second);
+
+  /// The records that stand for the denials counted since the last call.
+  std::vector<Ruling> collect();
+
+ private:
+  std::mutex mutex_;
+  Instant second_began_;
+  std::unordered_map<std::string, std::uint64_t> this_second_;
+  std::unordered_map<std::string, Ruling> counted_;
+};
+
+}  // namespace hallpass

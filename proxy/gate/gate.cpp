@@ -1,0 +1,287 @@
+#include "proxy/gate/gate.hpp"
+
+#include <algorithm>
+
+#include "proxy/net/socket_address.hpp"
+
+namespace hallpass {
+namespace {
+
+constexpr auto machine_refresh = std::chrono::seconds(1);
+constexpr auto tally_interval = std::chrono::seconds(1);
+
+const Refusal unrecorded{Reason::audit_unavailable, std::nullopt};
+
+/// Lends a small vector of grants as a Chain.
+Chain view(const boost::container::small_vector<const Grant*, 4>& grants) { return {grants.data(), grants.size()}; }
+
+bool sources_admit(Chain chain, const Address& client) {
+  return std::ranges::all_of(chain, [&](const Grant* grant) {
+    return grant->sources.empty() ||
+           std::ranges::any_of(grant->sources, [&](const Network& source) { return source.contains(client); });
+  });
+}
+
+}  // namespace
+
+Gate::Gate(net::Loop& loop, const Services& services, const ProxySettings& settings, DenialTally& tally,
+           Machine machine, std::unique_ptr<dns::Resolver> resolver)
+    : loop_(loop),
+      services_(services),
+      settings_(settings),
+      tally_(tally),
+      machine_(std::move(machine)),
+      machine_read_at_(loop.now()),
+      resolver_(std::move(resolver)),
+      journal_(loop, services.log),
+      open_(loop, services.clock, [this](Permit& permit) { recheck(permit); }) {}
+
+Gate::~Gate() { Gate::wake(); }
+
+net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt) {
+  if (!services_.log.writable()) co_return std::unexpected(unrecorded);
+  std::unique_ptr<Permit> permit(new Permit(journal_, loop_, holder));
+  Ruling& ruling = permit->ruling_;
+  ruling.attempt = attempt;
+
+  Decision decision = decide_name(ruling);
+  if (decision.allowed() && !attempt.claimed_host.empty()) ruling.reason = Reason::host_mismatch;
+  if (ruling.reason == Reason::allowed && !permit->take_limits()) ruling.reason = Reason::rate_limited;
+  if (ruling.reason == Reason::allowed) {
+    // Before the first wait, so that no revocation can slip past.
+    open_.add(*permit, decision.until);
+    // Only after the name is allowed: a query for a denied name would itself carry data out.
+    ruling.answer = known_answer(permit->destination().host);
+    while (!ruling.answer && ruling.reason == Reason::allowed) {
+      ruling.answer = co_await resolve(fiber, *permit);
+      // The record must rest on what holds now, not on what held before the wait.
+      Ruling fresh{.attempt = attempt};
+      decision = decide_name(fresh);
+      if (!decision.allowed()) {
+        permit.reset();
+        co_return std::unexpected(co_await record_denial(fiber, fresh));
+      }
+      fresh.answer = ruling.answer;
+      ruling = std::move(fresh);
+      open_.schedule(*permit, decision.until);
+    }
+    permit->raw_ = decision.raw;
+    guard_addresses(*permit);
+  }
+  if (ruling.reason != Reason::allowed) {
+    Ruling denial = ruling;
+    permit.reset();
+    co_return std::unexpected(co_await record_denial(fiber, denial));
+  }
+
+  ruling.id = ids_.next(ruling.decided_at);
+  Journal::Ticket ticket(fiber);
+  journal_.write(ruling, ticket);
+  permit->recorded_ = true;  // Already now, since it can be cut before this task is resumed.
+  while (ticket.pending()) co_await fiber.woken();
+  permit->recorded_ = ticket.written();
+  if (!ticket.written()) co_return std::unexpected(unrecorded);
+  co_return std::move(permit);
+}
+
+void Gate::look_up_authority(Ruling& ruling) const {
+  const Credential& credential = ruling.attempt.credential;
+  ruling.authority =
+      credential ? services_.registry.by_token(*credential) : Authority{.policy = services_.registry.policy()};
+  ruling.decided_at = services_.clock.now();
+  ruling.reason = Reason::allowed;
+  if (ruling.authority.grants.empty()) ruling.reason = credential ? Reason::token_invalid : credential.error();
+}
+
+Decision Gate::decide_name(Ruling& ruling) const {
+  look_up_authority(ruling);
+  if (ruling.reason != Reason::allowed) return {.reason = ruling.reason};
+  const Request request{*ruling.attempt.destination, ruling.attempt.client.address};
+  const Decision decision =
+      decide(ruling.authority.policy->policy, view(ruling.authority.chain()), request, ruling.decided_at);
+  ruling.reason = decision.reason;
+  ruling.rule = decision.rule;
+  return decision;
+}
+
+dns::SharedAnswer Gate::known_answer(const Host& host) {
+  if (!host.address()) return resolver_->cached(host);
+  return std::make_shared<const dns::Answer>(dns::Answer{.addresses = {*host.address()}});
+}
+
+/// Null if the permit's grant changed before the answer came.
+net::Task<dns::SharedAnswer> Gate::resolve(net::Fiber& fiber, Permit& permit) {
+  // A reload may replace the resolver meanwhile; this one lives until it has answered.
+  const std::shared_ptr<dns::Resolver> resolver = resolver_;
+  net::Delivery<dns::SharedAnswer> answer(fiber);
+  resolver->resolve(permit.destination().host, answer.callback());
+  permit.deciding_ = &fiber;
+  while (!answer.value() && permit.deciding_ != nullptr) co_await fiber.woken();
+  permit.deciding_ = nullptr;
+  co_return answer.value().value_or(nullptr);
+}
+
+void Gate::guard_addresses(Permit& permit) {
+  Ruling& ruling = permit.ruling_;
+  ruling.reason = ruling.answer->reason;
+  if (ruling.reason != Reason::allowed) return;
+  Guarded guarded = guard(ruling.authority.policy->policy, view(ruling.authority.chain()), permit.destination(),
+                          ruling.answer->addresses, machine());
+  ruling.reason = guarded.reason;
+  if (guarded.reason == Reason::denied_by_rule) ruling.rule = guarded.rule;
+  ruling.machine = std::move(guarded.relied_on);
+  permit.addresses_ = std::move(guarded.passed);
+}
+
+const Machine& Gate::machine() {
+  if (loop_.now() - machine_read_at_ >= machine_refresh) {
+    machine_read_at_ = loop_.now();
+    if (auto addresses = net::interface_addresses()) machine_.addresses = std::move(*addresses);
+  }
+  return machine_;
+}
+
+net::Task<Refusal> Gate::refuse(net::Fiber& fiber, Attempt& attempt, Reason reason) {
+  Ruling ruling{.attempt = attempt};
+  look_up_authority(ruling);
+  ruling.reason = reason;
+  co_return co_await record_denial(fiber, ruling);
+}
+
+Refusal Gate::refuse_now(Attempt attempt, Reason reason) {
+  Ruling ruling{.attempt = std::move(attempt)};
+  look_up_authority(ruling);
+  ruling.reason = reason;
+  return record_denial_now(ruling);
+}
+
+net::Task<std::expected<std::string, Refusal>> Gate::identify(net::Fiber& fiber, Attempt& attempt) {
+  Ruling ruling{.attempt = attempt};
+  look_up_authority(ruling);
+  if (ruling.reason == Reason::allowed && !sources_admit(view(ruling.authority.chain()), attempt.client.address)) {
+    ruling.reason = check_standing(view(ruling.authority.chain()), attempt.client.address, ruling.decided_at);
+  }
+  if (ruling.reason == Reason::allowed) co_return ruling.authority.grants.front()->grant.id;
+  co_return std::unexpected(co_await record_denial(fiber, ruling));
+}
+
+bool Gate::admit_opening(Permit& permit, const Opening& opening) {
+  Ruling ruling{.attempt = permit.attempt()};
+  look_up_authority(ruling);
+  if (ruling.reason != Reason::allowed) {
+    permit.end(ruling.reason);
+    return false;
+  }
+  const Decision decision =
+      judge_opening(ruling.authority.policy->policy, view(ruling.authority.chain()), permit.destination(), opening);
+  if (decision.allowed()) {
+    if (permit.destination().host.address()) permit.opening_ = opening;
+    return true;
+  }
+  ruling.reason = decision.reason;
+  ruling.rule = decision.rule;
+  refuse_opening(permit, ruling, opening);
+  return false;
+}
+
+void Gate::refuse_protocol(Permit& permit) {
+  Ruling ruling{.attempt = permit.attempt()};
+  look_up_authority(ruling);
+  ruling.reason = Reason::protocol_mismatch;
+  refuse_opening(permit, ruling, Opening{});
+}
+
+void Gate::refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening) {
+  ruling.attempt.tunnel = permit.id();
+  ruling.opening = opening;
+  ruling.answer = permit.ruling_.answer;
+  permit.end(ruling.reason);
+  record_denial_now(ruling);
+}
+
+net::Task<Refusal> Gate::record_denial(net::Fiber& fiber, Ruling& ruling) {
+  if (!services_.log.writable()) co_return unrecorded;
+  if (!is_counted(ruling)) {
+    Journal::Ticket ticket(fiber);
+    journal_.write(ruling, ticket);
+    while (ticket.pending()) co_await fiber.woken();
+    if (!ticket.written()) co_return unrecorded;
+  }
+  const Refusal refusal{ruling.reason, ruling.id};
+  co_return refusal;
+}
+
+Refusal Gate::record_denial_now(Ruling& ruling) {
+  if (!is_counted(ruling)) {
+    journal_.note(ruling);
+    journal_.flush();
+  }
+  return {ruling.reason, ruling.id};
+}
+
+/// Gives the denial its id: a new one, or that of the record which counts it.
+bool Gate::is_counted(Ruling& ruling) {
+  ruling.id = ids_.next(ruling.decided_at);
+  const auto counted_in = tally_.count(ruling, settings_.denials_per_second);
+  if (counted_in) {
+    ruling.id = *counted_in;
+    if (!tally_timer_.running()) tally_timer_.start(loop_, tally_interval);
+  }
+  // A stolen token that is tried from elsewhere must not write into what its task is shown.
+  if (!ruling.authority.grants.empty() && ruling.attempt.destination && ruling.reason != Reason::source_not_allowed) {
+    std::string destination = ruling.attempt.destination->text();
+    mask_tokens(destination);
+    ruling.authority.grants.front()->usage->note_denial(destination, ruling.reason, ruling.id.text(),
+                                                        ruling.decided_at);
+  }
+  return counted_in.has_value();
+}
+
+void Gate::wake() {
+  for (const Ruling& counted : tally_.collect()) journal_.note(counted);
+}
+
+void Gate::replace_resolver(std::unique_ptr<dns::Resolver> resolver) { resolver_ = std::move(resolver); }
+
+void Gate::recheck(Permit& permit) {
+  if (permit.addresses_.empty()) {
+    // Its name is still being looked up; `admit` decides again when it is woken.
+    if (permit.deciding_ != nullptr) loop_.wake(*std::exchange(permit.deciding_, nullptr));
+    open_.schedule(permit, never);
+    return;
+  }
+  const Decision decision = decide_again(permit);
+  if (decision.allowed()) {
+    open_.schedule(permit, decision.until);
+  } else {
+    journal_.settle();  // Its own decision may still be waiting, and must come before its end.
+    permit.end(decision.reason);
+    permit.holder_->cut(decision.reason);
+  }
+}
+
+/// Only `reason` and `until` of the result may be used.
+Decision Gate::decide_again(const Permit& permit) {
+  Ruling ruling{.attempt = permit.attempt()};
+  const Decision decision = decide_name(ruling);
+  if (!decision.allowed()) return decision;
+  const Policy& policy = ruling.authority.policy->policy;
+  if (permit.raw_ && !decision.raw) {
+    const bool same_policy = ruling.authority.policy->digest == permit.ruling_.authority.policy->digest;
+    return {.reason = same_policy ? Reason::rule_expired : Reason::exceeds_policy};
+  }
+  const auto chain = ruling.authority.chain();
+  // Until one of them has answered, the permit relies on all of its addresses.
+  const auto relied_on = permit.peer_ ? std::span(&permit.peer_->address, 1) : std::span(permit.addresses_);
+  for (const Address& address : relied_on) {
+    const Reason reason = guard(policy, view(chain), permit.destination(), {&address, 1}, machine()).reason;
+    if (reason != Reason::allowed) return {.reason = reason};
+  }
+  if (permit.opening_) {
+    const Reason reason = judge_opening(policy, view(chain), permit.destination(), *permit.opening_).reason;
+    if (reason != Reason::allowed) return {.reason = reason};
+  }
+  return decision;
+}
+
+}  // namespace hallpass

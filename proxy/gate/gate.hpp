@@ -1,0 +1,79 @@
+#pragma once
+
+#include <expected>
+#include <memory>
+
+#include "proxy/gate/denial_tally.hpp"
+#include "proxy/gate/open_permits.hpp"
+#include "proxy/net/task.hpp"
+#include "proxy/settings.hpp"
+
+namespace hallpass {
+
+struct Refusal {
+  Reason reason;
+  std::optional<audit::DecisionId> decision;  ///< Unset if nothing could be recorded.
+};
+
+using Admission = std::expected<std::unique_ptr<Permit>, Refusal>;
+
+/// The one way out of a worker: decide, resolve, guard, record. It belongs to that worker's thread.
+class Gate final : net::Waiter {
+ public:
+  /// `settings` is read at each use.
+  Gate(net::Loop& loop, const Services& services, const ProxySettings& settings, DenialTally& tally, Machine machine,
+       std::unique_ptr<dns::Resolver> resolver);
+  ~Gate() override;
+
+  /// Takes an attempt with a destination through the whole order of a decision. Either result is on record.
+  net::Task<Admission> admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt);
+
+  /// Records the refusal of an attempt that its way in could not accept.
+  net::Task<Refusal> refuse(net::Fiber& fiber, Attempt& attempt, Reason reason);
+  /// The same for a caller that cannot wait.
+  Refusal refuse_now(Attempt attempt, Reason reason);
+
+  /// The id of the grant whose affairs the attempt may see in the task API. The grant may have ended.
+  net::Task<std::expected<std::string, Refusal>> identify(net::Fiber& fiber, Attempt& attempt);
+
+  /// Whether a tunnel that began this way may go on. If not, that is recorded and the permit is ended.
+  bool admit_opening(Permit& permit, const Opening& opening);
+  /// For a tunnel that had to carry HTTP and did not.
+  void refuse_protocol(Permit& permit);
+
+  void recheck(const std::string& grant) { open_.make_due(grant); }
+  void recheck_all() { open_.make_all_due(); }
+  void replace_resolver(std::unique_ptr<dns::Resolver> resolver);
+
+ private:
+  void wake() override;
+
+  void look_up_authority(Ruling& ruling) const;
+  Decision decide_name(Ruling& ruling) const;
+  dns::SharedAnswer known_answer(const Host& host);
+  net::Task<dns::SharedAnswer> resolve(net::Fiber& fiber, Permit& permit);
+  void guard_addresses(Permit& permit);
+  const Machine& machine();
+
+  net::Task<Refusal> record_denial(net::Fiber& fiber, Ruling& ruling);
+  Refusal record_denial_now(Ruling& ruling);
+  bool is_counted(Ruling& ruling);
+  void refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening);
+
+  void recheck(Permit& permit);
+  Decision decide_again(const Permit& permit);
+
+  net::Loop& loop_;
+  const Services& services_;
+  const ProxySettings& settings_;
+  DenialTally& tally_;
+  Machine machine_;
+  net::SteadyTime machine_read_at_;
+  std::shared_ptr<dns::Resolver> resolver_;
+  audit::DecisionIds ids_;
+  Journal journal_;
+  OpenPermits open_;
+  net::Timer tally_timer_{*this};
+};
+
+}  // namespace hallpass

@@ -1,0 +1,84 @@
+#include "proxy/gate/registry.hpp"
+
+#include <cstring>
+
+#include "audit/records.hpp"
+#include "grants/json.hpp"
+
+namespace hallpass {
+
+PublishedGrant::PublishedGrant(Grant terms, std::shared_ptr<Usage> counters, std::optional<std::uint64_t> record)
+    : grant(std::move(terms)), usage(std::move(counters)), record_(record) {}
+
+std::uint64_t PublishedGrant::record(audit::Log& log) const {
+  std::call_once(entered_, [&] {
+    if (!record_) record_ = log.enter(audit::grant_record("restored", grant, "server"));
+  });
+  return *record_;
+}
+
+boost::container::small_vector<const Grant*, 4> Authority::chain() const {
+  boost::container::small_vector<const Grant*, 4> result;
+  for (const auto& published : grants) result.push_back(&published->grant);
+  return result;
+}
+
+std::size_t Registry::FirstBytes::operator()(const TokenHash& hash) const {
+  std::size_t value = 0;
+  std::memcpy(&value, hash.data(), sizeof(value));
+  return value;
+}
+
+void Registry::publish(Policy policy, std::uint64_t record) {
+  std::string digest = policy_digest(policy);
+  auto published = std::make_shared<const PublishedPolicy>(std::move(policy), std::move(digest), record);
+  const std::lock_guard lock(mutex_);
+  policy_.swap(published);
+}
+
+void Registry::publish(Grant terms, std::optional<std::uint64_t> record) {
+  // Held to the end, so that a large earlier version is freed outside the lock.
+  const auto earlier = grant(terms.id);
+  auto usage = earlier ? earlier->usage : std::make_shared<Usage>();
+  const auto published = std::make_shared<const PublishedGrant>(std::move(terms), std::move(usage), record);
+  const std::lock_guard lock(mutex_);
+  if (earlier) by_token_.erase(earlier->grant.token_hash);
+  by_token_[published->grant.token_hash] = published;
+  by_id_[published->grant.id] = published;
+}
+
+void Registry::forget(const std::string& id) {
+  const auto earlier = grant(id);
+  if (!earlier) return;
+  const std::lock_guard lock(mutex_);
+  by_token_.erase(earlier->grant.token_hash);
+  by_id_.erase(id);
+}
+
+std::shared_ptr<const PublishedPolicy> Registry::policy() const {
+  const std::shared_lock lock(mutex_);
+  return policy_;
+}
+
+std::shared_ptr<const PublishedGrant> Registry::grant(const std::string& id) const {
+  const std::shared_lock lock(mutex_);
+  const auto found = by_id_.find(id);
+  return found == by_id_.end() ? nullptr : found->second;
+}
+
+Authority Registry::by_token(const TokenHash& token) const {
+  const std::shared_lock lock(mutex_);
+  Authority authority{.policy = policy_};
+  const auto own = by_token_.find(token);
+  if (own == by_token_.end()) return authority;
+  authority.grants.push_back(own->second);
+  while (!authority.grants.back()->grant.parent.empty()) {
+    const auto parent = by_id_.find(authority.grants.back()->grant.parent);
+    // A grant whose ancestor has been pruned has no authority left.
+    if (parent == by_id_.end()) return {.policy = policy_};
+    authority.grants.push_back(parent->second);
+  }
+  return authority;
+}
+
+}  // namespace hallpass

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <expected>
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "audit/records.hpp"
+#include "proxy/dns/resolver.hpp"
+#include "proxy/gate/registry.hpp"
+
+namespace hallpass {
+
+/// The hash of the token that a client showed, or why there is none.
+using Credential = std::expected<TokenHash, Reason>;
+
+/// A request as a way in has read it. What it could not read is left empty.
+struct Attempt {
+  std::string_view via;  ///< A literal: "connect", "http", ...
+  Endpoint client;
+  Credential credential = std::unexpected(Reason::token_missing);
+  std::string method;
+  std::optional<Destination> destination;
+  std::string path;
+  std::optional<audit::DecisionId> tunnel;  ///< The tunnel that it came through.
+  std::string claimed_host;                 ///< Another host than the tunnel's, if the request named one.
+};
+
+/// An attempt, what was decided, and all that the decision rests on.
+struct Ruling {
+  Attempt attempt;
+  Authority authority;
+  audit::DecisionId id;
+  Instant decided_at;
+  Reason reason = Reason::host_not_allowed;
+  const Rule* rule = nullptr;  ///< Kept alive by `authority`.
+  dns::SharedAnswer answer;
+  Machine machine;
+  std::optional<Opening> opening;
+  std::string_view limit;  ///< A literal.
+  std::uint64_t count = 0;
+};
+
+/// Adds the ruling's `decision` record. Grants that it rests on and that `log` has not seen are entered there first.
+void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log);
+
+}  // namespace hallpass

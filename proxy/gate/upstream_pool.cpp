@@ -1,0 +1,68 @@
+#include "proxy/gate/upstream_pool.hpp"
+
+#include <algorithm>
+
+namespace hallpass {
+namespace {
+
+constexpr std::size_t max_idle = 512;
+constexpr auto idle_time = std::chrono::seconds(30);
+
+}  // namespace
+
+void UpstreamPool::Idle::wake() {
+  if (timer.expired() || (socket.readable() && socket.peek() != net::Status::blocked)) pool.remove(*this);
+}
+
+net::Socket UpstreamPool::take(Permit& permit, net::Waiter& waiter) {
+  const std::string& key = key_for(permit);
+  for (auto idle = by_key_.upper_bound(key); idle != by_key_.begin() && (--idle)->key == key;) {
+    if (idle->socket.readable() || std::ranges::count(permit.addresses(), idle->address) == 0) continue;
+    net::Socket socket = std::move(idle->socket);
+    socket.hand_to(waiter);
+    permit.connected_to(idle->address);
+    remove(*idle);
+    return socket;
+  }
+  return {};
+}
+
+void UpstreamPool::keep(const Permit& permit, net::Socket socket) {
+  if (socket.readable() && socket.peek() != net::Status::blocked) return;
+  if (by_age_.size() == max_idle) remove(by_age_.front());
+  Idle& idle = *new Idle(*this, key_for(permit));
+  idle.address = permit.peer()->address;
+  idle.socket = std::move(socket);
+  idle.socket.hand_to(idle);
+  idle.timer.start(loop_, idle_time);
+  by_key_.insert(idle);
+  by_age_.push_back(idle);
+}
+
+void UpstreamPool::close_all_of(const std::string& grant) {
+  const std::string prefix = grant + ' ';
+  for (auto idle = by_key_.lower_bound(prefix); idle != by_key_.end() && idle->key.starts_with(prefix);) {
+    remove(*idle++);
+  }
+}
+
+void UpstreamPool::clear() {
+  while (!by_age_.empty()) remove(by_age_.front());
+}
+
+const std::string& UpstreamPool::key_for(const Permit& permit) {
+  const Destination& destination = permit.destination();
+  key_ = permit.grant();
+  key_ += ' ';
+  key_ += destination.host.text();
+  key_ += ' ';
+  key_ += std::to_string(destination.port);
+  return key_;
+}
+
+void UpstreamPool::remove(Idle& idle) {
+  by_key_.erase(by_key_.iterator_to(idle));
+  by_age_.erase_and_dispose(by_age_.iterator_to(idle), std::default_delete<Idle>());
+}
+
+}  // namespace hallpass

@@ -1,0 +1,60 @@
+#include "proxy/gate/usage.hpp"
+
+#include <algorithm>
+
+namespace hallpass {
+namespace {
+
+constexpr std::int64_t second_ns = 1'000'000'000;
+constexpr std::size_t max_recent_denials = 20;
+
+std::int64_t cost_ns(std::uint64_t per_second) { return static_cast<std::int64_t>(second_ns / per_second); }
+
+}  // namespace
+
+bool Usage::take_request(std::uint64_t per_second, Instant now) {
+  if (per_second == 0) return true;
+  const std::int64_t now_ns = std::chrono::nanoseconds(now.time_since_epoch()).count();
+  std::int64_t full_at = bucket_full_at_ns_.load(std::memory_order_relaxed);
+  for (;;) {
+    const std::int64_t later = std::max(full_at, now_ns) + cost_ns(per_second);
+    if (later - now_ns > second_ns) return false;
+    if (bucket_full_at_ns_.compare_exchange_weak(full_at, later, std::memory_order_relaxed)) return true;
+  }
+}
+
+void Usage::return_request(std::uint64_t per_second) {
+  if (per_second != 0) bucket_full_at_ns_.fetch_sub(cost_ns(per_second), std::memory_order_relaxed);
+}
+
+bool Usage::take_connection(std::uint64_t limit) {
+  std::uint64_t open = connections_.load(std::memory_order_relaxed);
+  while (limit == 0 || open < limit) {
+    if (connections_.compare_exchange_weak(open, open + 1, std::memory_order_relaxed)) return true;
+  }
+  return false;
+}
+
+void Usage::return_connection() { connections_.fetch_sub(1, std::memory_order_relaxed); }
+
+void Usage::note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at) {
+  const std::lock_guard lock(denials_mutex_);
+  auto same = std::ranges::find_if(denials_, [&](const RecentDenial& denial) {
+    return denial.reason == reason && denial.destination == destination;
+  });
+  if (same == denials_.end()) {
+    if (denials_.size() == max_recent_denials) denials_.pop_back();
+    same = denials_.insert(denials_.end(), {.destination = std::string(destination), .reason = reason});
+  }
+  same->decision = decision;
+  same->at = at;
+  ++same->count;
+  std::rotate(denials_.begin(), same, same + 1);
+}
+
+std::vector<RecentDenial> Usage::recent_denials() const {
+  const std::lock_guard lock(denials_mutex_);
+  return denials_;
+}
+
+}  // namespace hallpass

@@ -1,0 +1,40 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+
+#include "grants/address.hpp"
+#include "proxy/net/descriptor.hpp"
+#include "proxy/net/loop.hpp"
+
+namespace hallpass::net {
+
+struct Listener {
+  Descriptor descriptor;
+  Endpoint endpoint;  ///< As bound.
+};
+
+/// Without SO_REUSEPORT, with which another process of the same user could take connections, and tokens with them.
+Result<Listener> listen_on(const Endpoint& endpoint);
+
+/// Takes one loop's share of the connections to a listener.
+class Acceptor final : public Waiter {
+ public:
+  using Handler = std::function<void(Descriptor, const Endpoint& client)>;
+
+  /// Null if the loop cannot watch the listener.
+  static std::unique_ptr<Acceptor> start(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler);
+  ~Acceptor() override;
+
+  void wake() override;
+
+ private:
+  Acceptor(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler);
+
+  Loop& loop_;
+  std::shared_ptr<const Listener> listener_;
+  Handler handler_;
+  Timer pause_{*this};
+};
+
+}  // namespace hallpass::net

@@ -1,0 +1,75 @@
+#include "proxy/net/outlet.hpp"
+
+#include <algorithm>
+
+namespace hallpass::net {
+namespace {
+
+/// Below this, copying is cheaper than the extra system call that a pipe needs to find the socket empty.
+constexpr std::size_t bulk_size = std::size_t{32} * 1024;
+
+}  // namespace
+
+Outlet::~Outlet() {
+  if (pipe_) buffers_.return_pipe(std::move(pipe_), piped_ == 0);
+}
+
+Status Outlet::flush(Socket& to) {
+  if (failed_) return Status::failed;
+  if (pipe_) {
+    if (const Status status = flush_pipe(to); status != Status::ok) return status;
+  }
+  if (held_.empty()) return Status::ok;
+  const Transfer written = to.write(std::string_view(held_).substr(sent_));
+  failed_ = written.status == Status::failed;
+  if (failed_) return Status::failed;
+  sent_ += written.bytes;
+  if (sent_ < held_.size()) return Status::blocked;
+  std::string().swap(held_);
+  sent_ = 0;
+  return Status::ok;
+}
+
+Status Outlet::flush_pipe(Socket& to) {
+  while (piped_ > 0) {
+    const Transfer written = to.splice_from_pipe(pipe_->read_end.get(), piped_);
+    failed_ = written.status == Status::failed;
+    if (written.status != Status::ok) return written.status;
+    piped_ -= written.bytes;
+  }
+  buffers_.return_pipe(std::move(pipe_), true);
+  return Status::ok;
+}
+
+void Outlet::send(Socket& to, std::string_view bytes) {
+  if (failed_ || bytes.empty()) return;
+  if (held_.empty() && !pipe_) {
+    const Transfer written = to.write(bytes);
+    failed_ = written.status == Status::failed;
+    if (failed_) return;
+    bytes.remove_prefix(written.bytes);
+  }
+  held_.append(bytes);
+}
+
+Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit) {
+  if (!from.readable()) return {Status::blocked};
+  // splice(2) cannot pass urgent data, and reports it as the end or as an empty socket.
+  if (bulk_ && !from.has_urgent_data()) pipe_ = buffers_.take_pipe();
+  Transfer read;
+  if (pipe_) {
+    read = from.splice_to_pipe(pipe_->write_end.get(), std::min<std::uint64_t>(limit, Buffers::pipe_size));
+    piped_ = read.bytes;
+    flush_pipe(to);
+    // Only a plain read is trusted to report the end.
+    if (read.status == Status::closed) read.status = Status::ok;
+  } else {
+    const auto buffer = buffers_.for_reading().first(std::min<std::uint64_t>(limit, Buffers::read_size));
+    read = from.read(buffer);
+    send(to, {buffer.data(), read.bytes});
+  }
+  if (read.status == Status::ok) bulk_ = read.bytes >= bulk_size;
+  return read;
+}
+
+}  // namespace hallpass::net

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "proxy/net/buffers.hpp"
+#include "proxy/net/socket.hpp"
+
+namespace hallpass::net {
+
+/// How much one connection may move in one direction before the others on its worker get a turn.
+inline constexpr std::size_t fair_share = std::size_t{512} * 1024;
+
+/// The bytes that were read for a socket and that it has not taken yet. Callers read more only once `flush` says
+/// `ok`, so a slow reader holds one read's worth at most.
+class Outlet {
+ public:
+  explicit Outlet(Buffers& buffers) : buffers_(buffers) {}
+  Outlet(const Outlet&) = delete;
+  Outlet& operator=(const Outlet&) = delete;
+  ~Outlet();
+
+  /// `ok` once nothing is left; else `blocked` or `failed`.
+  Status flush(Socket& to);
+
+  /// Writes what the socket takes and keeps the rest. A failure shows in the next `flush`.
+  void send(Socket& to, std::string_view bytes);
+
+  /// Reads up to `limit` bytes and sends them on, unseen. Reports the read. Small messages are copied; once a read
+  /// shows bulk, the bytes go through a pipe and never enter this process. The outlet must be flushed.
+  Transfer relay(Socket& from, Socket& to, std::uint64_t limit);
+
+ private:
+  Status flush_pipe(Socket& to);
+
+  Buffers& buffers_;
+  std::string held_;
+  std::size_t sent_ = 0;  ///< Of `held_`.
+  std::unique_ptr<Pipe> pipe_;
+  std::size_t piped_ = 0;
+  bool bulk_ = false;
+  bool failed_ = false;
+};
+
+}  // namespace hallpass::net

@@ -1,0 +1,134 @@
+#include "proxy/net/socket.hpp"
+
+#include <fcntl.h>
+#include <netinet/tcp.h>
+#include <sys/epoll.h>
+
+#include <cerrno>
+
+#include "proxy/net/socket_address.hpp"
+
+namespace hallpass::net {
+namespace {
+
+/// Once one of these is reported, a read never blocks again.
+constexpr std::uint32_t end_events = EPOLLRDHUP | EPOLLHUP | EPOLLERR;
+
+void set_option(const Descriptor& socket, int level, int option, int value) {
+  ::setsockopt(socket.get(), level, option, &value, sizeof(value));
+}
+
+}  // namespace
+
+Socket& Socket::operator=(Socket&& other) noexcept {
+  if (this != &other) {
+    close();
+    loop_ = other.loop_;
+    descriptor_ = std::move(other.descriptor_);
+  }
+  return *this;
+}
+
+Socket Socket::adopt(Loop& loop, Descriptor descriptor, Waiter& waiter) {
+  if (!loop.watch(descriptor.get(), waiter, false)) return {};
+  return {loop, std::move(descriptor)};
+}
+
+std::expected<Socket, Reason> Socket::connect(Loop& loop, const Endpoint& peer, Waiter& waiter) {
+  SocketAddress address(peer);
+  Descriptor descriptor(::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  if (!descriptor) return std::unexpected(errno == EAFNOSUPPORT ? Reason::connect_failed : Reason::overloaded);
+  if (is_reserved(descriptor)) return std::unexpected(Reason::overloaded);
+  set_option(descriptor, IPPROTO_TCP, TCP_NODELAY, 1);
+  if (::connect(descriptor.get(), address.data(), address.size()) != 0 && errno != EINPROGRESS) {
+    return std::unexpected(Reason::connect_failed);
+  }
+  if (!loop.watch(descriptor.get(), waiter, true)) return std::unexpected(Reason::overloaded);
+  return Socket(loop, std::move(descriptor));
+}
+
+bool Socket::readable() const { return (state().events & (EPOLLIN | end_events)) != 0; }
+bool Socket::writable() const { return (state().events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0; }
+bool Socket::failed() const { return (state().events & EPOLLERR) != 0; }
+bool Socket::hung_up() const { return (state().events & end_events) != 0; }
+bool Socket::has_urgent_data() const { return (state().events & EPOLLPRI) != 0; }
+
+Transfer Socket::read(std::span<char> into) {
+  if (!readable()) return {Status::blocked};
+  const Transfer transfer = after_read(::recv(descriptor_.get(), into.data(), into.size(), 0));
+  // A short read has emptied the socket (epoll(7)), unless it stopped at urgent data.
+  if (transfer.bytes < into.size() && !has_urgent_data()) state().events &= ~std::uint32_t{EPOLLIN};
+  return transfer;
+}
+
+Transfer Socket::write(std::string_view bytes) {
+  if (!writable()) return {Status::blocked};
+  const Transfer transfer = after_write(::send(descriptor_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
+  if (transfer.status == Status::ok && transfer.bytes < bytes.size() && !await_room()) return {Status::failed};
+  return transfer;
+}
+
+Transfer Socket::splice_to_pipe(int pipe, std::size_t limit) {
+  if (!readable()) return {Status::blocked};
+  const long result = ::splice(descriptor_.get(), nullptr, pipe, nullptr, limit, SPLICE_F_MOVE | SPLICE_F_NONBLOCK);
+  return after_read(result);
+}
+
+Transfer Socket::splice_from_pipe(int pipe, std::size_t count) {
+  if (!writable()) return {Status::blocked};
+  return after_write(::splice(pipe, nullptr, descriptor_.get(), nullptr, count, SPLICE_F_MOVE | SPLICE_F_NONBLOCK));
+}
+
+Status Socket::peek() {
+  char byte = 0;
+  return after_read(::recv(descriptor_.get(), &byte, 1, MSG_PEEK)).status;
+}
+
+Transfer Socket::after_read(long result) {
+  if (result > 0) return {Status::ok, static_cast<std::size_t>(result)};
+  // The kernel reports a reset once. If a write took that report, the read after it looks like a clean end.
+  if (result == 0) return {state().reset_seen ? Status::failed : Status::closed};
+  if (errno == EAGAIN) {
+    state().events &= ~std::uint32_t{EPOLLIN};
+    return {Status::blocked};
+  }
+  state().events |= EPOLLERR;
+  state().reset_seen = true;
+  return {Status::failed};
+}
+
+Transfer Socket::after_write(long result) {
+  if (result >= 0) return {Status::ok, static_cast<std::size_t>(result)};
+  if (errno == EAGAIN && await_room()) return {Status::blocked};
+  if (errno != EPIPE) state().reset_seen = true;
+  state().events |= EPOLLERR;
+  return {Status::failed};
+}
+
+bool Socket::await_room() {
+  state().events &= ~std::uint32_t{EPOLLOUT};
+  return loop_->watch_output(descriptor_.get());
+}
+
+void Socket::finish_sending() { ::shutdown(descriptor_.get(), SHUT_WR); }
+
+void Socket::probe_when_silent() {
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
+  set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, 20);
+  set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
+}
+
+void Socket::close() {
+  if (!descriptor_) return;
+  state() = {};
+  descriptor_.close();
+}
+
+void Socket::reset() {
+  if (!descriptor_) return;
+  const linger at_once{.l_onoff = 1, .l_linger = 0};
+  ::setsockopt(descriptor_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+  close();
+}
+
+}  // namespace hallpass::net

@@ -1,0 +1,78 @@
+#include "proxy/proxy.hpp"
+
+#include <sched.h>
+
+#include <atomic>
+
+#include "proxy/net/socket_address.hpp"
+#include "proxy/worker.hpp"
+
+namespace hallpass {
+namespace {
+
+unsigned usable_cores() {
+  cpu_set_t cores{};
+  if (::sched_getaffinity(0, sizeof(cores), &cores) != 0) return std::max(1U, std::thread::hardware_concurrency());
+  return CPU_COUNT(&cores);
+}
+
+}  // namespace
+
+struct Proxy::State {
+  explicit State(Services lent) : services(std::move(lent)) {}
+
+  Services services;
+  std::vector<Endpoint> endpoints;
+  DenialTally tally;
+  std::vector<std::unique_ptr<Worker>> workers;
+};
+
+Result<std::unique_ptr<Proxy>> Proxy::start(const std::vector<Endpoint>& listen, unsigned threads,
+                                            const ProxySettings& settings, const Services& services) {
+  net::raise_descriptor_limit();
+  auto state = std::make_unique<State>(services);
+  // The workers own the listeners between them, so a listener closes when the last has stopped accepting.
+  std::vector<std::shared_ptr<const net::Listener>> listeners;
+  for (const Endpoint& endpoint : listen) {
+    auto listener = net::listen_on(endpoint);
+    if (!listener) return std::unexpected(listener.error());
+    state->endpoints.push_back(listener->endpoint);
+    listeners.push_back(std::make_shared<const net::Listener>(std::move(*listener)));
+  }
+  auto addresses = net::interface_addresses();
+  if (!addresses) return std::unexpected("cannot list this machine's addresses, which the address guard must know");
+  const Machine machine{std::move(*addresses), state->endpoints};
+
+  const unsigned count = threads != 0 ? threads : usable_cores();
+  for (unsigned i = 0; i < count; ++i) {
+    auto worker = Worker::start(listeners, settings, state->services, state->tally, machine);
+    if (!worker) return std::unexpected(worker.error());
+    state->workers.push_back(std::move(*worker));
+  }
+  return std::unique_ptr<Proxy>(new Proxy(std::move(state)));
+}
+
+Proxy::Proxy(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Proxy::~Proxy() = default;
+
+const std::vector<Endpoint>& Proxy::endpoints() const { return state_->endpoints; }
+
+void Proxy::recheck(std::vector<std::string> grants) {
+  const auto shared = std::make_shared<const std::vector<std::string>>(std::move(grants));
+  for (const auto& worker : state_->workers) worker->recheck(shared);
+}
+
+void Proxy::reconfigure(const ProxySettings& settings) {
+  for (const auto& worker : state_->workers) worker->reconfigure(settings);
+}
+
+void Proxy::drain(std::function<void()> drained) {
+  const auto busy = std::make_shared<std::atomic<std::size_t>>(state_->workers.size());
+  const auto report = [busy, drained = std::move(drained)] {
+    if (--*busy == 0) drained();
+  };
+  for (const auto& worker : state_->workers) worker->drain(report);
+}
+
+}  // namespace hallpass

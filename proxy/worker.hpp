@@ -1,0 +1,43 @@
+#pragma once
+
+#include <memory>
+#include <thread>
+#include <vector>
+
+#include "proxy/entry/connection.hpp"
+#include "proxy/net/listener.hpp"
+
+namespace hallpass {
+
+/// One thread with its own loop, gate and connections. Its public functions are for the thread that made it.
+class Worker {
+ public:
+  static Result<std::unique_ptr<Worker>> start(const std::vector<std::shared_ptr<const net::Listener>>& listeners,
+                                               const ProxySettings& settings, const Services& services,
+                                               DenialTally& tally, const Machine& machine);
+  /// Resets the open connections and joins the thread.
+  ~Worker();
+
+  void recheck(std::shared_ptr<const std::vector<std::string>> grants);
+  void reconfigure(const ProxySettings& settings);
+  void drain(std::function<void()> drained);
+
+ private:
+  Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, const Services& services, DenialTally& tally,
+         const Machine& machine, std::unique_ptr<dns::Resolver> resolver);
+  void run();
+  void apply(const ProxySettings& settings);
+
+  std::unique_ptr<net::Loop> loop_;
+  net::Poster post_;
+  ProxySettings settings_;
+  net::Buffers buffers_;
+  Gate gate_;
+  UpstreamPool pool_;
+  Connections connections_;
+  Site site_;
+  std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
+  std::thread thread_;
+};
+
+}  // namespace hallpass
