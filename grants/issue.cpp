@@ -1,0 +1,230 @@
+#include "grants/issue.hpp"
+
+#include <algorithm>
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <unordered_map>
+
+#include "grants/lexical.hpp"
+
+namespace hallpass {
+namespace {
+
+using lexical::quote;
+using Checked = std::expected<void, Objection>;
+
+constexpr Duration default_ttl = std::chrono::hours(1);
+/// How long an expired rule stays, so that a refusal can say `rule_expired`.
+constexpr Duration expired_rules_kept = std::chrono::hours(1);
+constexpr std::size_t most_rules = 100'000;
+constexpr std::size_t most_sources = 256;
+constexpr std::size_t most_labels = 64;
+constexpr std::size_t longest_name = 128;
+constexpr std::size_t longest_label_value = 1024;
+
+std::unexpected<Objection> malformed(std::string detail) {
+  return std::unexpected(Objection{Reason::bad_request, std::move(detail)});
+}
+
+std::unexpected<Objection> beyond_policy(std::string detail) {
+  return std::unexpected(Objection{Reason::exceeds_policy, std::move(detail)});
+}
+
+Instant after(Instant now, Duration ttl) { return ttl < never - std::max(now, Instant()) ? now + ttl : never; }
+
+bool is_name(std::string_view text, std::string_view punctuation) {
+  const auto fits = [&](char c) { return lexical::is_alphanumeric(c) || punctuation.contains(c); };
+  return !text.empty() && text.size() <= longest_name && std::ranges::all_of(text, fits);
+}
+
+bool is_label_value(const std::string& text) {
+  const auto is_control = [](char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; };
+  if (text.size() > longest_label_value || std::ranges::any_of(text, is_control)) return false;
+  // A grant is stored as JSON, and one with broken UTF-8 could not be read back.
+  boost::json::error_code error;
+  return boost::json::parse(boost::json::serialize(boost::json::string_view(text)), error).is_string();
+}
+
+/// Collects one list of a grant, each rule once and with its latest expiry.
+class RuleList {
+ public:
+  explicit RuleList(std::size_t room) : room_(room) {}
+
+  Checked add(TimedRule rule) {
+    const auto [entry, is_new] = positions_.try_emplace(rule.rule.text(), rules_.size());
+    if (!is_new) {
+      Instant& expires_at = rules_[entry->second].expires_at;
+      expires_at = std::max(expires_at, rule.expires_at);
+      return {};
+    }
+    if (rules_.size() >= room_) return malformed("a grant holds at most 100000 rules: use wildcards or networks");
+    rules_.push_back(std::move(rule));
+    return {};
+  }
+
+  RuleSet finish() && { return RuleSet(std::move(rules_)); }
+
+ private:
+  std::size_t room_;
+  std::vector<TimedRule> rules_;
+  std::unordered_map<std::string, std::size_t> positions_;
+};
+
+std::expected<std::vector<TimedRule>, Objection> expand_all(const std::vector<RuleSpec>& specs, ListKind list,
+                                                            const Catalog& catalog, Instant now) {
+  std::vector<TimedRule> rules;
+  for (const RuleSpec& spec : specs) {
+    if (spec.ttl && *spec.ttl <= Duration::zero()) {
+      return malformed("the ttl of rule " + quote(spec.text) + " must be above zero");
+    }
+    auto expanded = catalog.expand(spec.text, list);
+    if (!expanded) return malformed(std::move(expanded.error()));
+    // Counted before repeats are merged, so that naming a large preset many times cannot keep the server busy.
+    if (rules.size() + expanded->size() > most_rules) {
+      return malformed("a request may list at most 100000 rules, with presets expanded: use wildcards or networks");
+    }
+    for (Rule& rule : *expanded) rules.push_back({std::move(rule), spec.ttl ? after(now, *spec.ttl) : never});
+  }
+  return rules;
+}
+
+Checked add_denials(Grant& grant, const std::vector<std::string>& lines, const Catalog& catalog, Instant now) {
+  std::vector<RuleSpec> specs;
+  specs.reserve(lines.size());
+  for (const std::string& line : lines) specs.push_back({.text = line});
+  auto rules = expand_all(specs, ListKind::deny, catalog, now);
+  if (!rules) return std::unexpected(std::move(rules.error()));
+  RuleList list(most_rules);
+  for (TimedRule& rule : *rules) {
+    if (auto added = list.add(std::move(rule)); !added) return added;
+  }
+  grant.deny = std::move(list).finish();
+  return {};
+}
+
+Checked add_allowances(Grant& grant, const std::vector<RuleSpec>& specs, const Policy& policy, const Catalog& catalog,
+                       Instant now) {
+  auto rules = expand_all(specs, ListKind::allow, catalog, now);
+  if (!rules) return std::unexpected(std::move(rules.error()));
+  RuleList list(most_rules - std::min(most_rules, grant.deny.rules().size()));
+  for (const TimedRule& rule : grant.allow.rules()) {
+    if (rule.expires_at < now - expired_rules_kept) continue;
+    if (auto added = list.add(rule); !added) return added;
+  }
+  for (TimedRule& rule : *rules) {
+    if (policy.ceiling && !policy.ceiling->covers(rule.rule, now)) {
+      return beyond_policy("rule " + quote(rule.rule.text()) +
+                           " reaches beyond policy.ceiling: narrow its hosts or ports, or have the ceiling raised");
+    }
+    if (auto added = list.add(std::move(rule)); !added) return added;
+  }
+  grant.allow = std::move(list).finish();
+  return {};
+}
+
+std::expected<GrantSpec, Objection> with_profile(GrantSpec spec, const Catalog& catalog) {
+  if (spec.profile.empty()) return spec;
+  const auto found = catalog.profiles.find(spec.profile);
+  if (found == catalog.profiles.end()) {
+    return malformed("unknown profile " + quote(spec.profile) + ": define it under profiles in the configuration");
+  }
+  const GrantSpec& profile = found->second;
+  if (!profile.profile.empty()) {
+    return malformed("profile " + quote(spec.profile) + " names another profile: list its rules, or share a preset");
+  }
+  spec.allow.insert(spec.allow.begin(), profile.allow.begin(), profile.allow.end());
+  spec.deny.insert(spec.deny.begin(), profile.deny.begin(), profile.deny.end());
+  spec.sources.insert(spec.sources.begin(), profile.sources.begin(), profile.sources.end());
+  spec.labels.insert(profile.labels.begin(), profile.labels.end());
+  if (!spec.ttl) spec.ttl = profile.ttl;
+  if (!spec.requests_per_second) spec.requests_per_second = profile.requests_per_second;
+  if (!spec.max_connections) spec.max_connections = profile.max_connections;
+  if (!spec.delegation_depth) spec.delegation_depth = profile.delegation_depth;
+  return spec;
+}
+
+Checked check_form(const GrantSpec& spec) {
+  if (spec.task.empty()) return malformed("task is required: name the task that the grant is for");
+  if (!is_name(spec.task, "._-")) {
+    return malformed("task " + quote(spec.task) + " is not valid: write 1 to 128 letters, digits, '.', '_' or '-'");
+  }
+  if (spec.ttl && *spec.ttl <= Duration::zero()) return malformed("ttl must be above zero");
+  if (spec.delegation_depth.value_or(0) > 0)
+    return malformed("a delegation_depth above 0 is not supported by this version");
+  if (spec.sources.size() > most_sources) return malformed("a grant has at most 256 sources: use wider networks");
+  if (spec.labels.size() > most_labels) return malformed("a grant has at most 64 labels");
+  for (const auto& [key, value] : spec.labels) {
+    if (!is_name(key, "._-/")) {
+      return malformed("label " + quote(key) +
+                       " is not valid: name it with 1 to 128 letters, digits, '.', '_', '-' or '/'");
+    }
+    if (!is_label_value(value)) {
+      return malformed("the value of label " + quote(key) +
+                       " must be at most 1024 bytes of UTF-8 without control characters");
+    }
+  }
+  return {};
+}
+
+Checked check_not_ended(const Grant& grant, Instant now) {
+  const GrantState state = grant.state_at(now);
+  if (state != GrantState::expired && state != GrantState::revoked) return {};
+  return std::unexpected(Objection{state == GrantState::expired ? Reason::grant_expired : Reason::grant_revoked,
+                                   "the grant is " + std::string(name(state)) + ": create a new one"});
+}
+
+}  // namespace
+
+std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy& policy, const Catalog& catalog,
+                                            Instant now) {
+  auto full = with_profile(spec, catalog);
+  if (!full) return std::unexpected(std::move(full.error()));
+  const Duration ttl = full->ttl.value_or(std::min(default_ttl, policy.max_ttl));
+
+  Grant grant;
+  Checked checked = check_form(*full);
+  if (checked) checked = add_denials(grant, full->deny, catalog, now);
+  if (checked) checked = add_allowances(grant, full->allow, policy, catalog, now);
+  if (!checked) return std::unexpected(std::move(checked.error()));
+  if (ttl > policy.max_ttl) {
+    return beyond_policy("ttl " + format_duration(ttl) + " is over policy.max_ttl: ask for at most " +
+                         format_duration(policy.max_ttl));
+  }
+
+  grant.task = spec.task;
+  grant.profile = spec.profile;
+  grant.created_at = now;
+  grant.expires_at = after(now, ttl);
+  for (const Network& source : full->sources) {
+    if (std::ranges::find(grant.sources, source) == grant.sources.end()) grant.sources.push_back(source);
+  }
+  grant.labels = std::move(full->labels);
+  grant.limits.requests_per_second = full->requests_per_second.value_or(policy.default_limits.requests_per_second);
+  grant.limits.max_connections = full->max_connections.value_or(policy.default_limits.max_connections);
+  return grant;
+}
+
+std::expected<Grant, Objection> with_rules(const Grant& grant, const std::vector<RuleSpec>& rules, const Policy& policy,
+                                           const Catalog& catalog, Instant now) {
+  if (rules.empty()) return malformed("there is no rule to add: name at least one");
+  Grant amended = grant;
+  Checked checked = check_not_ended(grant, now);
+  if (checked) checked = add_allowances(amended, rules, policy, catalog, now);
+  if (!checked) return std::unexpected(std::move(checked.error()));
+  return amended;
+}
+
+std::expected<Grant, Objection> extended(const Grant& grant, Duration ttl, const Policy& policy, Instant now) {
+  if (ttl <= Duration::zero()) return malformed("ttl must be above zero");
+  if (auto checked = check_not_ended(grant, now); !checked) return std::unexpected(std::move(checked.error()));
+  const Instant latest = after(grant.created_at, policy.max_ttl);
+  if (after(now, ttl) > latest) {
+    return beyond_policy("the grant would live longer than policy.max_ttl (" + format_duration(policy.max_ttl) +
+                         "): it must end by " + format_instant(latest) + ", so ask for less or create a new grant");
+  }
+  Grant longer = grant;
+  longer.expires_at = after(now, ttl);
+  return longer;
+}
+
+}  // namespace hallpass
