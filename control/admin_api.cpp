@@ -132,7 +132,8 @@ void report_health(const Call& call) { call.respond(json_reply(200, {{"status", 
 void report_readiness(const Call& call) {
   const Reason reason = call.api.readiness();
   if (reason == Reason::allowed) return call.respond(json_reply(200, {{"status", "ready"}}));
-  call.respond(problem(503, name(reason), std::string(info(reason).sentence)));
+  const std::string_view detail = reason == Reason::shutdown ? "The server is stopping." : info(reason).sentence;
+  call.respond(problem(503, name(reason), std::string(detail)));
 }
 
 struct Route {

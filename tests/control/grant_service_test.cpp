@@ -1,0 +1,207 @@
+#include "control/grant_service.hpp"
+
+#include <sys/resource.h>
+
+#include <csignal>
+
+#include "tests/control/harness.hpp"
+
+namespace hallpass::test {
+namespace {
+
+using namespace std::chrono_literals;
+using testing::ElementsAre;
+using testing::IsEmpty;
+using testing::UnorderedElementsAre;
+
+/// While it lives, no file of this process can grow.
+class FullDisk {
+ public:
+  FullDisk() {
+    std::signal(SIGXFSZ, SIG_IGN);
+    ::getrlimit(RLIMIT_FSIZE, &before_);
+    const rlimit none{0, before_.rlim_max};
+    ::setrlimit(RLIMIT_FSIZE, &none);
+  }
+  ~FullDisk() { ::setrlimit(RLIMIT_FSIZE, &before_); }
+  FullDisk(const FullDisk&) = delete;
+  FullDisk& operator=(const FullDisk&) = delete;
+
+ private:
+  rlimit before_{};
+};
+
+/// The service without a proxy or a socket, so that a test can put several calls into one turn of the loop.
+class GrantService : public testing::Test {
+ protected:
+  GrantService() {
+    registry.publish(Policy(), 0);
+    service.configure({}, 24h);
+    service.start();
+    loop.start();
+  }
+  ~GrantService() override { loop.stop(); }
+
+  /// Runs `calls` in one turn, and waits for their commit.
+  void together(const std::function<void()>& calls) {
+    loop.call(calls);
+    loop.call([] {});
+  }
+
+  void restore(const std::string& id, const std::string& parent = {}, Duration ttl = 1h) {
+    Grant grant = draft_grant({.task = "task-" + id, .ttl = ttl}, {}, {}, clock.now()).value();
+    grant.id = id;
+    grant.parent = parent;
+    grant.token_hash = hash_token(id);
+    loop.call([&] { service.restore(grant, clock.now()); });
+  }
+
+  control::GrantService::Done note() {
+    return [this](const auto& changed) { outcomes.emplace_back(changed ? "changed" : name(changed.error().reason)); };
+  }
+
+  control::GrantService::Revoked note_revoked() {
+    return [this](const std::vector<std::string>& ids, bool durable) {
+      revoked = ids;
+      outcomes.emplace_back(durable ? "durable" : "not durable");
+    };
+  }
+
+  Grant stored(const std::string& id) const { return disk.find(id).value_or(Grant()); }
+
+  TempDir directory;
+  ManualClock clock;
+  Disk disk;
+  std::unique_ptr<Store> store = disk.open();
+  std::unique_ptr<audit::Log> log = audit::Log::open(directory / "audit", {}, clock).value();
+  Registry registry;
+  std::vector<std::string> outcomes;
+  std::vector<std::string> revoked;
+  std::vector<std::string> rechecked;
+  control::Loop loop;
+  control::GrantService service{{loop, *store, registry, *log, clock, [this](const std::vector<std::string>& ids) {
+                                   rechecked.insert(rechecked.end(), ids.begin(), ids.end());
+                                 }}};
+};
+
+TEST_F(GrantService, ChangesOfOneTurnShareACommitAndEachHasItsOwnRecord) {
+  together([&] {
+    for (int i = 0; i < 50; ++i) service.create({.task = "job"}, "tester", note());
+    service.create({.task = "greedy", .ttl = 1000h}, "tester", note());
+  });
+  EXPECT_EQ(disk.commits_of_grants, 1);
+  EXPECT_EQ(std::ranges::count(outcomes, "changed"), 50);
+  const std::vector<boost::json::value> entered = records(directory.path(), "grant");
+  ASSERT_EQ(entered.size(), 50U);
+  for (const boost::json::value& record : entered) {
+    EXPECT_EQ(std::to_string(registry.grant(member(record, "grant"))->record(*log)), member(record, "seq"));
+  }
+}
+
+TEST_F(GrantService, ChangesToOneGrantInOneCommitAllHold) {
+  restore("a");
+  together([&] {
+    service.add_rules("a", {{.text = "one.test"}}, "tester", note());
+    service.rotate("a", "tester", note());
+    service.extend("a", 2h, "tester", note());
+    service.add_rules("a", {{.text = "two.test"}}, "tester", note());
+  });
+  EXPECT_EQ(disk.commits_of_grants, 1);
+  for (const Grant& grant : {stored("a"), registry.grant("a")->grant}) {
+    EXPECT_EQ(grant.allow.rules().size(), 2U);
+    EXPECT_EQ(grant.expires_at, clock.now() + 2h);
+    EXPECT_NE(grant.token_hash, hash_token("a"));
+  }
+}
+
+TEST_F(GrantService, AWaitingChangeNeverUndoesARevocation) {
+  restore("a");
+  together([&] {
+    service.extend("a", 2h, "tester", note());
+    service.revoke("a", "tester", note_revoked());
+    EXPECT_EQ(registry.grant("a")->grant.state, GrantState::revoked);
+    EXPECT_THAT(rechecked, ElementsAre("a"));
+    EXPECT_THAT(outcomes, IsEmpty());
+  });
+  EXPECT_THAT(outcomes, ElementsAre("durable", "grant_revoked"));
+  EXPECT_EQ(stored("a").state, GrantState::revoked);
+  EXPECT_EQ(registry.grant("a")->grant.state, GrantState::revoked);
+}
+
+TEST_F(GrantService, AChangeThatCannotBeStoredIsNeitherPublishedNorRecorded) {
+  restore("a");
+  disk.failing = true;
+  together([&] { service.add_rules("a", {{.text = "one.test"}}, "tester", note()); });
+  EXPECT_THAT(outcomes, ElementsAre("store_unavailable"));
+  EXPECT_TRUE(registry.grant("a")->grant.allow.empty());
+  EXPECT_THAT(events(directory.path(), "grant"), IsEmpty());
+}
+
+TEST_F(GrantService, WithoutALogRevocationWorksAndNothingWidens) {
+  restore("a");
+  {
+    const FullDisk full;
+    together([&] {
+      service.revoke("a", "tester", note_revoked());
+      service.create({.task = "job"}, "tester", note());
+    });
+  }
+  EXPECT_THAT(outcomes, ElementsAre("durable", "audit_unavailable"));
+  ASSERT_TRUE(eventually([&] { return log->writable(); }));
+  EXPECT_THAT(events(directory.path(), "grant"), ElementsAre("revoked"));
+}
+
+TEST_F(GrantService, RevocationTakesDescendantsAndSparesAncestorsAndSiblings) {
+  restore("root");
+  restore("child", "root");
+  restore("sibling", "root");
+  restore("grandchild", "child");
+  restore("great-grandchild", "grandchild");
+  together([&] { service.revoke_task("task-child", "tester", note_revoked()); });
+  EXPECT_THAT(revoked, ElementsAre("child", "grandchild", "great-grandchild"));
+  EXPECT_EQ(rechecked, revoked);
+  EXPECT_EQ(stored("great-grandchild").state, GrantState::revoked);
+  EXPECT_EQ(registry.grant("sibling")->grant.state, GrantState::active);
+}
+
+TEST_F(GrantService, AChangeToAParentRechecksItsDescendants) {
+  restore("root");
+  restore("child", "root");
+  together([&] { service.extend("root", 1min, "tester", note()); });
+  EXPECT_THAT(rechecked, UnorderedElementsAre("root", "child"));
+  clock.advance(1min);
+  EXPECT_TRUE(eventually([&] { return stored("child").state == GrantState::expired; }));
+}
+
+TEST_F(GrantService, TheLapseOfARuleRaisesTheStoredTime) {
+  restore("a");
+  together([&] { service.add_rules("a", {{.text = "one.test", .ttl = 1min}}, "tester", note()); });
+  clock.advance(1min);
+  EXPECT_TRUE(eventually([&] { return disk.high_water() == clock.now(); }));
+  EXPECT_EQ(stored("a").state, GrantState::active);
+}
+
+TEST_F(GrantService, ManyGrantsExpireAtOnceAndArePrunedAfterTheirTime) {
+  constexpr int count = 1200;
+  for (int i = 0; i < count; ++i) restore(std::to_string(i), {}, 1min);
+  restore("late", {}, 2h);
+  const auto listed = [&](std::optional<GrantState> state) {
+    std::size_t size = 0;
+    loop.call([&] { size = service.list({.state = state, .limit = 5000}).grants.size(); });
+    return size;
+  };
+
+  clock.advance(24h);
+  ASSERT_TRUE(eventually([&] { return stored("late").state == GrantState::expired; }));
+  EXPECT_EQ(listed(GrantState::expired), count + 1U);
+  EXPECT_EQ(stored("0").ended_at, stored("0").expires_at);
+
+  clock.advance(1min);
+  ASSERT_TRUE(eventually([&] { return listed(std::nullopt) == 1; }));
+  EXPECT_FALSE(disk.find("999"));
+  EXPECT_TRUE(registry.by_token(hash_token("999")).grants.empty());
+  EXPECT_TRUE(disk.find("late"));
+}
+
+}  // namespace
+}  // namespace hallpass::test

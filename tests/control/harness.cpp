@@ -1,0 +1,163 @@
+#include "tests/control/harness.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <set>
+#include <sstream>
+
+namespace hallpass::test {
+
+class Disk::View final : public Store {
+ public:
+  explicit View(Disk& disk) : disk_(disk) {}
+
+  Result<void> load(const std::function<void(Grant)>& each) override {
+    const std::scoped_lock lock(disk_.mutex_);
+    for (const auto& [id, grant] : disk_.grants_) each(grant);
+    return {};
+  }
+
+  Result<std::optional<Instant>> high_water() override { return disk_.high_water(); }
+
+  Result<void> commit(const Commit& changes) override {
+    if (disk_.failing) return std::unexpected("the disk is full");
+    const std::scoped_lock lock(disk_.mutex_);
+    if (!changes.put.empty()) ++disk_.commits_of_grants;
+    for (const Grant& grant : changes.put) disk_.grants_[grant.id] = grant;
+    for (const std::string& id : changes.remove) disk_.grants_.erase(id);
+    disk_.high_water_ = std::max(disk_.high_water_.value_or(changes.time), changes.time);
+    return {};
+  }
+
+ private:
+  Disk& disk_;
+};
+
+std::unique_ptr<Store> Disk::open() { return std::make_unique<View>(*this); }
+
+std::optional<Grant> Disk::find(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  const auto found = grants_.find(id);
+  return found == grants_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<Instant> Disk::high_water() const {
+  const std::scoped_lock lock(mutex_);
+  return high_water_;
+}
+
+std::string member(const boost::json::value& object, std::string_view name) {
+  const boost::json::value* value = object.as_object().if_contains(name);
+  if (value == nullptr) return "";
+  return value->is_string() ? std::string(value->get_string()) : boost::json::serialize(*value);
+}
+
+boost::json::value Reply::json() const { return boost::json::parse(body); }
+
+std::string Reply::outcome() const {
+  return status() < 400 ? std::to_string(status()) : fmt::format("{} {}", status(), (*this)["reason"]);
+}
+
+std::vector<std::string> Reply::ids() const {
+  const boost::json::value page = json();
+  std::vector<std::string> found;
+  for (const boost::json::value& item : page.at("items").as_array()) found.push_back(member(item, "id"));
+  return found;
+}
+
+std::vector<boost::json::value> records(const std::filesystem::path& state_dir, std::string_view type) {
+  std::set<std::filesystem::path> files;
+  for (const auto& entry : std::filesystem::directory_iterator(state_dir / "audit")) {
+    if (entry.path().extension() == ".jsonl") files.insert(entry.path());
+  }
+  std::vector<boost::json::value> found;
+  for (const std::filesystem::path& file : files) {
+    std::istringstream lines(read_file(file));
+    for (std::string line; std::getline(lines, line) && !lines.eof();) {
+      boost::json::value record = boost::json::parse(line);
+      if (member(record, "type") == type) found.push_back(std::move(record));
+    }
+  }
+  return found;
+}
+
+std::vector<std::string> events(const std::filesystem::path& state_dir, std::string_view type) {
+  std::vector<std::string> found;
+  for (const boost::json::value& record : records(state_dir, type)) found.push_back(member(record, "event"));
+  return found;
+}
+
+namespace {
+
+std::string proxy_request(std::string_view method, std::string_view target, std::string_view host,
+                          const Reply& issued) {
+  return fmt::format("{} {} HTTP/1.1\r\nHost: {}\r\nProxy-Authorization: Bearer {}\r\n\r\n", method, target, host,
+                     issued["token"]);
+}
+
+}  // namespace
+
+ServerTest::ServerTest() {
+  dns.add("ok.test", {origin_address});
+  settings.state_dir = directory / "state";
+  settings.listen = {{.address = {Address::parse("127.0.0.1").value_or(Address()), 0}}};
+  settings.threads = 1;
+  settings.dns_servers = {{settings.listen[0].address.address, dns.port()}};
+  settings.policy.internal = {{.networks = {Network::parse(origin_address).value()}}};
+}
+
+void ServerTest::start() {
+  server.reset();
+  auto started = control::Server::start(settings, clock, options);
+  if (!started) throw std::runtime_error(started.error());
+  server = std::move(*started);
+}
+
+std::string ServerTest::start_failure() {
+  const auto started = control::Server::start(settings, clock, options);
+  return started ? "it started" : started.error();
+}
+
+void ServerTest::use_disk() {
+  options.open_store = [this](const config::Settings&) { return disk.open(); };
+}
+
+Connection ServerTest::dial_admin() const { return Connection::dial_unix(server->admin_socket()); }
+
+Reply ServerTest::admin(std::string_view method, std::string_view target, std::string_view body) const {
+  const std::string request = fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{}", method,
+                                          target, body.size(), body);
+  return {dial_admin().send(request).read_message()};
+}
+
+Reply ServerTest::grant(std::string_view task, std::string_view more) const {
+  Reply reply =
+      admin("POST", "/v1/grants", fmt::format(R"({{"task":"{}","allow":["{}"]{}}})", task, origin_name, more));
+  EXPECT_EQ(reply.status(), 201) << reply.body;
+  return reply;
+}
+
+Connection ServerTest::dial_proxy() const { return Connection::dial("127.0.0.1", server->endpoints().front().port); }
+
+std::string ServerTest::try_connect(const Reply& issued, const std::string& destination) const {
+  const std::string& to = destination.empty() ? origin_name : destination;
+  const HttpMessage reply = dial_proxy().send(proxy_request("CONNECT", to, to, issued)).read_head();
+  const std::optional<std::string> reason = reply.field("Hallpass-Reason");
+  return std::to_string(reply.status()) + (reason ? " " + *reason : "");
+}
+
+Connection ServerTest::tunnel(const Reply& issued) const {
+  Connection connection = dial_proxy();
+  EXPECT_EQ(connection.send(proxy_request("CONNECT", origin_name, origin_name, issued)).read_head().status(), 200);
+  EXPECT_EQ(connection.send("ping").read(4), "ping");
+  return connection;
+}
+
+Reply ServerTest::ask(const Reply& issued, std::string_view method, std::string_view path) const {
+  const std::string url = fmt::format("http://hallpass.internal{}", path);
+  return {dial_proxy().send(proxy_request(method, url, "hallpass.internal", issued)).read_message()};
+}
+
+}  // namespace hallpass::test

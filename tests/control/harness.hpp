@@ -1,0 +1,86 @@
+#pragma once
+
+#include <gmock/gmock.h>
+#include <gtest/gtest.h>
+
+#include <atomic>
+#include <boost/json/value.hpp>
+#include <map>
+#include <mutex>
+
+#include "control/server.hpp"
+#include "tests/support/connection.hpp"
+#include "tests/support/dns_server.hpp"
+#include "tests/support/files.hpp"
+#include "tests/support/manual_clock.hpp"
+#include "tests/support/origin.hpp"
+
+namespace hallpass::test {
+
+/// A store whose contents the test can see, and which fails on demand.
+class Disk {
+ public:
+  /// The disk must outlive the store.
+  std::unique_ptr<Store> open();
+  std::optional<Grant> find(const std::string& id) const;
+  std::optional<Instant> high_water() const;
+
+  std::atomic<bool> failing = false;
+  std::atomic<int> commits_of_grants = 0;
+
+ private:
+  class View;
+
+  mutable std::mutex mutex_;
+  std::map<std::string, Grant> grants_;
+  std::optional<Instant> high_water_;
+};
+
+/// A member of an object: a string as it is, anything else as JSON, "" if it is missing.
+std::string member(const boost::json::value& object, std::string_view name);
+
+struct Reply : HttpMessage {
+  boost::json::value json() const;
+  std::string operator[](std::string_view name) const { return member(json(), name); }
+  /// "404 not_found", or "200" where there is no reason.
+  std::string outcome() const;
+  /// The ids of a list's items.
+  std::vector<std::string> ids() const;
+};
+
+/// The records of one type in the log under `state_dir`.
+std::vector<boost::json::value> records(const std::filesystem::path& state_dir, std::string_view type);
+std::vector<std::string> events(const std::filesystem::path& state_dir, std::string_view type);
+
+/// A server in this process, with an echoing origin at ok.test.
+class ServerTest : public testing::Test {
+ protected:
+  ServerTest();
+
+  void start();
+  std::string start_failure();
+  void use_disk();
+
+  Connection dial_admin() const;
+  Reply admin(std::string_view method, std::string_view target, std::string_view body = {}) const;
+  /// A grant for the origin. `more` is further members, each after a comma.
+  Reply grant(std::string_view task = "job", std::string_view more = {}) const;
+
+  Connection dial_proxy() const;
+  /// "200", or the status and the reason of the refusal.
+  std::string try_connect(const Reply& issued, const std::string& destination = {}) const;
+  Connection tunnel(const Reply& issued) const;
+  Reply ask(const Reply& issued, std::string_view method, std::string_view path) const;
+
+  TempDir directory;
+  ManualClock clock;
+  DnsServer dns;
+  Origin origin{echo};
+  std::string origin_name = "ok.test:" + std::to_string(origin.port());
+  Disk disk;
+  config::Settings settings;
+  control::ServerOptions options;
+  std::unique_ptr<control::Server> server;
+};
+
+}  // namespace hallpass::test
