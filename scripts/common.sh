@@ -1,0 +1,78 @@
+# shellcheck shell=bash
+# What the scripts share: the packages, and the steps of a build. Sourced with $root set to the checkout.
+: "${root:?}"
+
+program_packages=(g++ cmake ninja-build pkgconf ccache mold libboost1.81-dev libboost-json1.81-dev libssl-dev
+  libsqlite3-dev zlib1g-dev libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev libc-ares-dev)
+# shellcheck disable=SC2034  # Read by the scripts that source this file.
+test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev curl git)
+
+say() { printf 'hallpass: %s\n' "$*" >&2; }
+
+die() {
+  say "$@"
+  exit 1
+}
+
+# install_packages NAME...: installs those that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "this is not Debian, so nothing is installed; the build needs the equivalents of: $*"
+    return
+  fi
+  local installed name missing=()
+  installed=$(dpkg-query --show --showformat '${db:Status-Status} ${Package}\n' "$@" 2>/dev/null || true)
+  for name in "$@"; do
+    grep -qxF "installed $name" <<<"$installed" || missing+=("$name")
+  done
+  ((${#missing[@]} > 0)) || return 0
+
+  local apt=(env DEBIAN_FRONTEND=noninteractive apt-get -q -o DPkg::Lock::Timeout=300)
+  if ((EUID != 0)); then
+    command -v sudo >/dev/null || die "sudo is missing; as root, run: apt-get install ${missing[*]}"
+    apt=(sudo "${apt[@]}")
+  fi
+  say "installing ${missing[*]}"
+  # One broken source fails the update, though the lists that matter may be fine.
+  "${apt[@]}" update </dev/null >&2 || say "apt-get update failed; trying the package lists as they are"
+  "${apt[@]}" install -y --no-install-recommends "${missing[@]}" </dev/null >&2 ||
+    die "could not install the packages; as root, run: apt-get install ${missing[*]}"
+}
+
+# locked COMMAND...: runs it in the checkout while no other script installs or builds there.
+locked() (
+  cd "$root" || exit
+  mkdir -p build
+  exec 9>build/.lock
+  if ! flock --nonblock 9; then
+    say "waiting for another build"
+    flock 9
+  fi
+  "$@" 9>&-
+)
+
+# preset_folder PRESET: as in CMakePresets.json.
+preset_folder() {
+  if [[ $1 == release ]]; then echo build; else echo "build/$1"; fi
+}
+
+# configured PRESET: false also for a folder that another generator made, or that was moved with the checkout.
+configured() {
+  local folder source
+  folder=$(preset_folder "$1")
+  [[ -f $folder/build.ninja && -f $folder/CMakeCache.txt ]] || return
+  source=$(sed -n 's/^CMAKE_HOME_DIRECTORY:INTERNAL=//p' "$folder/CMakeCache.txt")
+  [[ $source -ef $root ]]
+}
+
+# configure PRESET [CMAKE_OPTION...]
+configure() {
+  local fresh=()
+  configured "$1" || fresh=(--fresh)
+  cmake "${fresh[@]}" --log-level=WARNING --preset "$@" </dev/null >/dev/null
+}
+
+# build PRESET TARGET
+build() {
+  cmake --build --preset "$1" --target "$2" --parallel "${CMAKE_BUILD_PARALLEL_LEVEL:-$(nproc)}" </dev/null >&2
+}
