@@ -93,11 +93,11 @@ std::string group_help(const std::vector<Command>& commands, const Selection& gr
 
 /// The words name no command.
 int answer_for_group(const std::vector<Command>& commands, const Selection& group, const Words& words) {
-  if (words.size() == group.words) {
+  if (words.empty()) {
     fmt::print(stderr, "{}", group_help(commands, group));
     return exit_usage;
   }
-  const std::string& word = words[group.words];
+  const std::string& word = words.front();
   if (word == "--help" || word == "-h") {
     fmt::print("{}", group_help(commands, group));
     return exit_done;
@@ -147,6 +147,21 @@ std::string describe_extra(const Command& command, const std::string& word) {
   return fmt::format("unknown option {}{}", name, meant ? fmt::format("; did you mean {}?", *meant) : "");
 }
 
+/// With an unset shell variable in `--task $NAME --env`, CLI11 would take "--env" for the name.
+std::optional<std::string> option_without_value(const Command& command, const Words& words) {
+  const auto find = [&](const std::string& word) {
+    return word.starts_with("--") ? std::ranges::find(command.options, word, long_name) : command.options.end();
+  };
+  for (std::size_t i = 0; i < words.size() && words[i] != "--"; ++i) {
+    const auto option = find(words[i]);
+    if (option == command.options.end() || option->value_name.empty()) continue;
+    if (i + 1 == words.size() || find(words[i + 1]) != command.options.end()) {
+      return fmt::format("{0} needs a value: {0} {1}", words[i], option->value_name);
+    }
+  }
+  return std::nullopt;
+}
+
 int run_command(const Selection& selection, Words words) {
   const Command& command = *selection.command;
   const auto misuse = [&](std::string_view message) {
@@ -159,6 +174,7 @@ int run_command(const Selection& selection, Words words) {
   for (const Option& option : command.options) parsed.push_back(add_option(app, option));
 
   const Words trailing = take_trailing(command, words);
+  if (const auto message = option_without_value(command, words)) return misuse(*message);
   std::string problem;
   try {
     app.parse(Words(words.rbegin(), words.rend()));
@@ -195,9 +211,9 @@ int run(Words words) {
   }
   const auto commands = all_commands();
   const Selection selection = select_command(commands, words);
-  if (selection.command == nullptr) return answer_for_group(commands, selection, words);
   words.erase(words.begin(), words.begin() + static_cast<std::ptrdiff_t>(selection.words));
-  const int status = run_command(selection, std::move(words));
+  const int status = selection.command == nullptr ? answer_for_group(commands, selection, words)
+                                                  : run_command(selection, std::move(words));
   // A token is printed only once, so output that was lost must not pass for success.
   if (std::fflush(stdout) != 0 && status == exit_done) return fail(exit_failed, "the output could not be written");
   return status;

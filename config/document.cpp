@@ -255,6 +255,7 @@ Fault explain(const YAML::Exception& error, const Lines& lines) {
   if (const auto value = bare_value(line, "*"); alias && !value.empty()) {
     return {at, fmt::format("YAML takes a value that starts with * for an alias; put it in quotes: {}", quote(value))};
   }
+  if (line.starts_with("```")) return {at, "this is a Markdown fence, copied with the settings; remove the line"};
   if (error.msg == said::EOF_IN_SCALAR) {
     return {line_with_open_quote(lines).value_or(at), "a quote is never closed; add the closing quote"};
   }

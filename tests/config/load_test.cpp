@@ -216,6 +216,7 @@ TEST_F(Config, SlipsInYamlGetTheirLineAndMend) {
   expect_fault("policy:\n  max_ttl:1h\n", 2, "space after");
   expect_fault("policy:\n    max_ttl: 1h\n  deny: a.test\n", 3, "indent");
   expect_fault("threads: 2\n\x04policy: {deny: a.test}\n", 2, "control character");
+  expect_fault("```yaml\nthreads: 2\n```\n", 1, "Markdown");
   expect_fault("{\"threads\": 2},\n", 1, "stray");
 }
 
