@@ -183,8 +183,9 @@ TEST_F(PlainHttp, StreamsARequestAndItsReplyAtOnce) {
     echo(client.send("HTTP/1.1 200 OK\r\n" + length(large) + "\r\n"));
   });
   Connection client = send(head("POST", url(origin), length(large)));
-  const auto sender = std::async(std::launch::async, [&] { client.send(noise(large)); });
+  auto sender = std::async(std::launch::async, [&] { client.send(noise(large)); });
   EXPECT_EQ(checksum(client.read_message().body), checksum(noise(large)));
+  sender.get();
 }
 
 TEST_F(PlainHttp, DeliversAReplyThatComesDuringTheUpload) {

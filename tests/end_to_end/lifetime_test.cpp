@@ -109,8 +109,9 @@ TEST_F(Lifetime, RevocationEndsLookUpsAndDialsThatArePending) {
   server.await_record({{"type", "decision"}, {"verdict", "allow"}});
   ASSERT_TRUE(eventually([&] { return queries_for("mute.site.test") > 0; }));
   revoke(pass);
-  EXPECT_THAT(dialling.read_to_end().substr(0, 40), testing::AnyOf("", HasSubstr("grant_revoked")));
-  EXPECT_THAT(resolving.read_to_end().substr(0, 40), testing::AnyOf("", HasSubstr("grant_revoked")));
+  EXPECT_TRUE(dialling.ends_in_reset());
+  // This one was not allowed yet, so it can still be told why.
+  EXPECT_EQ(verdict(resolving.read_head()), "403 grant_revoked");
 }
 
 TEST_F(Lifetime, NoTunnelSlipsPastARevocation) {

@@ -138,8 +138,10 @@ TEST_F(Tunnels, CarryBulkBothWaysAtOnceWithoutMixingStreams) {
   streams.reserve(4);
   for (unsigned seed = 0; seed < 4; ++seed) {
     streams.push_back(std::async(std::launch::async, [seed, client = tunnel(at(origin))]() mutable {
-      const auto sender = std::async(std::launch::async, [&] { client.send(noise(size, seed)).finish_sending(); });
-      return checksum(client.read_to_end());
+      auto sender = std::async(std::launch::async, [&] { client.send(noise(size, seed)).finish_sending(); });
+      const std::string received = client.read_to_end();
+      sender.get();
+      return checksum(received);
     }));
   }
   for (unsigned seed = 0; seed < 4; ++seed) EXPECT_EQ(streams[seed].get(), checksum(noise(size, seed)));
