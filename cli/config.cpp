@@ -36,6 +36,8 @@ json::object summary(const config::Settings& settings) {
   json::object out{{"valid", true}, {"file", nullptr}, {"state_dir", settings.state_dir.string()}};
   if (!settings.file.empty()) out["file"] = settings.file.string();
   out["listen"] = array_of(listen_addresses(settings));
+  out["upstream_proxy"] = nullptr;
+  if (settings.upstream) out["upstream_proxy"] = settings.upstream->proxy.text();
   out["policy"] = to_json(settings.policy);
   out["presets"] = array_of(names(settings.catalog.presets));
   out["profiles"] = array_of(names(settings.catalog.profiles));
@@ -61,6 +63,11 @@ void print_summary(const config::Settings& settings) {
   fmt::print("  policy:    max_ttl {}, ceiling rules {}, deny rules {}, internal entries {}\n",
              format_duration(policy.max_ttl), policy.ceiling ? std::to_string(policy.ceiling->rules().size()) : "unset",
              policy.deny.rules().size(), policy.internal.size());
+  if (const auto& upstream = settings.upstream) {
+    fmt::print("  upstream:  {} {} credentials, is sent the {}, exceptions {}\n", upstream->proxy.text(),
+               upstream->authorization.empty() ? "without" : "with", upstream->send_name ? "name" : "address",
+               upstream->except.rules().size());
+  }
   const Catalog& catalog = settings.catalog;
   if (!catalog.presets.empty()) fmt::print("  presets:   {}\n", fmt::join(names(catalog.presets), ", "));
   if (!catalog.profiles.empty()) fmt::print("  profiles:  {}\n", fmt::join(names(catalog.profiles), ", "));

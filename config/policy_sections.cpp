@@ -10,19 +10,6 @@
 namespace hallpass::config {
 namespace {
 
-RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list) {
-  std::vector<TimedRule> rules;
-  std::set<std::string> seen;
-  for (const Field& item : field.items()) {
-    const auto text = read_rule_text(item);
-    if (!text || !seen.insert(*text).second) continue;
-    if (auto expanded = item.accept(catalog.expand(*text, list))) {
-      for (Rule& rule : *expanded) rules.push_back({std::move(rule)});
-    }
-  }
-  return RuleSet(std::move(rules));
-}
-
 /// For a list whose absence means "all". A key with nothing after it could be meant either way.
 RuleSet read_bound(const Field& field, const Catalog& catalog, ListKind list) {
   if (field.is_empty()) field.fail("the list is missing; write [] for no host at all, or remove the key for any host");
@@ -128,6 +115,19 @@ void try_profile(const Field& field, GrantSpec spec, const Catalog& catalog) {
 }
 
 }  // namespace
+
+RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list) {
+  std::vector<TimedRule> rules;
+  std::set<std::string> seen;
+  for (const Field& item : field.items()) {
+    const auto text = read_rule_text(item);
+    if (!text || !seen.insert(*text).second) continue;
+    if (auto expanded = item.accept(catalog.expand(*text, list))) {
+      for (Rule& rule : *expanded) rules.push_back({std::move(rule)});
+    }
+  }
+  return RuleSet(std::move(rules));
+}
 
 void check_name(const Field& entry) {
   constexpr std::size_t longest = 64;

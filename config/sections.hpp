@@ -17,6 +17,10 @@ void read_store(const Field& field, Settings& settings);
 void read_presets(const Field& field, Catalog& catalog);
 void read_profiles(const Field& field, Catalog& catalog);
 void read_policy(const Field& field, const Catalog& catalog, Policy& policy);
+void read_upstream(const Field& field, const Catalog& catalog, std::optional<UpstreamProxy>& upstream);
+
+/// A list of rules, with its presets expanded.
+RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list);
 
 /// Notes a fault unless the key of `entry` can name a preset or a profile.
 void check_name(const Field& entry);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "grants/catalog.hpp"
+#include "grants/upstream.hpp"
 
 namespace hallpass::config {
 
@@ -37,6 +38,7 @@ struct Settings {
   std::vector<Listener> listen;     ///< Never empty after `load`.
   unsigned threads = 0;             ///< 0: one for each core.
   std::vector<Endpoint> dns_servers;
+  std::optional<UpstreamProxy> upstream;
   Policy policy;
   Catalog catalog;
   Timeouts timeouts;

@@ -257,11 +257,10 @@ TEST_F(Config, ReportsEveryFaultInTheOrderOfTheFile) {
 
 TEST_F(Config, RefusesWhatItWouldNotEnforce) {
   for (const char* text :
-       {"metrics: {listen: 127.0.0.1:9464}", "upstream_proxy: http://p.test:1", "inspect: {enabled: true}",
-        "secrets: {}", "alerts: {}", "gateway: {}", "store: {postgres: x}", "admin: {listen: 127.0.0.1:1}",
-        "listen: {address: 127.0.0.1:1, tls: {}}", "listen: {address: 127.0.0.1:1, proxy_protocol_from: []}",
-        "policy: {default_limits: {max_bytes_up: 1MB}}", "profiles: {p: {allow: {rule: a.test, max_uses: 1}}}",
-        "profiles: {p: {secrets: [a]}}"}) {
+       {"metrics: {listen: 127.0.0.1:9464}", "inspect: {enabled: true}", "secrets: {}", "alerts: {}", "gateway: {}",
+        "store: {postgres: x}", "admin: {listen: 127.0.0.1:1}", "listen: {address: 127.0.0.1:1, tls: {}}",
+        "listen: {address: 127.0.0.1:1, proxy_protocol_from: []}", "policy: {default_limits: {max_bytes_up: 1MB}}",
+        "profiles: {p: {allow: {rule: a.test, max_uses: 1}}}", "profiles: {p: {secrets: [a]}}"}) {
     expect_fault(text, 1, "not supported by this version");
   }
 }
