@@ -1,5 +1,7 @@
 #include <fmt/core.h>
 
+#include <algorithm>
+#include <array>
 #include <boost/json/serialize.hpp>
 #include <utility>
 
@@ -13,7 +15,12 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr std::string_view one_format = "--json and --env exclude each other; keep one";
+constexpr std::string_view one_format = "--json, --env and --env-file exclude each other; keep one";
+
+bool has_several_formats(const Arguments& arguments) {
+  const std::array formats{"--json", "--env", "--env-file"};
+  return std::ranges::count_if(formats, [&](const char* format) { return arguments.has(format); }) > 1;
+}
 
 int print_grant(const Arguments& arguments, const AdminAnswer& grant) {
   if (!grant) return fail(grant.error());
@@ -21,6 +28,8 @@ int print_grant(const Arguments& arguments, const AdminAnswer& grant) {
     fmt::print("{}\n", json::serialize(*grant));
   } else if (arguments.has("--env")) {
     fmt::print("{}", export_lines(*grant));
+  } else if (arguments.has("--env-file")) {
+    fmt::print("{}", env_file_lines(*grant));
   } else {
     fmt::print("{}", grant_details(*grant));
   }
@@ -40,7 +49,7 @@ AdminAnswer call_grant(const Arguments& arguments, std::string_view method, std:
 }
 
 int create(const Arguments& arguments) {
-  if (arguments.has("--json") && arguments.has("--env")) return fail(exit_usage, one_format);
+  if (has_several_formats(arguments)) return fail(exit_usage, one_format);
   const auto spec = grant_spec_from(arguments);
   if (!spec) return fail(exit_usage, spec.error());
   return print_grant(arguments, call_admin(arguments, "POST", "/v1/grants", to_json(*spec)));
@@ -101,7 +110,7 @@ int extend(const Arguments& arguments) {
 }
 
 int rotate(const Arguments& arguments) {
-  if (arguments.has("--json") && arguments.has("--env")) return fail(exit_usage, one_format);
+  if (has_several_formats(arguments)) return fail(exit_usage, one_format);
   return print_grant(arguments, call_grant(arguments, "POST", "/rotate"));
 }
 
@@ -136,7 +145,8 @@ std::vector<Command> grant_commands() {
   const Option id{.name = "ID", .value_name = "ID", .help = "The grant's ID", .required = true};
   const Option as_json{"--json", "", "Print the answer as JSON"};
   const Option as_env{"--env", "", "Print only export lines for a shell to evaluate"};
-  auto create_options = joined(grant_options(), {as_json, as_env});
+  const Option as_env_file{"--env-file", "", "Print only NAME=VALUE lines for docker run --env-file"};
+  auto create_options = joined(grant_options(), {as_json, as_env, as_env_file});
   for (Option& option : create_options) option.required = option.name == "--task";
   return {
       {"grant create", "Issue a grant and print its token, once",
@@ -163,7 +173,7 @@ std::vector<Command> grant_commands() {
       {"grant rotate",
        "Replace a grant's token and end the old one's connections",
        "eval \"$(hallpass grant rotate ID --env)\"",
-       {id, as_json, as_env},
+       {id, as_json, as_env, as_env_file},
        rotate},
       {"grant revoke",
        "End a grant, or all of a task's, and cut the connections",

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "cli/admin_client.hpp"
+#include "control/environment.hpp"
 #include "grants/lexical.hpp"
 
 namespace hallpass::cli {
@@ -51,6 +52,17 @@ std::string first_rules(const json::object& grant) {
 bool is_variable_name(std::string_view name) {
   return !name.empty() && !lexical::is_digit(name.front()) &&
          std::ranges::all_of(name, [](char c) { return lexical::is_alphanumeric(c) || c == '_'; });
+}
+
+control::Variables variables_of(const json::object& grant) {
+  const json::value* field = grant.if_contains("env");
+  if (field == nullptr || !field->is_object()) return {};
+  control::Variables variables;
+  for (const auto& entry : field->get_object()) {
+    const std::string_view name = entry.key();
+    if (is_variable_name(name)) variables.emplace_back(name, text_of(field->get_object(), name));
+  }
+  return variables;
 }
 
 std::string shell_quote(std::string_view text) {
@@ -99,14 +111,17 @@ std::string grant_table(const json::array& grants) {
 }
 
 std::string export_lines(const json::object& grant) {
-  const json::value* field = grant.if_contains("env");
-  if (field == nullptr || !field->is_object()) return {};
   std::string out;
-  for (const auto& entry : field->get_object()) {
-    const std::string_view name = entry.key();
-    if (is_variable_name(name))
-      out += fmt::format("export {}={}\n", name, shell_quote(text_of(field->get_object(), name)));
+  for (const auto& [name, value] : variables_of(grant)) {
+    const std::string before = name == control::java_options_variable ? fmt::format("\"${{{0}:+${0} }}\"", name) : "";
+    out += fmt::format("export {}={}{}\n", name, before, shell_quote(value));
   }
+  return out;
+}
+
+std::string env_file_lines(const json::object& grant) {
+  std::string out;
+  for (const auto& [name, value] : variables_of(grant)) out += fmt::format("{}={}\n", name, printable(value));
   return out;
 }
 

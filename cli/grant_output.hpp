@@ -16,4 +16,7 @@ std::string grant_table(const boost::json::array& grants);
 /// An `export` line for each variable in the grant's `env`, safe to give to `eval`.
 std::string export_lines(const boost::json::object& grant);
 
+/// The same as NAME=VALUE lines for Docker's --env-file, which takes quotes for part of the value.
+std::string env_file_lines(const boost::json::object& grant);
+
 }  // namespace hallpass::cli

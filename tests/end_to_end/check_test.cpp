@@ -156,7 +156,7 @@ TEST_F(GrantCommands, CarryEveryFlagThroughAGrantsLife) {
 TEST_F(GrantCommands, EnvIsForAShellToEvaluate) {
   start();
   const Outcome made = server.command({"grant", "create", "--task", "t", "--env"});
-  EXPECT_THAT(made.out, testing::MatchesRegex("(export [A-Za-z_]+='[^'\n]*'\n)+"));
+  EXPECT_THAT(made.out, testing::MatchesRegex("(export [A-Za-z_]+=(\"[^\"\n]*\")?'[^'\n]*'\n)+"));
   const Outcome shell = run({.arguments = {"sh", "-c", "eval \"$1\"; printenv HTTPS_PROXY", "sh", made.out}});
   EXPECT_THAT(shell.out, testing::MatchesRegex(fmt::format("http://t:hp_[A-Za-z0-9]+@127.0.0.1:{}\n", server.port())));
 }
