@@ -126,6 +126,10 @@ void read_audit(const Field& field, Audit& audit) {
       {"denials_per_second", [&](const Field& f) { assign(audit.denials_per_second, f.number()); }},
       {"file_size", [&](const Field& f) { assign(audit.file_size, f.size(least_file_size)); }},
       {"stdout", [&](const Field& f) { assign(audit.to_stdout, f.flag()); }},
+      {"key_file", [&](const Field& f) { assign(audit.key_file, f.path()); }},
+      {"compress", [&](const Field& f) { assign(audit.compress, f.flag()); }},
+      {"keep", [&](const Field& f) { audit.keep = f.duration(std::chrono::seconds(1)); }},
+      {"max_size", [&](const Field& f) { audit.max_size = f.size(least_file_size); }},
   });
 }
 

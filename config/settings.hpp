@@ -29,6 +29,10 @@ struct Audit {
   std::uint64_t denials_per_second = 100;
   std::uint64_t file_size = std::uint64_t{64} << 20;
   bool to_stdout = false;
+  std::filesystem::path key_file;  ///< Empty: the log makes a key of its own.
+  bool compress = false;
+  std::optional<Duration> keep;
+  std::optional<std::uint64_t> max_size;
 };
 
 /// A validated configuration. The defaults are what runs without a file.

@@ -19,7 +19,14 @@ namespace hallpass::control {
 namespace {
 
 audit::LogOptions log_options(const config::Settings& settings) {
-  return {.sync = settings.audit.sync, .file_size = settings.audit.file_size, .to_stdout = settings.audit.to_stdout};
+  return {.sync = settings.audit.sync,
+          .file_size = settings.audit.file_size,
+          .to_stdout = settings.audit.to_stdout,
+          .key_file = settings.audit.key_file,
+          .compress = settings.audit.compress,
+          .keep = settings.audit.keep,
+          .max_size = settings.audit.max_size,
+          .keep_ended_grants = settings.keep_ended_grants};
 }
 
 ProxySettings proxy_settings(const config::Settings& settings) {
