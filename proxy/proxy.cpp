@@ -24,6 +24,7 @@ struct Proxy::State {
   Services services;
   std::vector<Endpoint> endpoints;
   DenialTally tally;
+  std::uint64_t listeners_added = 0;
   std::vector<std::unique_ptr<Worker>> workers;
 };
 
@@ -65,6 +66,17 @@ void Proxy::recheck(std::vector<std::string> grants) {
 
 void Proxy::reconfigure(const ProxySettings& settings) {
   for (const auto& worker : state_->workers) worker->reconfigure(settings);
+}
+
+std::uint64_t Proxy::add_listener(net::Descriptor listening, const TokenHash& owner) {
+  const std::uint64_t id = ++state_->listeners_added;
+  const auto listener = std::make_shared<const net::Listener>(net::adopt_listener(std::move(listening)));
+  for (const auto& worker : state_->workers) worker->add_listener(id, listener, owner);
+  return id;
+}
+
+void Proxy::remove_listener(std::uint64_t id) {
+  for (const auto& worker : state_->workers) worker->remove_listener(id);
 }
 
 void Proxy::drain(std::function<void()> drained) {

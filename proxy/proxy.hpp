@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include "proxy/net/descriptor.hpp"
 #include "proxy/settings.hpp"
 
 namespace hallpass {
@@ -25,6 +26,11 @@ class Proxy {
   void recheck(std::vector<std::string> grants);
   /// New settings, and a re-check of every open connection: call it after publishing a policy.
   void reconfigure(const ProxySettings& settings);
+
+  /// Serves a listening, non-blocking socket whose connections have the token `owner` without showing it.
+  /// Returns its id for `remove_listener`.
+  std::uint64_t add_listener(net::Descriptor listening, const TokenHash& owner);
+  void remove_listener(std::uint64_t id);
 
   /// Stops accepting and closes connections as they fall idle. `drained` is called once, on a worker, when none is
   /// left.

@@ -4,6 +4,7 @@
 #include <functional>
 #include <string>
 
+#include "grants/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
 #include "proxy/gate/registry.hpp"
 #include "proxy/wire/http_reply.hpp"
@@ -17,6 +18,7 @@ struct ProxySettings {
   Duration connect_timeout = std::chrono::seconds(10);
   Duration idle_timeout = std::chrono::hours(2);
   std::uint64_t denials_per_second = 100;
+  std::optional<UpstreamProxy> upstream;
 };
 
 /// A request for http://hallpass.internal/ with a known token, from a source that the grant allows.

@@ -20,12 +20,9 @@ Result<std::unique_ptr<Worker>> Worker::start(const std::vector<std::shared_ptr<
   std::unique_ptr<Worker> worker(
       new Worker(std::move(*loop), settings, services, tally, machine, std::move(*resolver)));
   for (const auto& listener : listeners) {
-    auto acceptor = net::Acceptor::start(*worker->loop_, listener,
-                                         [&site = worker->site_](net::Descriptor accepted, const Endpoint& client) {
-                                           Session::start(site, std::move(accepted), client);
-                                         });
-    if (!acceptor) return std::unexpected("cannot watch the listener on " + listener->endpoint.text());
-    worker->acceptors_.push_back(std::move(acceptor));
+    if (!worker->accept_from(0, listener, std::unexpected(Reason::token_missing))) {
+      return std::unexpected("cannot watch the listener on " + listener->endpoint.text());
+    }
   }
   worker->thread_ = std::thread(&Worker::run, worker.get());
   return worker;
@@ -44,6 +41,26 @@ Worker::~Worker() {
   if (!thread_.joinable()) return;
   post_([this] { loop_->stop(); });
   thread_.join();
+}
+
+bool Worker::accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own) {
+  auto acceptor =
+      net::Acceptor::start(*loop_, std::move(listener), [this, own](net::Descriptor accepted, const Endpoint& client) {
+        Session::start(site_, std::move(accepted), client, own);
+      });
+  if (!acceptor) return false;
+  acceptors_.emplace(id, std::move(acceptor));
+  return true;
+}
+
+void Worker::add_listener(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const TokenHash& owner) {
+  post_([this, id, listener = std::move(listener), owner] {
+    if (!connections_.draining() && !accept_from(id, listener, owner)) spdlog::error("cannot watch a task's listener");
+  });
+}
+
+void Worker::remove_listener(std::uint64_t id) {
+  post_([this, id] { acceptors_.erase(id); });
 }
 
 void Worker::run() {
@@ -73,11 +90,9 @@ void Worker::reconfigure(const ProxySettings& settings) {
 void Worker::apply(const ProxySettings& settings) {
   settings_ = settings;
   // Also with the same options, since the system's resolver settings may have changed.
-  if (auto resolver = dns::make_resolver(loop_->context(), settings.dns)) {
-    gate_.replace_resolver(std::move(*resolver));
-  } else {
-    spdlog::error("keeping the earlier DNS settings: {}", resolver.error());
-  }
+  auto resolver = dns::make_resolver(loop_->context(), settings.dns);
+  if (!resolver) spdlog::error("keeping the earlier DNS settings: {}", resolver.error());
+  gate_.reconfigure(resolver ? std::move(*resolver) : nullptr);
   gate_.recheck_all();
   pool_.clear();
 }

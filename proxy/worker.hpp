@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <memory>
 #include <thread>
 #include <vector>
@@ -20,11 +21,14 @@ class Worker {
 
   void recheck(std::shared_ptr<const std::vector<std::string>> grants);
   void reconfigure(const ProxySettings& settings);
+  void add_listener(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const TokenHash& owner);
+  void remove_listener(std::uint64_t id);
   void drain(std::function<void()> drained);
 
  private:
   Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, const Services& services, DenialTally& tally,
          const Machine& machine, std::unique_ptr<dns::Resolver> resolver);
+  bool accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own);
   void run();
   void apply(const ProxySettings& settings);
 
@@ -36,7 +40,7 @@ class Worker {
   UpstreamPool pool_;
   Connections connections_;
   Site site_;
-  std::vector<std::unique_ptr<net::Acceptor>> acceptors_;
+  std::multimap<std::uint64_t, std::unique_ptr<net::Acceptor>> acceptors_;  ///< The configured ones are all 0.
   std::thread thread_;
 };
 

@@ -58,9 +58,9 @@ net::Task<Next> serve_connect(Session& session, HttpRequest& request) {
 
   Admission admission = co_await session.site.gate.admit(session, session, request.attempt);
   if (!admission) co_return co_await send_refusal(session, request, admission.error());
-  session.permit = std::move(*admission);
+  session.hold(std::move(*admission));
 
-  Dialled dialled = co_await dial(session, *session.permit, session.site.settings.connect_timeout);
+  Dialled dialled = co_await dial(session.site.gate, session, *session.permit, Purpose::tunnel);
   if (!dialled) co_return co_await send_failure(session, request, dialled.error());
   session.upstream = std::move(*dialled);
   session.permit->status = 200;

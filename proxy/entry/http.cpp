@@ -12,8 +12,9 @@ constexpr std::size_t max_idle_capacity = 2048;
 /// The length of the head at the start of the input; 0 if the connection ended without one.
 using HeadLength = std::expected<std::size_t, Reason>;
 
-/// Waits up to `patience` for a request to begin, or without it counts the wait as part of the request's own time.
-net::Task<HeadLength> read_head(Session& session, std::optional<Duration> patience) {
+/// Waits up to `wait` for a request. If that is `idling`, running out of it is no fault, and a request that begins
+/// gets its own time.
+net::Task<HeadLength> read_head(Session& session, Duration wait, bool idling) {
   const Site& site = session.site;
   net::Timer deadline(session);
   std::size_t scanned = 0;
@@ -22,8 +23,7 @@ net::Task<HeadLength> read_head(Session& session, std::optional<Duration> patien
       const HeadLength length = wire::head_length(session.input, scanned, wire::max_head_size);
       if (length != 0) co_return length;
       scanned = session.input.size();
-      if (patience) deadline.start(site.loop, site.settings.request_timeout);
-      patience.reset();
+      if (std::exchange(idling, false)) deadline.start(site.loop, site.settings.request_timeout);
     }
     const net::Status status = session.receive();
     if (status == net::Status::ok) continue;
@@ -31,18 +31,18 @@ net::Task<HeadLength> read_head(Session& session, std::optional<Duration> patien
     if (status == net::Status::closed && begun) co_return std::unexpected(Reason::bad_request);
     if (status != net::Status::blocked || (!begun && site.connections.draining())) co_return 0;
     if (deadline.expired()) {
-      if (patience) co_return 0;
+      if (idling) co_return 0;
       co_return std::unexpected(Reason::request_timeout);
     }
-    if (!deadline.running()) deadline.start(site.loop, patience.value_or(site.settings.request_timeout));
+    if (!deadline.running()) deadline.start(site.loop, wait);
     co_await session.woken();
   }
 }
 
-Credential credential_in(const wire::RequestHead& head) {
+Credential credential_in(const wire::RequestHead& head, const Session& session) {
   const auto token = wire::token_in(head.find("Proxy-Authorization"));
-  if (!token) return std::unexpected(token.error());
-  return hash_token(*token);
+  if (token) return session.credential_for(*token);
+  return session.own_credential ? session.own_credential : std::unexpected(token.error());
 }
 
 void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunnel) {
@@ -50,7 +50,7 @@ void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunne
   request.target.reset();
   request.style = {};
   request.known_client = true;
-  request.attempt = {.via = "http", .client = session.address};
+  request.attempt = {.via = "http", .client = session.address, .credential = session.own_credential};
   if (tunnel != nullptr) request.attempt.credential = tunnel->credential;
   if (session.tunnel_permit) request.attempt.tunnel = session.tunnel_permit->id();
 }
@@ -64,7 +64,7 @@ std::expected<void, Reason> parse(HttpRequest& request, const Session& session, 
   Attempt& attempt = request.attempt;
   attempt.method = head.method;
   if (head.method == "CONNECT") attempt.via = "connect";
-  if (tunnel == nullptr) attempt.credential = credential_in(head);
+  if (tunnel == nullptr) attempt.credential = credential_in(head, session);
   request.body_pending = head.framing.has_body();
   request.style = {.keep_alive = head.keep_alive,
                    .head_only = head.method == "HEAD",
@@ -84,9 +84,9 @@ std::expected<void, Reason> parse(HttpRequest& request, const Session& session, 
 
 net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
   HttpRequest request;
-  std::optional<Duration> patience;
-  for (;;) {
-    const HeadLength length = co_await read_head(session, patience);
+  Duration patience = tunnel != nullptr ? session.site.settings.request_timeout : session.first_request_time_left();
+  for (bool idling = false;; idling = true) {
+    const HeadLength length = co_await read_head(session, patience, idling);
     if (length == 0) co_return Next::close;
     begin(request, session, tunnel);
     if (!length) co_return co_await reject(session, request, length.error());

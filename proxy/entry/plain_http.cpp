@@ -66,18 +66,25 @@ net::Task<Next> serve_plain(Session& session, HttpRequest& request) {
 
   Admission admission = co_await session.site.gate.admit(session, session, request.attempt);
   if (!admission) co_return co_await send_refusal(session, request, admission.error());
-  session.permit = std::move(*admission);
+  session.hold(std::move(*admission));
 
   const bool repeatable = body.done() && is_idempotent(request.attempt.method);
-  session.upstream = pooled_connection(session, repeatable);
+  const Purpose purpose = wants_websocket ? Purpose::tunnel : Purpose::plain_request;
+  if (!wants_websocket || !session.permit->upstream()) session.upstream = pooled_connection(session, repeatable);
   for (;;) {
     const bool reused = static_cast<bool>(session.upstream);
     if (!reused) {
-      Dialled dialled = co_await dial(session, *session.permit, session.site.settings.connect_timeout);
+      Dialled dialled = co_await dial(session.site.gate, session, *session.permit, purpose);
       if (!dialled) co_return co_await send_failure(session, request, dialled.error());
       session.upstream = std::move(*dialled);
     }
-    Exchange exchange(session, start, body, request.style, wants_websocket, request.reply);
+    std::string readdressed;
+    std::string_view outgoing = start;
+    if (const Link& link = *session.permit->link(); link.forwards) {
+      readdressed = wire::for_proxy(start, link.authority(session.permit->destination()), link.upstream->authorization);
+      outgoing = readdressed;
+    }
+    Exchange exchange(session, outgoing, body, request.style, wants_websocket, request.reply);
     State state = exchange.step();
     while (state == State::running) {
       co_await session.woken();

@@ -3,7 +3,9 @@
 #include <sys/socket.h>
 
 #include "proxy/entry/http.hpp"
+#include "proxy/entry/socks5.hpp"
 #include "proxy/net/outlet.hpp"
+#include "proxy/wire/socks5.hpp"
 
 namespace hallpass {
 namespace {
@@ -23,20 +25,20 @@ void turn_away(Site& site, const net::Descriptor& accepted, const Endpoint& clie
 
 }  // namespace
 
-void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client) {
+void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own) {
   if (net::is_reserved(accepted)) {
     site.pool.clear();
     turn_away(site, accepted, client);
     return;
   }
-  auto* session = new Session(site, client);
+  auto* session = new Session(site, client, own);
   session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
   if (session->client) session->task_.emplace(session->run());
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
-Session::Session(Site& lent, const Endpoint& peer)
-    : Connection(lent.connections), Fiber(lent.loop), site(lent), address(peer) {}
+Session::Session(Site& lent, const Endpoint& peer, const Credential& own)
+    : Connection(lent.connections), Fiber(lent.loop), site(lent), address(peer), own_credential(own) {}
 
 void Session::wake() {
   resume();
@@ -52,7 +54,18 @@ void Session::cut(Reason reason) {
 }
 
 net::Task<bool> Session::run() {
-  const Next next = co_await serve_http(*this);
+  {
+    // The first byte tells the protocols apart. Whatever else happens is for HTTP to report.
+    net::Timer deadline(*this);
+    deadline.start(loop(), site.settings.request_timeout);
+    while (receive() == net::Status::blocked && !deadline.expired() && !site.connections.draining()) co_await woken();
+  }
+  Next next = Next::close;
+  if (input.starts_with(wire::socks5::version)) {
+    next = co_await serve_socks5(*this);
+  } else {
+    next = co_await serve_http(*this);
+  }
   tunnel_permit.reset();
   if (client && (next == Next::linger || !input.empty())) co_await linger();
   co_return true;
@@ -90,6 +103,17 @@ net::Task<bool> Session::send(std::string_view bytes) {
     status = outlet.flush(client);
   }
   co_return status == net::Status::ok;
+}
+
+Credential Session::credential_for(std::string_view password) const {
+  // Where no token is needed, a client that insists on some password may send any. A token, such as a delegated one,
+  // is still taken at its word.
+  if (own_credential && !password.starts_with("hp_")) return own_credential;
+  return hash_token(password);
+}
+
+Duration Session::first_request_time_left() const {
+  return site.settings.request_timeout - std::chrono::duration_cast<Duration>(loop().now() - accepted_at_);
 }
 
 void Session::release(Reason end) {

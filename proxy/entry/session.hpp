@@ -21,7 +21,8 @@ enum class Next : std::uint8_t {
 /// A client's connection until it ends or becomes a tunnel. The ways in are coroutines that run on it.
 class Session final : public Connection, public net::Fiber {
  public:
-  static void start(Site& site, net::Descriptor accepted, const Endpoint& client);
+  /// `own` is the token that the connection has without showing one.
+  static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own);
 
   void wake() override;
   void cut(Reason reason) override;
@@ -31,11 +32,16 @@ class Session final : public Connection, public net::Fiber {
   net::Status receive();
   /// Sends all of a short reply. False if the client is gone or does not read it in time.
   net::Task<bool> send(std::string_view bytes);
+  /// The credential of a client that shows this password.
+  Credential credential_for(std::string_view password) const;
+  Duration first_request_time_left() const;
+  void hold(std::unique_ptr<Permit> admitted) { permit = std::move(admitted); }
   /// Ends the permit, if there is one, and closes its connection.
   void release(Reason end);
 
   Site& site;
   const Endpoint address;
+  const Credential own_credential;
   std::unique_ptr<Permit> tunnel_permit;  ///< Of a tunnel whose content is read as HTTP requests.
   std::unique_ptr<Permit> permit;         ///< Of the request under way.
   net::Socket client;
@@ -43,10 +49,11 @@ class Session final : public Connection, public net::Fiber {
   std::string input;  ///< Read from the client and not yet used.
 
  private:
-  Session(Site& lent, const Endpoint& peer);
+  Session(Site& lent, const Endpoint& peer, const Credential& own);
   net::Task<bool> run();
   net::Task<bool> linger();
 
+  net::SteadyTime accepted_at_ = loop().now();
   std::optional<net::Task<bool>> task_;
 };
 

@@ -83,7 +83,8 @@ bool Tunnel::screen() {
       return true;
     }
     if (read.status != Status::ok) {
-      sniffed.opening = {.tls = true};  // Only the start of a ClientHello leaves the question open.
+      // Only the start of a ClientHello leaves the question open.
+      sniffed.opening = {.tls = true, .unreadable = true};
       break;
     }
     opening_.append(buffer.data(), read.bytes);

@@ -2,25 +2,25 @@
 
 #include <algorithm>
 
+#include "proxy/wire/http_head.hpp"
+
 namespace hallpass {
 namespace {
 
 constexpr Duration attempt_delay{250};  // RFC 8305 section 5
 
 struct Candidate {
-  Address address;
+  Endpoint peer;
   net::Socket socket;
 };
+using Raced = std::expected<Candidate, Reason>;
 
-}  // namespace
-
-net::Task<Dialled> dial(net::Fiber& fiber, Permit& permit, Duration timeout) {
-  net::Timer deadline(fiber);
+/// Tries the addresses in order, the next as soon as one fails or is slow. The first to answer wins (RFC 8305).
+net::Task<Raced> race(net::Fiber& fiber, const net::Timer& deadline, const std::vector<Address>& addresses,
+                      std::uint16_t port) {
   net::Timer head_start(fiber);
-  deadline.start(fiber.loop(), timeout);
   std::vector<Candidate> racing;
-  auto next = permit.addresses().begin();
-  const auto end = permit.addresses().end();
+  auto next = addresses.begin();
   Reason failure = Reason::connect_failed;
 
   while (!deadline.expired()) {
@@ -28,26 +28,104 @@ net::Task<Dialled> dial(net::Fiber& fiber, Permit& permit, Duration timeout) {
         std::erase_if(racing, [](const Candidate& candidate) { return candidate.socket.failed(); }) > 0;
     const auto winner =
         std::ranges::find_if(racing, [](const Candidate& candidate) { return candidate.socket.writable(); });
-    if (winner != racing.end()) {
-      permit.connected_to(winner->address);
-      co_return std::move(winner->socket);
-    }
+    if (winner != racing.end()) co_return std::move(*winner);
 
     start_another = start_another || racing.empty() || head_start.expired();
-    for (; start_another && next != end; ++next) {
-      Dialled started = net::Socket::connect(fiber.loop(), {*next, permit.destination().port}, fiber);
+    for (; start_another && next != addresses.end(); ++next) {
+      const Endpoint peer{*next, port};
+      Dialled started = net::Socket::connect(fiber.loop(), peer, fiber);
       if (!started) {
         if (started.error() == Reason::overloaded) failure = Reason::overloaded;
         continue;
       }
-      racing.push_back({*next, std::move(*started)});
-      if (next + 1 != end) head_start.start(fiber.loop(), attempt_delay);
+      racing.push_back({peer, std::move(*started)});
+      if (next + 1 != addresses.end()) head_start.start(fiber.loop(), attempt_delay);
       start_another = false;
     }
     if (racing.empty()) co_return std::unexpected(failure);
     co_await fiber.woken();
   }
   co_return std::unexpected(Reason::connect_timeout);
+}
+
+/// Asks an upstream proxy for a tunnel, and gives the status of its answer. Reads no byte past the head: what follows
+/// is the origin's.
+net::Task<std::expected<int, Reason>> ask_for_tunnel(net::Fiber& fiber, const net::Timer& deadline, net::Socket& socket,
+                                                     const std::string& request) {
+  if (socket.write(request).bytes != request.size()) co_return std::unexpected(Reason::connect_failed);
+  std::string head;
+  std::array<char, 1024> buffer{};
+  for (;;) {
+    const net::Transfer seen = socket.peek(buffer);
+    if (seen.status == net::Status::blocked) {
+      if (deadline.expired()) co_return std::unexpected(Reason::connect_timeout);
+      co_await fiber.woken();
+      continue;
+    }
+    if (seen.status != net::Status::ok) co_return std::unexpected(Reason::connect_failed);
+    const std::size_t before = head.size();
+    head.append(buffer.data(), seen.bytes);
+    const auto length = wire::head_length(head, before, wire::max_head_size);
+    if (!length) co_return std::unexpected(Reason::upstream_invalid);
+    socket.read(std::span(buffer).first(*length > 0 ? *length - before : seen.bytes));
+    if (*length == 0) continue;
+    wire::ReplyHead reply;
+    // As for HEAD, whatever framing it declares does not apply (RFC 9110 section 9.3.6).
+    head.resize(*length);
+    if (!wire::parse_reply_head(head, true, reply)) co_return std::unexpected(Reason::upstream_invalid);
+    co_return reply.status;
+  }
+}
+
+std::string tunnel_request(const UpstreamProxy& upstream, const std::string& authority) {
+  std::string request = "CONNECT " + authority + " HTTP/1.1\r\nHost: " + authority + "\r\n";
+  if (!upstream.authorization.empty()) request += "Proxy-Authorization: " + upstream.authorization + "\r\n";
+  return request + "\r\n";
+}
+
+net::Task<Dialled> dial_through_proxy(Gate& gate, net::Fiber& fiber, const net::Timer& deadline, Permit& permit,
+                                      Purpose purpose) {
+  const UpstreamProxy& upstream = *permit.upstream();
+  // The operator named this host, so it is not guarded.
+  const dns::SharedAnswer proxy = co_await gate.resolve_unguarded(fiber, upstream.proxy.host);
+  if (proxy->reason != Reason::allowed) co_return std::unexpected(proxy->reason);
+
+  // A proxy makes a request's Host field from its URL. So a plain request for an address goes inside a tunnel,
+  // which keeps the name, unless the proxy refuses one.
+  const std::vector<Address>& addresses = permit.addresses();
+  Link link{.upstream = permit.upstream(), .forwards = purpose == Purpose::plain_request && addresses.empty()};
+  for (std::size_t next = 0; next < std::max<std::size_t>(addresses.size(), 1);) {
+    Raced reached = co_await race(fiber, deadline, proxy->addresses, upstream.proxy.port);
+    if (!reached) co_return std::unexpected(reached.error());
+    link.peer = reached->peer;
+    if (!addresses.empty()) link.address = addresses[next];
+    std::expected<int, Reason> status = 200;
+    if (!link.forwards) {
+      const std::string request = tunnel_request(upstream, link.authority(permit.destination()));
+      status = co_await ask_for_tunnel(fiber, deadline, reached->socket, request);
+    }
+    if (!status) co_return std::unexpected(status.error());
+    if (*status / 100 == 2) {
+      permit.connected(std::move(link));
+      co_return std::move(reached->socket);
+    }
+    if (*status == 407) break;
+    link.forwards = purpose == Purpose::plain_request && (*status == 403 || *status == 405);
+    if (!link.forwards) ++next;
+  }
+  co_return std::unexpected(Reason::connect_failed);
+}
+
+}  // namespace
+
+net::Task<Dialled> dial(Gate& gate, net::Fiber& fiber, Permit& permit, Purpose purpose) {
+  net::Timer deadline(fiber);
+  deadline.start(fiber.loop(), gate.settings().connect_timeout);
+  if (permit.upstream()) co_return co_await dial_through_proxy(gate, fiber, deadline, permit, purpose);
+  Raced reached = co_await race(fiber, deadline, permit.addresses(), permit.destination().port);
+  if (!reached) co_return std::unexpected(reached.error());
+  permit.connected({.peer = reached->peer, .address = reached->peer.address});
+  co_return std::move(reached->socket);
 }
 
 }  // namespace hallpass

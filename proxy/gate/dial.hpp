@@ -1,17 +1,19 @@
 #pragma once
 
+#include <cstdint>
 #include <expected>
 
-#include "proxy/gate/permit.hpp"
+#include "proxy/gate/gate.hpp"
 #include "proxy/net/socket.hpp"
-#include "proxy/net/task.hpp"
 
 namespace hallpass {
 
 using Dialled = std::expected<net::Socket, Reason>;
 
-/// Connects to one of the permit's addresses. They are tried in order, the next as soon as one fails or is slow,
-/// and the first to answer wins (Happy Eyeballs, RFC 8305).
-net::Task<Dialled> dial(net::Fiber& fiber, Permit& permit, Duration timeout);
+/// An upstream proxy can carry a plain request without a tunnel.
+enum class Purpose : std::uint8_t { tunnel, plain_request };
+
+/// Connects to one of the permit's addresses, directly or through the upstream proxy, and notes the link in the permit.
+net::Task<Dialled> dial(Gate& gate, net::Fiber& fiber, Permit& permit, Purpose purpose);
 
 }  // namespace hallpass

@@ -34,7 +34,9 @@ Gate::Gate(net::Loop& loop, const Services& services, const ProxySettings& setti
       machine_read_at_(loop.now()),
       resolver_(std::move(resolver)),
       journal_(loop, services.log),
-      open_(loop, services.clock, [this](Permit& permit) { recheck(permit); }) {}
+      open_(loop, services.clock, [this](Permit& permit) { recheck(permit); }) {
+  reconfigure(nullptr);
+}
 
 Gate::~Gate() { Gate::wake(); }
 
@@ -51,7 +53,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
     // Before the first wait, so that no revocation can slip past.
     open_.add(*permit, decision.until);
     // Only after the name is allowed: a query for a denied name would itself carry data out.
-    ruling.answer = known_answer(permit->destination().host);
+    choose_route(ruling);
     while (!ruling.answer && ruling.reason == Reason::allowed) {
       ruling.answer = co_await resolve(fiber, *permit);
       // The record must rest on what holds now, not on what held before the wait.
@@ -62,6 +64,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
         co_return std::unexpected(co_await record_denial(fiber, fresh));
       }
       fresh.answer = ruling.answer;
+      fresh.upstream = ruling.upstream;
       ruling = std::move(fresh);
       open_.schedule(*permit, decision.until);
     }
@@ -104,6 +107,24 @@ Decision Gate::decide_name(Ruling& ruling) const {
   return decision;
 }
 
+/// Sets the upstream proxy, if one is to be used, and the answer, if no look-up is needed.
+void Gate::choose_route(Ruling& ruling) {
+  static const auto left_to_upstream = std::make_shared<const dns::Answer>();
+  const auto& [host, port] = *ruling.attempt.destination;
+  if (upstream_ && upstream_->except.find(host, port).rule == nullptr) ruling.upstream = upstream_;
+  const bool send_name = ruling.upstream && ruling.upstream->send_name && !host.address();
+  ruling.answer = send_name ? left_to_upstream : known_answer(host);
+}
+
+net::Task<dns::SharedAnswer> Gate::resolve_unguarded(net::Fiber& fiber, const Host& host) {
+  if (dns::SharedAnswer known = known_answer(host)) co_return known;
+  const std::shared_ptr<dns::Resolver> resolver = resolver_;
+  net::Delivery<dns::SharedAnswer> answer(fiber);
+  resolver->resolve(host, answer.callback());
+  while (!answer.value()) co_await fiber.woken();
+  co_return *answer.value();
+}
+
 dns::SharedAnswer Gate::known_answer(const Host& host) {
   if (!host.address()) return resolver_->cached(host);
   return std::make_shared<const dns::Answer>(dns::Answer{.addresses = {*host.address()}});
@@ -124,7 +145,7 @@ net::Task<dns::SharedAnswer> Gate::resolve(net::Fiber& fiber, Permit& permit) {
 void Gate::guard_addresses(Permit& permit) {
   Ruling& ruling = permit.ruling_;
   ruling.reason = ruling.answer->reason;
-  if (ruling.reason != Reason::allowed) return;
+  if (ruling.reason != Reason::allowed || ruling.answer->addresses.empty()) return;
   Guarded guarded = guard(ruling.authority.policy->policy, view(ruling.authority.chain()), permit.destination(),
                           ruling.answer->addresses, machine());
   ruling.reason = guarded.reason;
@@ -241,10 +262,13 @@ void Gate::wake() {
   for (const Ruling& counted : tally_.collect()) journal_.note(counted);
 }
 
-void Gate::replace_resolver(std::unique_ptr<dns::Resolver> resolver) { resolver_ = std::move(resolver); }
+void Gate::reconfigure(std::unique_ptr<dns::Resolver> resolver) {
+  if (resolver) resolver_ = std::move(resolver);
+  upstream_ = settings_.upstream ? std::make_shared<const UpstreamProxy>(*settings_.upstream) : nullptr;
+}
 
 void Gate::recheck(Permit& permit) {
-  if (permit.addresses_.empty()) {
+  if (!permit.recorded_) {
     // Its name is still being looked up; `admit` decides again when it is woken.
     if (permit.deciding_ != nullptr) loop_.wake(*std::exchange(permit.deciding_, nullptr));
     open_.schedule(permit, never);
@@ -272,7 +296,8 @@ Decision Gate::decide_again(const Permit& permit) {
   }
   const auto chain = ruling.authority.chain();
   // Until one of them has answered, the permit relies on all of its addresses.
-  const auto relied_on = permit.peer_ ? std::span(&permit.peer_->address, 1) : std::span(permit.addresses_);
+  std::span<const Address> relied_on = permit.addresses_;
+  if (permit.link_ && permit.link_->address) relied_on = {&*permit.link_->address, 1};
   for (const Address& address : relied_on) {
     const Reason reason = guard(policy, view(chain), permit.destination(), {&address, 1}, machine()).reason;
     if (reason != Reason::allowed) return {.reason = reason};

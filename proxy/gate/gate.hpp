@@ -43,13 +43,19 @@ class Gate final : net::Waiter {
 
   void recheck(const std::string& grant) { open_.make_due(grant); }
   void recheck_all() { open_.make_all_due(); }
-  void replace_resolver(std::unique_ptr<dns::Resolver> resolver);
+  /// Takes up changed settings. `resolver` is null to keep the present one.
+  void reconfigure(std::unique_ptr<dns::Resolver> resolver);
+  const ProxySettings& settings() const { return settings_; }
+
+  /// For hosts that the operator named, never for a task's.
+  net::Task<dns::SharedAnswer> resolve_unguarded(net::Fiber& fiber, const Host& host);
 
  private:
   void wake() override;
 
   void look_up_authority(Ruling& ruling) const;
   Decision decide_name(Ruling& ruling) const;
+  void choose_route(Ruling& ruling);
   dns::SharedAnswer known_answer(const Host& host);
   net::Task<dns::SharedAnswer> resolve(net::Fiber& fiber, Permit& permit);
   void guard_addresses(Permit& permit);
@@ -70,6 +76,7 @@ class Gate final : net::Waiter {
   Machine machine_;
   net::SteadyTime machine_read_at_;
   std::shared_ptr<dns::Resolver> resolver_;
+  std::shared_ptr<const UpstreamProxy> upstream_;
   audit::DecisionIds ids_;
   Journal journal_;
   OpenPermits open_;

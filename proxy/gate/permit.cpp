@@ -2,13 +2,17 @@
 
 namespace hallpass {
 
+std::string Link::authority(const Destination& destination) const {
+  return address ? Endpoint{*address, destination.port}.text() : destination.text();
+}
+
 Permit::~Permit() {
   if (holds_connection_) return_connections(ruling_.authority.grants.size());
   if (!recorded_) return;
   journal_.note(audit::CloseRecord{
       .decision = ruling_.id,
       .task = ruling_.authority.grants.front()->grant.task,
-      .peer = peer_,
+      .peer = link_ ? std::optional(link_->peer) : std::nullopt,
       .status = status,
       .bytes_up = bytes_up,
       .bytes_down = bytes_down,
@@ -16,8 +20,6 @@ Permit::~Permit() {
       .end = end_.value_or(Reason::done),
   });
 }
-
-void Permit::connected_to(const Address& address) { peer_ = Endpoint{address, destination().port}; }
 
 void Permit::end(Reason reason) {
   if (!end_) end_ = reason;

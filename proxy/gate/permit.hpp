@@ -3,6 +3,7 @@
 #include <boost/intrusive/set.hpp>
 #include <memory>
 
+#include "grants/upstream.hpp"
 #include "proxy/gate/journal.hpp"
 #include "proxy/gate/ruling.hpp"
 
@@ -18,6 +19,17 @@ class PermitHolder {
   ~PermitHolder() = default;
 };
 
+/// How an open connection reaches its destination.
+struct Link {
+  Endpoint peer;
+  std::optional<Address> address;  ///< The destination's; unset if an upstream proxy was sent the name.
+  std::shared_ptr<const UpstreamProxy> upstream;
+  bool forwards = false;  ///< The peer is the upstream proxy itself, and takes requests with absolute URLs.
+
+  /// The destination as the upstream proxy is told it.
+  std::string authority(const Destination& destination) const;
+};
+
 /// Leave to open one connection, to the addresses that passed the guard. Only the gate makes one. While it exists it
 /// counts against its grants and is re-checked with them; its end is recorded.
 class Permit {
@@ -30,14 +42,16 @@ class Permit {
   const Attempt& attempt() const { return ruling_.attempt; }
   const Destination& destination() const { return *ruling_.attempt.destination; }
   const std::string& grant() const { return ruling_.authority.grants.front()->grant.id; }
+  /// Empty if the upstream proxy is to be sent the name.
   const std::vector<Address>& addresses() const { return addresses_; }
-  const std::optional<Endpoint>& peer() const { return peer_; }
+  const std::shared_ptr<const UpstreamProxy>& upstream() const { return ruling_.upstream; }
+  const std::optional<Link>& link() const { return link_; }
   /// What the tunnel carries is not checked.
   bool raw() const { return raw_; }
 
   void hand_to(PermitHolder& holder) { holder_ = &holder; }
   /// Narrows the permit to the address that answered.
-  void connected_to(const Address& address);
+  void connected(Link link) { link_ = std::move(link); }
   /// The first reason given is the one recorded.
   void end(Reason reason);
 
@@ -62,7 +76,7 @@ class Permit {
   net::Waiter* deciding_ = nullptr;  ///< Set while the gate waits for DNS.
   Ruling ruling_;
   std::vector<Address> addresses_;
-  std::optional<Endpoint> peer_;
+  std::optional<Link> link_;
   std::optional<Opening> opening_;  ///< Kept where a later deny rule could concern it.
   net::SteadyTime began_ = loop_.now();
   Instant until_ = never;

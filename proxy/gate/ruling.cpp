@@ -31,6 +31,7 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
   record.facts.limit = ruling.limit;
   record.facts.claimed_host = attempt.claimed_host;
   if (attempt.tunnel) record.facts.tunnel = attempt.tunnel->text();
+  if (ruling.upstream) record.facts.upstream = ruling.upstream->send_name ? "name" : "address";
   record.count = ruling.count;
   audit::add(batch, record);
 }

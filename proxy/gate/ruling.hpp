@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "audit/records.hpp"
+#include "grants/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
 #include "proxy/gate/registry.hpp"
 
@@ -35,6 +36,7 @@ struct Ruling {
   Reason reason = Reason::host_not_allowed;
   const Rule* rule = nullptr;  ///< Kept alive by `authority`.
   dns::SharedAnswer answer;
+  std::shared_ptr<const UpstreamProxy> upstream;  ///< Set if the connection is to go through it.
   Machine machine;
   std::optional<Opening> opening;
   std::string_view limit;  ///< A literal.

@@ -8,6 +8,11 @@ namespace {
 constexpr std::size_t max_idle = 512;
 constexpr auto idle_time = std::chrono::seconds(30);
 
+bool may_use(const Permit& permit, const Link& link) {
+  if (link.upstream != permit.upstream()) return false;
+  return link.address ? std::ranges::count(permit.addresses(), *link.address) > 0 : permit.addresses().empty();
+}
+
 }  // namespace
 
 void UpstreamPool::Idle::wake() {
@@ -17,10 +22,10 @@ void UpstreamPool::Idle::wake() {
 net::Socket UpstreamPool::take(Permit& permit, net::Waiter& waiter) {
   const std::string& key = key_for(permit);
   for (auto idle = by_key_.upper_bound(key); idle != by_key_.begin() && (--idle)->key == key;) {
-    if (idle->socket.readable() || std::ranges::count(permit.addresses(), idle->address) == 0) continue;
+    if (idle->socket.readable() || !may_use(permit, idle->link)) continue;
     net::Socket socket = std::move(idle->socket);
     socket.hand_to(waiter);
-    permit.connected_to(idle->address);
+    permit.connected(std::move(idle->link));
     remove(*idle);
     return socket;
   }
@@ -31,7 +36,7 @@ void UpstreamPool::keep(const Permit& permit, net::Socket socket) {
   if (socket.readable() && socket.peek() != net::Status::blocked) return;
   if (by_age_.size() == max_idle) remove(by_age_.front());
   Idle& idle = *new Idle(*this, key_for(permit));
-  idle.address = permit.peer()->address;
+  idle.link = *permit.link();
   idle.socket = std::move(socket);
   idle.socket.hand_to(idle);
   idle.timer.start(loop_, idle_time);

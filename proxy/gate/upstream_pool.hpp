@@ -34,7 +34,7 @@ class UpstreamPool {
 
     UpstreamPool& pool;
     std::string key;
-    Address address;
+    Link link;
     net::Socket socket;
     net::Timer timer{*this};
     boost::intrusive::set_member_hook<> by_key;

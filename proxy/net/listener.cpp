@@ -1,5 +1,6 @@
 #include "proxy/net/listener.hpp"
 
+#include <fcntl.h>
 #include <netinet/tcp.h>
 
 #include <cerrno>
@@ -32,6 +33,15 @@ Result<Listener> listen_on(const Endpoint& endpoint) {
                            "; choose another address with --listen or the `listen` setting");
   }
   return Listener{std::move(descriptor), address.endpoint()};
+}
+
+Listener adopt_listener(Descriptor listening) {
+  const int on = 1;
+  ::setsockopt(listening.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  ::fcntl(listening.get(), F_SETFL, O_NONBLOCK);
+  SocketAddress address;
+  ::getsockname(listening.get(), address.data(), &address.size());
+  return {std::move(listening), address.endpoint()};
 }
 
 Acceptor::Acceptor(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler)

@@ -17,6 +17,9 @@ struct Listener {
 /// Without SO_REUSEPORT, with which another process of the same user could take connections, and tokens with them.
 Result<Listener> listen_on(const Endpoint& endpoint);
 
+/// Takes over a socket that is listening already.
+Listener adopt_listener(Descriptor listening);
+
 /// Takes one loop's share of the connections to a listener.
 class Acceptor final : public Waiter {
  public:

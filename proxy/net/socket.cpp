@@ -81,7 +81,11 @@ Transfer Socket::splice_from_pipe(int pipe, std::size_t count) {
 
 Status Socket::peek() {
   char byte = 0;
-  return after_read(::recv(descriptor_.get(), &byte, 1, MSG_PEEK)).status;
+  return peek({&byte, 1}).status;
+}
+
+Transfer Socket::peek(std::span<char> into) {
+  return after_read(::recv(descriptor_.get(), into.data(), into.size(), MSG_PEEK));
 }
 
 Transfer Socket::after_read(long result) {

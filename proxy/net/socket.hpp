@@ -53,6 +53,7 @@ class Socket {
   Transfer splice_from_pipe(int pipe, std::size_t count);
   /// What a read would report now, asked of the kernel. Nothing is consumed.
   Status peek();
+  Transfer peek(std::span<char> into);
 
   void finish_sending();
   /// Has the kernel probe a silent peer, which also keeps the address translations on the way alive.

@@ -78,6 +78,16 @@ void append_forwarded_request(std::string& out, const RequestHead& head, const T
   out += crlf;
 }
 
+std::string for_proxy(std::string_view request, std::string_view authority, std::string_view authorization) {
+  std::size_t path = request.find(' ') + 1;
+  const std::size_t fields = request.find('\n') + 1;
+  std::string out(request.substr(0, path));
+  if (request[path] == '*') ++path;  // RFC 9112 section 3.2.4
+  out.append("http://").append(authority).append(request.substr(path, fields - path));
+  if (!authorization.empty()) append_field(out, "Proxy-Authorization", authorization);
+  return out.append(request.substr(fields));
+}
+
 void append_forwarded_reply(std::string& out, const ReplyHead& head, const Delivery& delivery) {
   out += "HTTP/1.1 ";
   append_number(out, static_cast<std::uint64_t>(head.status));

@@ -10,6 +10,10 @@ namespace hallpass::wire {
 /// Appends the request for the origin, as HTTP/1.1 in origin form, with a Host field made from the target.
 void append_forwarded_request(std::string& out, const RequestHead& head, const Target& target);
 
+/// A request that `append_forwarded_request` began, as another proxy takes it: with an absolute URL, and with
+/// `authorization` unless that is empty.
+std::string for_proxy(std::string_view request, std::string_view authority, std::string_view authorization);
+
 /// How a reply goes to the client.
 struct Delivery {
   bool chunked = false;     ///< The body is sent in chunks. Otherwise it has its own length or ends with a close.
