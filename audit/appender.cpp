@@ -149,16 +149,16 @@ void Appender::take_synced(std::string& lines) {
   taken_.notify_all();
 }
 
-Result<void> Appender::rotate_if(std::uint64_t size, Instant oldest) {
+Result<bool> Appender::rotate_if(std::uint64_t size, Instant oldest) {
   const std::lock_guard sync_lock(sync_mutex_);
   std::unique_lock lock(mutex_);
-  if (!writable() || file_size_ == 0 || (file_size_ < size && file_begun_ >= oldest)) return {};
+  if (!writable() || file_size_ == 0 || (file_size_ < size && file_begun_ >= oldest)) return false;
   // A power cut must not leave a new file behind an incomplete one. Little is left to sync: the caller just has.
   if (synced_seq_ < numbering_.next()) {
     if (auto synced = file_.sync(); !synced) {
       sync_failed_ = true;
       fail_locked(synced.error());
-      return synced;
+      return std::unexpected(synced.error());
     }
     synced_seq_ = numbering_.next();
     synced_size_ = written_.size();
@@ -168,7 +168,11 @@ Result<void> Appender::rotate_if(std::uint64_t size, Instant oldest) {
   file_ = std::move(*file);
   file_size_ = 0;
   lock.unlock();
-  return sync_directory(directory_);
+  if (const auto synced = sync_directory(directory_); !synced) {
+    fail(synced.error());
+    return std::unexpected(synced.error());
+  }
+  return true;
 }
 
 void Appender::fail(const std::string& cause) {

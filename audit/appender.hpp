@@ -33,8 +33,8 @@ class Appender {
   /// Replaces `lines` with those that have reached the disk since the last call.
   void take_synced(std::string& lines);
 
-  /// Starts a new file if this one has reached `size`, or has a record from before `oldest`.
-  Result<void> rotate_if(std::uint64_t size, Instant oldest);
+  /// Starts a new file if this one has reached `size`, or has a record from before `oldest`. Returns whether it did.
+  Result<bool> rotate_if(std::uint64_t size, Instant oldest);
 
   bool writable() const { return writable_.load(); }
   void fail(const std::string& cause);

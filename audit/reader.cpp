@@ -18,7 +18,9 @@ constexpr std::size_t name_digits = 20;
 constexpr std::size_t read_size = std::size_t{128} << 10;
 constexpr std::size_t longest_line = std::size_t{256} << 20;
 
-std::optional<Segment> parse_name(const std::filesystem::path& path) {
+}  // namespace
+
+std::optional<Segment> parse_segment(const std::filesystem::path& path) {
   const std::string name = path.filename().native();
   std::uint64_t first = 0;
   const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), first);
@@ -27,8 +29,6 @@ std::optional<Segment> parse_name(const std::filesystem::path& path) {
   if (suffix != ".jsonl" && suffix != ".jsonl.gz") return std::nullopt;
   return Segment{first, path, suffix != ".jsonl"};
 }
-
-}  // namespace
 
 std::filesystem::path segment_path(const std::filesystem::path& directory, std::uint64_t first) {
   return directory / fmt::format("{:0{}}.jsonl", first, name_digits);
@@ -39,7 +39,7 @@ Result<std::vector<Segment>> list_segments(const std::filesystem::path& director
   std::error_code error;
   for (std::filesystem::directory_iterator entry(directory, error), end; !error && entry != end;
        entry.increment(error)) {
-    if (auto segment = parse_name(entry->path())) segments.push_back(std::move(*segment));
+    if (auto segment = parse_segment(entry->path())) segments.push_back(std::move(*segment));
   }
   if (error) return std::unexpected(fmt::format("cannot read {}: {}", directory.native(), error.message()));
   std::ranges::sort(segments, {}, [](const Segment& segment) { return std::pair(segment.first, segment.compressed); });

@@ -21,6 +21,8 @@ struct Segment {
 };
 
 std::filesystem::path segment_path(const std::filesystem::path& directory, std::uint64_t first);
+/// Nothing for a name that the log does not give to its files.
+std::optional<Segment> parse_segment(const std::filesystem::path& path);
 /// In log order. Of a file that is there both plain and compressed, the plain one.
 Result<std::vector<Segment>> list_segments(const std::filesystem::path& directory);
 

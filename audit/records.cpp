@@ -66,7 +66,6 @@ class Writer {
     } else {
       append_escaped(spill(), text);
     }
-    may_hold_token_ = may_hold_token_ || text.contains('_');
     return raw("\"");
   }
 
@@ -105,7 +104,7 @@ class Writer {
 
   void finish() {
     raw("}\n").spill();
-    if (may_hold_token_) mask_tokens(batch_.text, start_);
+    mask_tokens(batch_.text, start_);
     ++batch_.count;
   }
 
@@ -121,7 +120,6 @@ class Writer {
   Batch& batch_;
   std::size_t start_;
   std::size_t used_ = 0;
-  bool may_hold_token_ = false;
   std::array<char, 1024> buffer_;
 };
 
@@ -156,6 +154,7 @@ void write_facts(Writer& out, const DecisionRecord& record) {
   }
   if (!facts.limit.empty()) key("limit").string(facts.limit);
   if (!facts.claimed_host.empty()) key("claimed_host").string(without_query(facts.claimed_host), longest_host);
+  if (!facts.upstream.empty()) key("upstream").string(facts.upstream);
   if (!facts.tunnel.empty()) key("tunnel").string(facts.tunnel);
   if (masked) key("masked").raw("true");
 }

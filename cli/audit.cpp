@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <boost/json/serialize.hpp>
 #include <charconv>
 #include <cstdio>
 #include <thread>
@@ -116,6 +117,33 @@ std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
   };
 }
 
+Result<audit::VerifierKey> key_option(const std::string& value) {
+  auto key = audit::VerifierKey::parse(value);
+  if (!key && audit::file_exists(value)) {
+    const auto text = audit::read_whole(value, 4096);
+    key = text ? audit::VerifierKey::parse(*text) : std::unexpected(text.error());
+  }
+  return key ? key : std::unexpected("--key: " + key.error());
+}
+
+int print_text(std::string_view text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
+  return written && flush_stdout() ? exit_done : fail(exit_failed, "cannot write to stdout");
+}
+
+int print_lines(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += printable(line) + '\n';
+  return print_text(text);
+}
+
+int print_json(const boost::json::object& value) { return print_text(boost::json::serialize(value) + '\n'); }
+
+int not_verified(const Arguments& arguments, const std::string& fault) {
+  if (arguments.has("--json")) print_json({{"verified", false}, {"error", fault}});
+  return fail(exit_failed, "not verified: " + fault);
+}
+
 std::vector<Command> audit_commands() {
   const Option json{"--json", "", "Print the records as they are in the log"};
   std::vector<Command> commands{
@@ -137,6 +165,7 @@ std::vector<Command> audit_commands() {
         json},
        on_log(search)},
   };
+  for (const auto table : {proof_commands, receipt_commands}) std::ranges::move(table(), std::back_inserter(commands));
   return commands;
 }
 

@@ -1,8 +1,10 @@
 #pragma once
 
+#include <boost/json/object.hpp>
 #include <filesystem>
 #include <functional>
 
+#include "audit/note.hpp"
 #include "cli/command.hpp"
 
 namespace hallpass::cli {
@@ -16,5 +18,17 @@ struct AuditCall {
 
 /// Makes a command's `run` of `body`, which is called only if the state directory has a log.
 std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&));
+
+/// The value of --key: a verifier key, or a file that holds one.
+Result<audit::VerifierKey> key_option(const std::string& value);
+
+// Each returns the exit status.
+int print_text(std::string_view text);
+int print_lines(const std::vector<std::string>& lines);
+int print_json(const boost::json::object& value);
+int not_verified(const Arguments& arguments, const std::string& fault);
+
+std::vector<Command> proof_commands();
+std::vector<Command> receipt_commands();
 
 }  // namespace hallpass::cli

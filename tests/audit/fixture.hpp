@@ -6,6 +6,7 @@
 
 #include <csignal>
 #include <string>
+#include <thread>
 #include <vector>
 
 #include "audit/reader.hpp"
@@ -30,6 +31,14 @@ T must(Result<T> result) {
 template <class T>
 std::string error_of(const Result<T>& result) {
   return result ? "no error" : result.error();
+}
+
+template <class Condition>
+bool eventually(Condition condition) {
+  for (int i = 0; i < 2000; ++i, std::this_thread::sleep_for(10ms)) {
+    if (condition()) return true;
+  }
+  return false;
 }
 
 /// Stands in for a full disk: no file of this process can grow past `size`.

@@ -13,14 +13,6 @@ namespace {
 namespace fs = std::filesystem;
 using AuditLog = LogFixture;
 
-template <class Condition>
-bool eventually(Condition condition) {
-  for (int i = 0; i < 2000; ++i, std::this_thread::sleep_for(10ms)) {
-    if (condition()) return true;
-  }
-  return false;
-}
-
 std::string line_of(const DecisionRecord& record) {
   Batch batch;
   add(batch, record);
@@ -271,7 +263,7 @@ TEST(Echo, AStalledReaderCostsLinesThatAreCounted) {
   std::array<int, 2> ends{};
   ASSERT_EQ(pipe(ends.data()), 0);
   std::uint64_t dropped = 0;
-  std::uint64_t received = 0;
+  std::atomic<std::uint64_t> received = 0;
   std::thread reader;
   {
     Echo echo(ends[1], 1000);
@@ -282,12 +274,12 @@ TEST(Echo, AStalledReaderCostsLinesThatAreCounted) {
         received += static_cast<std::uint64_t>(std::count(chunk.begin(), chunk.begin() + got, '\n'));
       }
     });
-    EXPECT_TRUE(eventually([&] { return (dropped += echo.take_dropped()) > 0; }));
+    EXPECT_TRUE(eventually([&] { return (dropped += echo.take_dropped()) + received == 5000; }));
   }
   close(ends[1]);
   reader.join();
   close(ends[0]);
-  EXPECT_EQ(received + dropped, 5000U);
+  EXPECT_GT(dropped, 0U);
 }
 
 }  // namespace

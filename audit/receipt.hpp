@@ -1,0 +1,27 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+
+#include "audit/note.hpp"
+
+namespace hallpass::audit {
+
+/// The receipt for a decision, as JSON text. It waits up to `patience` for a checkpoint that covers the decision.
+Result<std::string> prove(const std::filesystem::path& directory, std::string_view decision_id,
+                          Duration patience = Duration());
+
+/// What a sound receipt shows.
+struct Proven {
+  Checkpoint checkpoint;
+  boost::json::object decision;
+  std::vector<boost::json::object> basis;  ///< The policy record, then the grant records from the task's own upwards.
+  bool decided_again = false;              ///< False if the record gives nothing to decide.
+};
+
+/// Checks the signature and every proof, and that the receipt's own records lead to the decision that it holds.
+Result<Proven> verify_receipt(std::string_view receipt, const VerifierKey& key);
+
+/// The receipt in plain words, a line for each entry. The lines may hold control characters.
+std::vector<std::string> tell(const Proven& proven);
+
+}  // namespace hallpass::audit

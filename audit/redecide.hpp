@@ -1,0 +1,33 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <memory>
+#include <variant>
+
+#include "grants/decide.hpp"
+
+// Decides a recorded request again, with the functions that the proxy itself calls.
+namespace hallpass::audit {
+
+struct RecordedPolicy {
+  Policy policy;
+  std::string digest;
+};
+
+/// A record that decisions rely on.
+using Ground = std::variant<RecordedPolicy, Grant>;
+Result<Ground> parse_ground(const boost::json::object& record);
+
+/// The grounds of one decision, in the order of its `basis`.
+using Grounds = std::vector<std::shared_ptr<const Ground>>;
+
+/// Whether policy and grants were asked at all. They were not for a request without a known grant or a destination.
+bool is_decidable(const boost::json::object& decision);
+
+/// The reason that a decidable request gets, under `against` if given, or else under the policy of its time.
+/// Nothing if a token had to be masked in its host, so that the record no longer says what was decided on.
+/// An error if the grounds are not this decision's policy and whole chain of grants.
+Result<std::optional<Reason>> decide_again(const boost::json::object& decision, const Grounds& grounds,
+                                           const Policy* against = nullptr);
+
+}  // namespace hallpass::audit
