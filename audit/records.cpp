@@ -150,6 +150,7 @@ void write_facts(Writer& out, const DecisionRecord& record) {
     const std::optional<Host>& server_name = facts.opening->server_name;
     key("tls").raw(facts.opening->tls ? "true" : "false");
     key("sni").string(server_name ? std::string_view(server_name->text()) : std::string_view());
+    if (facts.opening->unreadable) key("sni_unreadable").raw("true");
     masked = masked || (server_name && holds_token(*server_name));
   }
   if (!facts.limit.empty()) key("limit").string(facts.limit);

@@ -54,7 +54,8 @@ std::optional<Recorded> parse_decision(const Record& record) {
   if (const auto& literal = host->address()) recorded.addresses = {*literal};
   if (facts.contains("tls")) {
     const auto server_name = Host::parse(text_field(facts, "sni"));
-    recorded.opening = Opening{is_true(facts, "tls"), server_name ? std::optional(*server_name) : std::nullopt};
+    recorded.opening = Opening{is_true(facts, "tls"), server_name ? std::optional(*server_name) : std::nullopt,
+                               is_true(facts, "sni_unreadable")};
   }
   // No fact can stand for an allow: that always has to pass the guard.
   recorded.settled_outside =

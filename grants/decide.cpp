@@ -162,11 +162,17 @@ Guarded guard(const Policy& policy, Chain chain, const Destination& destination,
 
 Decision judge_opening(const Policy& policy, Chain chain, const Destination& destination, const Opening& opening) {
   if (!opening.tls) return {.reason = destination.port == 443 ? Reason::protocol_mismatch : Reason::allowed};
-  if (!destination.host.address()) {
+  if (opening.unreadable) return {.reason = Reason::sni_mismatch};
+  const auto& literal = destination.host.address();
+  if (!literal) {
     // Another name would reach another tenant of the same CDN.
     return {.reason = opening.server_name == destination.host ? Reason::allowed : Reason::sni_mismatch};
   }
   if (!opening.server_name) return {.reason = Reason::allowed};
+  if (const auto& named = opening.server_name->address()) {
+    // RFC 6066 section 3 forbids an address here, but some clients send the one that they dial.
+    return {.reason = named->unmapped() == literal->unmapped() ? Reason::allowed : Reason::sni_mismatch};
+  }
   return screen(policy, chain, *opening.server_name, destination.port);
 }
 

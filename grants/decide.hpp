@@ -55,7 +55,10 @@ Guarded guard(const Policy& policy, Chain chain, const Destination& destination,
 /// How a client began its tunnel.
 struct Opening {
   bool tls = false;
-  std::optional<Host> server_name;  ///< Unset if the ClientHello has none, or one that is no valid name.
+  std::optional<Host> server_name;  ///< A name or an address. Unset if the ClientHello has none, or is `unreadable`.
+  /// The ClientHello is malformed, ambiguous or cut short, or its server name is no valid host. An origin may still
+  /// find a name in it.
+  bool unreadable = false;
 };
 
 /// What a tunnel may carry: `allowed`, `sni_mismatch`, `protocol_mismatch`, or for the SNI of a tunnel to a literal,

@@ -48,45 +48,51 @@ class Reader {
   bool overran_ = false;
 };
 
-/// RFC 6066 section 3: one name, and never an address. Of two, the origin might read the other one.
-std::optional<Host> only_name_in(std::string_view extension) {
+Opening nameless() { return {.tls = true}; }
+Opening unreadable() { return {.tls = true, .unreadable = true}; }
+
+/// RFC 6066 section 3: one name. Of two, the origin might read the other one.
+Opening only_name_in(std::string_view extension) {
   Reader outer(extension);
   Reader list(outer.vector(2));
   const std::size_t type = list.number(1);
   const std::string_view name = list.vector(2);
-  if (!outer.ended_exactly() || !list.ended_exactly() || type != host_name_type) return std::nullopt;
-  auto host = Host::parse(name);
-  if (!host || host->address()) return std::nullopt;
-  return std::move(*host);
+  if (!outer.ended_exactly() || !list.ended_exactly() || type != host_name_type) return unreadable();
+  if (auto host = Host::parse(name)) return {.tls = true, .server_name = std::move(*host)};
+  // An IPv6 address comes without brackets.
+  if (const auto address = Address::parse(name)) return {.tls = true, .server_name = Host::of(*address)};
+  return unreadable();
 }
 
 /// RFC 8446 section 4.1.2.
-std::optional<Host> server_name_in(std::string_view message) {
+Opening read_hello(std::string_view message) {
   Reader hello(message);
   hello.take(message_header_size + version_and_random_size);
   hello.vector(1);  // Session id.
   hello.vector(2);  // Cipher suites.
   hello.vector(1);  // Compression methods.
+  // Before TLS 1.3 the extensions are optional.
+  if (hello.ended_exactly()) return nameless();
   Reader extensions(hello.vector(2));
-  if (!hello.ended_exactly()) return std::nullopt;
+  if (!hello.ended_exactly()) return unreadable();
 
   std::optional<std::string_view> found;
   while (!extensions.empty()) {
     const std::size_t type = extensions.number(2);
     const std::string_view data = extensions.vector(2);
     if (type != server_name_extension) continue;
-    if (found) return std::nullopt;
+    if (found) return unreadable();
     found = data;
   }
-  if (!found || !extensions.ended_exactly()) return std::nullopt;
-  return only_name_in(*found);
+  if (!extensions.ended_exactly()) return unreadable();
+  return found ? only_name_in(*found) : nameless();
 }
 
-Sniffed tls(std::optional<Host> server_name = std::nullopt) { return {0, {true, std::move(server_name)}}; }
+Sniffed malformed() { return {0, unreadable()}; }
 
 Sniffed tls_needing(std::size_t size) {
-  if (size > max_client_hello_size) return tls();
-  return {size, {true, std::nullopt}};
+  if (size > max_client_hello_size) return malformed();
+  return {size, unreadable()};
 }
 
 /// The size of the handshake message that starts so, or the least that it can be.
@@ -106,7 +112,7 @@ Sniffed read_records(std::string_view input) {
     if (header.size() < record_header_size) return tls_needing(at + missing);
 
     const std::size_t size = big_endian(header.substr(3));
-    if (!header.starts_with(handshake_record) || size == 0 || size > max_record_size) return tls();
+    if (!header.starts_with(handshake_record) || size == 0 || size > max_record_size) return malformed();
     if (at + size > input.size()) return tls_needing(at + std::max(size, missing));
 
     const std::string_view fragment = input.substr(at, size);
@@ -117,11 +123,11 @@ Sniffed read_records(std::string_view input) {
       if (joined.empty()) joined = message;
       message = joined.append(fragment);
     }
-    if (message.front() != client_hello_type) return tls();
+    if (message.front() != client_hello_type) return malformed();
   }
   // More handshake bytes in the same record could be a second ClientHello, with another name.
-  if (message.size() != message_size(message)) return tls();
-  return tls(server_name_in(message));
+  if (message.size() != message_size(message)) return malformed();
+  return {0, read_hello(message)};
 }
 
 }  // namespace

@@ -13,7 +13,7 @@ inline constexpr std::size_t max_client_hello_size = std::size_t{64} * 1024;
 struct Sniffed {
   /// Above 0: undecided, and no ClientHello can be whole before the input is this long. Ask again only then.
   std::size_t needs = 0;
-  /// Input that starts as a TLS handshake but is malformed, ambiguous or too long counts as TLS without a name.
+  /// Input that starts as a TLS handshake but is malformed, ambiguous or too long counts as `unreadable` TLS.
   Opening opening;
 };
 

@@ -257,6 +257,14 @@ TEST_F(Tunnels, ToALiteralHoldTheirSniAgainstDenyRulesAndMetadata) {
   EXPECT_EQ(opened("8.8.8.8:443", {true, host("metadata.goog")}), metadata_blocked);
 }
 
+TEST_F(Tunnels, ToALiteralRefuseAnSniThatTheDenyRulesCannotJudge) {
+  EXPECT_EQ(opened("8.8.8.8:443", {.tls = true, .unreadable = true}), sni_mismatch);
+  EXPECT_EQ(opened("8.8.8.8:443", {true, host("8.8.4.4")}), sni_mismatch);
+  EXPECT_EQ(opened("8.8.8.8:443", {true, host("8.8.8.8")}), allowed);
+  EXPECT_EQ(opened("[::ffff:8.8.8.8]:443", {true, host("8.8.8.8")}), allowed);
+  EXPECT_EQ(opened("a.test:443", {true, host("8.8.8.8")}), sni_mismatch);
+}
+
 TEST(Covering, NeedsEveryHostAndPortOfTheRule) {
   const RuleSet set =
       rules({"*.a.test", "b.test:1-10", ".b.test:11-20", "c.test", "*.c.test", "tcp://d.test:22", "10.0.0.0/8"});

@@ -65,26 +65,32 @@ TEST(Opening, ThatIsNotTlsIsKnownFromItsFirstBytes) {
   for (const std::string_view input : {"", "\x16", "\x16\x03"}) EXPECT_EQ(sniffed(input), "undecided");
 }
 
-TEST(ClientHello, HasNoNameUnlessItHasExactlyOne) {
+TEST(ClientHello, IsUnreadableUnlessItHasOneNameOrNone) {
   const std::string one = server_name_extension({"a.test"});
   EXPECT_EQ(sniffed_with(extension(0x0a0a, "") + one + extension(21, "pad")), "a.test");
   EXPECT_EQ(sniffed(in_records(client_hello(std::nullopt))), "nameless");
-  EXPECT_EQ(sniffed_with(one + one), "nameless");
-  EXPECT_EQ(sniffed_with(extension(0, "") + one), "nameless");
-  EXPECT_EQ(sniffed_with(server_name_extension({"a.test", "b.test"})), "nameless");
-  EXPECT_EQ(sniffed_with(server_name_extension({})), "nameless");
-  EXPECT_EQ(sniffed_with(extension(0, with_length(2, "\x01" + with_length(2, "a.test")))), "nameless");
+  EXPECT_EQ(sniffed_with(one + one), "unreadable");
+  EXPECT_EQ(sniffed_with(extension(0, "") + one), "unreadable");
+  EXPECT_EQ(sniffed_with(server_name_extension({"a.test", "b.test"})), "unreadable");
+  EXPECT_EQ(sniffed_with(server_name_extension({})), "unreadable");
+  EXPECT_EQ(sniffed_with(extension(0, with_length(2, "\x01" + with_length(2, "a.test")))), "unreadable");
 }
 
-TEST(ClientHello, HasNoNameIfItIsAnAddressOrInvalid) {
+TEST(ClientHello, MayNameAnAddress) {
+  EXPECT_EQ(sniffed_with(server_name_extension({"192.0.2.7"})), "192.0.2.7");
+  EXPECT_EQ(sniffed_with(server_name_extension({"[2001:db8::1]"})), "[2001:db8::1]");
+  EXPECT_EQ(sniffed_with(server_name_extension({"2001:db8::1"})), "[2001:db8::1]");
+}
+
+TEST(ClientHello, IsUnreadableIfItsNameIsInvalid) {
   for (const std::string& name :
-       std::vector<std::string>{"", "192.0.2.7", "[2001:db8::1]", "2001:db8::1", "127.1", "a.test\0.b.test"s,
-                                "a.test:443", " a.test", "\xc3\xa9.test", std::string(300, 'a')}) {
-    EXPECT_EQ(sniffed_with(server_name_extension({name})), "nameless") << name;
+       std::vector<std::string>{"", "192.0.2.7\0.b.test"s, "::1\0.b.test"s, "127.1", "a.test\0.b.test"s, "a.test:443",
+                                " a.test", "\xc3\xa9.test", std::string(300, 'a')}) {
+    EXPECT_EQ(sniffed_with(server_name_extension({name})), "unreadable") << name;
   }
 }
 
-TEST(ClientHello, HasNoNameIfItsLengthsOrRecordsAreWrong) {
+TEST(ClientHello, IsUnreadableIfItsLengthsOrRecordsAreWrong) {
   const std::string one = server_name_extension({"a.test"});
   const std::string message = client_hello(one);
   const std::string start = in_records(message.substr(0, 10));
@@ -101,16 +107,16 @@ TEST(ClientHello, HasNoNameIfItsLengthsOrRecordsAreWrong) {
       "\x16\x03\x01\x40\x01",
       in_records("\x01\xff\xff\xff"),
   };
-  for (std::size_t i = 0; i < faults.size(); ++i) EXPECT_EQ(sniffed(faults[i]), "nameless") << i;
+  for (std::size_t i = 0; i < faults.size(); ++i) EXPECT_EQ(sniffed(faults[i]), "unreadable") << i;
 }
 
 TEST(ClientHello, MayFillTheBufferButNotMore) {
   const std::string message = client_hello(extension(21, std::string(60'000, 'p')) + server_name_extension({"a.test"}));
   EXPECT_EQ(sniffed(in_records(message)), "a.test");
   const std::string too_long = in_records(message, 20);
-  EXPECT_EQ(sniffed(too_long), "nameless");
+  EXPECT_EQ(sniffed(too_long), "unreadable");
   const test::Trickled trickled = test::sniff_trickling(too_long);
-  EXPECT_EQ(test::outcome(trickled.sniffed), "nameless");
+  EXPECT_EQ(test::outcome(trickled.sniffed), "unreadable");
   EXPECT_LE(trickled.read, max_client_hello_size);
 }
 

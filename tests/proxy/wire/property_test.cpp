@@ -165,7 +165,7 @@ TEST(Property, ADamagedClientHelloIsNeverReadDifferentlyForTrickling) {
     const std::string whole = test::outcome(sniff_opening(hello));
     const std::string trickled = test::outcome(test::sniff_trickling(hello).sniffed);
     // A fault may lie in bytes that the trickling reader is still waiting to be shown.
-    RC_ASSERT(bool(trickled == whole || (trickled == "undecided" && whole == "nameless")));
+    RC_ASSERT(bool(trickled == whole || (trickled == "undecided" && whole == "unreadable")));
   };
   check(property, 1000);
 }

@@ -77,6 +77,7 @@ Trickled sniff_trickling(std::string_view input) {
 std::string outcome(const wire::Sniffed& sniffed) {
   if (sniffed.needs > 0) return "undecided";
   if (!sniffed.opening.tls) return "not tls";
+  if (sniffed.opening.unreadable) return "unreadable";
   return sniffed.opening.server_name ? sniffed.opening.server_name->text() : "nameless";
 }
 
