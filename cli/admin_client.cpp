@@ -129,6 +129,13 @@ AdminAnswer interpret(std::string_view reply) {
 
 }  // namespace
 
+AdminAnswer converse(int socket, std::string_view request) {
+  send_request(socket, request);
+  const auto reply = receive_reply(socket);
+  if (!reply) return failure(reply.error());
+  return interpret(*reply);
+}
+
 AdminAnswer call_admin(const fs::path& state_dir, std::string_view method, std::string_view target,
                        const std::optional<json::object>& body) {
   const Descriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
@@ -137,12 +144,10 @@ AdminAnswer call_admin(const fs::path& state_dir, std::string_view method, std::
     return failure(explain_connect(error, state_dir));
   }
   const std::string content = body ? json::serialize(*body) : "";
-  send_request(connection.get(),
-               fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{}Content-Length: {}\r\n\r\n{}",
-                           method, target, body ? "Content-Type: application/json\r\n" : "", content.size(), content));
-  const auto reply = receive_reply(connection.get());
-  if (!reply) return failure(reply.error());
-  return interpret(*reply);
+  return converse(
+      connection.get(),
+      fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{}Content-Length: {}\r\n\r\n{}", method,
+                  target, body ? "Content-Type: application/json\r\n" : "", content.size(), content));
 }
 
 AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std::string_view target,

@@ -28,6 +28,9 @@ AdminAnswer call_admin(const std::filesystem::path& state_dir, std::string_view 
 AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std::string_view target,
                        const std::optional<boost::json::object>& body = std::nullopt);
 
+/// Sends an HTTP request that asks for a close, and reads the answer. `socket` is connected and has timeouts set.
+AdminAnswer converse(int socket, std::string_view request);
+
 /// `text` as one path segment or query value.
 std::string url_encode(std::string_view text);
 

@@ -60,6 +60,7 @@ std::string printable(std::string_view text);
 
 std::vector<Command> serve_commands();
 std::vector<Command> grant_commands();
+std::vector<Command> delegate_commands();
 std::vector<Command> check_commands();
 std::vector<Command> config_commands();
 std::vector<Command> audit_commands();

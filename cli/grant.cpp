@@ -90,7 +90,16 @@ int list(const Arguments& arguments) {
   return exit_done;
 }
 
-int show(const Arguments& arguments) { return print_grant(arguments, call_grant(arguments, "GET", "")); }
+int show(const Arguments& arguments) {
+  const int status = print_grant(arguments, call_grant(arguments, "GET", ""));
+  if (status != exit_done || arguments.has("--json")) return status;
+  auto family = call_grant(arguments, "GET", "/tree");
+  if (!family) return fail(family.error());
+  if (const json::array* items = (*family)["items"].if_array(); items != nullptr && items->size() > 1) {
+    fmt::print("\n{}", grant_tree(*items, arguments.get("ID").value_or("")));
+  }
+  return exit_done;
+}
 
 int add(const Arguments& arguments) {
   const auto spec = grant_spec_from(arguments);
@@ -159,7 +168,11 @@ std::vector<Command> grant_commands() {
         {"--all", "", "Grants in any state"},
         as_json},
        list},
-      {"grant show", "Print one grant, without its token", "hallpass grant show ID --json", {id, as_json}, show},
+      {"grant show",
+       "Print one grant, without its token, and its tree of delegations",
+       "hallpass grant show ID --json",
+       {id, as_json},
+       show},
       {"grant add", "Add allow rules to a grant; its token stays the same",
        "hallpass grant add ID --allow github.com:22 --ttl 5m",
        joined(allow_options(),

@@ -7,6 +7,7 @@
 
 #include "config/rule_file.hpp"
 #include "config/text.hpp"
+#include "grants/issue.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -68,6 +69,18 @@ Result<void> read_limit(const Arguments& arguments, std::string_view flag, std::
   return {};
 }
 
+Result<void> read_depth(const Arguments& arguments, GrantSpec& spec) {
+  const auto text = arguments.get("--delegation-depth");
+  if (!text) return {};
+  const auto depth = lexical::parse_number(*text, max_delegation_depth);
+  if (!depth) {
+    return bad("--delegation-depth",
+               fmt::format("{} is not a number from 0 to {}", config::quote(*text), max_delegation_depth));
+  }
+  spec.delegation_depth = static_cast<unsigned>(*depth);
+  return {};
+}
+
 }  // namespace
 
 std::vector<Option> allow_options() {
@@ -92,6 +105,7 @@ std::vector<Option> grant_options() {
   options.push_back({"--source", "NETWORK", "Accept the token only from this address or network; repeats", true});
   options.push_back({"--max-connections", "N", "The most connections open at once; 0 is no limit"});
   options.push_back({"--requests-per-second", "N", "The most requests a second; 0 is no limit"});
+  options.push_back({"--delegation-depth", "N", "How many generations of sub-agents it may delegate to (default: 0)"});
   return options;
 }
 
@@ -104,7 +118,7 @@ Result<GrantSpec> grant_spec_from(const Arguments& arguments, const Catalog* cat
   for (const auto& step :
        {read_rules(arguments, catalog, spec), read_ttl(arguments, spec), read_labels(arguments, spec),
         read_sources(arguments, spec), read_limit(arguments, "--max-connections", spec.max_connections),
-        read_limit(arguments, "--requests-per-second", spec.requests_per_second)}) {
+        read_limit(arguments, "--requests-per-second", spec.requests_per_second), read_depth(arguments, spec)}) {
     if (!step) return std::unexpected(step.error());
   }
   return spec;

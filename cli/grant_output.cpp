@@ -4,7 +4,9 @@
 
 #include <algorithm>
 #include <array>
+#include <map>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "cli/admin_client.hpp"
@@ -71,16 +73,31 @@ std::string shell_quote(std::string_view text) {
   return out + "'";
 }
 
+/// A task chooses its children's names, so a list must not let one pass for a task of the operator's.
+std::string task_text(const json::object& grant) {
+  const std::string parent = text_of(grant, "parent");
+  return text_of(grant, "task") + (parent.empty() ? "" : fmt::format(" (from {})", parent));
+}
+
+std::string tree_line(const json::object& grant, std::string_view shown) {
+  const std::string id = text_of(grant, "id");
+  const std::string state = text_of(grant, "state");
+  const std::string until = state == "active" ? " until " + text_of(grant, "expires_at") : "";
+  return printable(
+      fmt::format("{}  {}  {}{}{}", text_of(grant, "task"), id, state, until, id == shown ? "  <- this grant" : ""));
+}
+
 }  // namespace
 
 std::string grant_details(const json::object& grant) {
   std::string out;
   for (const std::string_view key :
        {"id", "task", "state", "parent", "profile", "issued_by", "created_at", "expires_at", "ended_at", "allow",
-        "deny", "sources", "labels", "limits", "token", "proxy_url"}) {
+        "deny", "sources", "labels", "limits", "delegation_depth", "token", "proxy_url"}) {
     auto values = values_of(grant, key);
     if (values.empty() && key == "allow") values.emplace_back("nothing");
-    std::string heading = fmt::format("{}:", key);
+    if (key == "delegation_depth" && text_of(grant, key) == "0") continue;
+    std::string heading = fmt::format("{}: ", key);
     for (const std::string& value : values) {
       out += fmt::format("{:<12}{}\n", heading, printable(value));
       heading.clear();
@@ -94,8 +111,8 @@ std::string grant_table(const json::array& grants) {
   std::vector<Row> rows{{"ID", "TASK", "STATE", "EXPIRES", "ALLOW"}};
   for (const json::value& item : grants) {
     if (const json::object* grant = item.if_object()) {
-      rows.push_back({text_of(*grant, "id"), text_of(*grant, "task"), text_of(*grant, "state"),
-                      text_of(*grant, "expires_at"), first_rules(*grant)});
+      rows.push_back({text_of(*grant, "id"), task_text(*grant), text_of(*grant, "state"), text_of(*grant, "expires_at"),
+                      first_rules(*grant)});
     }
   }
   std::array<std::size_t, 4> widths{};
@@ -106,6 +123,37 @@ std::string grant_table(const json::array& grants) {
   for (const Row& row : rows) {
     for (std::size_t i = 0; i < widths.size(); ++i) out += fmt::format("{:<{}}  ", printable(row[i]), widths[i]);
     out += printable(row.back()) + '\n';
+  }
+  return out;
+}
+
+std::string grant_tree(const json::array& family, std::string_view shown) {
+  struct Branch {
+    const json::object* grant;
+    std::string lead;    ///< Stands before its own line.
+    std::string indent;  ///< Stands before the lines of its descendants.
+  };
+  std::map<std::string, std::vector<const json::object*>> children;
+  std::vector<Branch> pending;
+  for (const json::value& item : family) {
+    const json::object* grant = item.if_object();
+    if (grant == nullptr) continue;
+    if (pending.empty()) {
+      pending.push_back({.grant = grant});
+    } else {
+      children[text_of(*grant, "parent")].push_back(grant);
+    }
+  }
+  std::string out;
+  while (!pending.empty()) {
+    const Branch branch = std::move(pending.back());
+    pending.pop_back();
+    out += fmt::format("{}{}\n", branch.lead, tree_line(*branch.grant, shown));
+    const auto below = std::exchange(children[text_of(*branch.grant, "id")], {});
+    for (auto child = below.rbegin(); child != below.rend(); ++child) {
+      const bool last = child == below.rbegin();
+      pending.push_back({*child, branch.indent + (last ? "`-- " : "|-- "), branch.indent + (last ? "    " : "|   ")});
+    }
   }
   return out;
 }

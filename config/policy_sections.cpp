@@ -99,7 +99,10 @@ GrantSpec read_profile(const Field& field, const Catalog& catalog) {
       {"labels", [&](const Field& f) { read_labels(f, spec.labels); }},
       {"sources", [&](const Field& f) { spec.sources = read_networks(f); }},
       {"limits", [&](const Field& f) { read_limits(f, spec); }},
-      unsupported("delegation_depth"),
+      {"delegation_depth",
+       [&](const Field& f) {
+         if (const auto depth = f.number(max_delegation_depth)) spec.delegation_depth = static_cast<unsigned>(*depth);
+       }},
       unsupported("sandbox_address"),
       unsupported("secrets"),
   });

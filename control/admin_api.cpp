@@ -6,7 +6,6 @@
 #include <boost/json/array.hpp>
 
 #include "control/admin_request.hpp"
-#include "control/environment.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -42,19 +41,11 @@ wire::LocalReply refusal(const Objection& objection) {
   return problem(conflict ? 409 : info(reason).status, name(reason), objection.detail);
 }
 
-void add_credentials(json::object& view, const GrantService::Changed& changed, std::string_view authority) {
-  const std::string url = proxy_url(changed.grant.task, changed.token, authority);
-  view["token"] = changed.token;
-  view["proxy_url"] = url;
-  json::object& env = view["env"].emplace_object();
-  for (const auto& [variable, value] : proxy_environment(url)) env[variable] = value;
-}
-
 GrantService::Done answer_with_grant(const Call& call, int status) {
   return [&api = call.api, respond = call.respond, status](std::expected<GrantService::Changed, Objection> changed) {
     if (!changed) return respond(refusal(changed.error()));
     json::object view = grant_view(changed->grant, api.clock.now());
-    if (!changed->token.empty()) add_credentials(view, *changed, api.proxy_authority);
+    if (!changed->token.empty()) add_credentials(view, changed->grant.task, changed->token, api.proxy_authority);
     wire::LocalReply reply = json_reply(status, view);
     if (status == 201) reply.fields.emplace_back("Location", "/v1/grants/" + changed->grant.id);
     respond(std::move(reply));
@@ -97,6 +88,23 @@ void show_grant(const Call& call) {
     call.respond(json_reply(200, grant_view(known->grant, call.api.clock.now())));
 }
 
+void show_tree(const Call& call) {
+  if (!call.named_grant()) return;
+  const Instant now = call.api.clock.now();
+  json::object body;
+  json::array& items = body["items"].emplace_array();
+  for (const auto& known : call.api.grants.family(call.name)) {
+    const Grant& grant = known->grant;
+    items.emplace_back(json::object{{"id", grant.id},
+                                    {"task", grant.task},
+                                    {"parent", grant.parent.empty() ? json::value() : json::value(grant.parent)},
+                                    {"state", name(grant.state_at(now))},
+                                    {"expires_at", format_instant(grant.expires_at)}});
+  }
+  body["next"] = nullptr;
+  call.respond(json_reply(200, body));
+}
+
 void revoke_grant(const Call& call) {
   if (call.named_grant()) call.api.grants.revoke(call.name, call.request.actor, answer_with_ids(call));
 }
@@ -127,6 +135,21 @@ void rotate_token(const Call& call) {
   call.api.grants.rotate(call.name, call.request.actor, answer_with_grant(call, 200));
 }
 
+void show_checkpoint(const Call& call) {
+  call.respond({.content_type = "text/plain; charset=utf-8",
+                .body = call.api.grants.log().checkpoint(),
+                .fields = {{"Cache-Control", "no-store"}}});
+}
+
+void prove_consistency(const Call& call) {
+  const Result<TreeSizes> sizes = parse_consistency_query(call.target.query);
+  if (!call.accept(sizes)) return;
+  const Result<std::vector<std::string>> proof = call.api.grants.log().consistency_proof(sizes->from, sizes->to);
+  if (!call.accept(proof)) return;
+  call.respond(json_reply(
+      200, {{"from", sizes->from}, {"to", sizes->to}, {"proof", json::array(proof->begin(), proof->end())}}));
+}
+
 void report_health(const Call& call) { call.respond(json_reply(200, {{"status", "ok"}})); }
 
 void report_readiness(const Call& call) {
@@ -148,10 +171,13 @@ constexpr std::array routes{
     Route{"GET", "/v1/grants", list_grants, true},
     Route{"GET", "/v1/grants/*", show_grant},
     Route{"DELETE", "/v1/grants/*", revoke_grant},
+    Route{"GET", "/v1/grants/*/tree", show_tree},
     Route{"POST", "/v1/grants/*/rules", add_rules},
     Route{"POST", "/v1/grants/*/extend", extend_grant},
     Route{"POST", "/v1/grants/*/rotate", rotate_token},
     Route{"DELETE", "/v1/tasks/*", revoke_task},
+    Route{"GET", "/v1/audit/checkpoint", show_checkpoint},
+    Route{"GET", "/v1/audit/consistency", prove_consistency, true},
     Route{"GET", "/healthz", report_health},
     Route{"GET", "/readyz", report_readiness},
 };

@@ -123,6 +123,19 @@ Result<ListQuery> parse_list_query(const std::map<std::string, std::string>& que
   return list;
 }
 
+Result<TreeSizes> parse_consistency_query(const std::map<std::string, std::string>& query) {
+  const auto size = [&](const std::string& key) {
+    return query.contains(key) ? parse_number(query.at(key)) : std::nullopt;
+  };
+  const std::optional<std::uint64_t> from = size("from");
+  const std::optional<std::uint64_t> to = size("to");
+  if (!from || !to || query.size() != 2) {
+    return std::unexpected("this call takes ?from= and ?to=, the sizes of two checkpoints, and nothing else");
+  }
+  if (*from > *to) return std::unexpected("?from= must not be above ?to=");
+  return TreeSizes{*from, *to};
+}
+
 Result<GrantSpec> parse_create_body(std::string_view body) {
   const Result<json::value> value = parse_json(body);
   if (!value) return std::unexpected(value.error());

@@ -16,8 +16,14 @@ struct Target {
   std::map<std::string, std::string> query;
 };
 
+struct TreeSizes {
+  std::uint64_t from = 0;
+  std::uint64_t to = 0;
+};
+
 Result<Target> parse_target(std::string_view text);
 Result<ListQuery> parse_list_query(const std::map<std::string, std::string>& query);
+Result<TreeSizes> parse_consistency_query(const std::map<std::string, std::string>& query);
 
 Result<GrantSpec> parse_create_body(std::string_view body);
 Result<std::vector<RuleSpec>> parse_rules_body(std::string_view body);

@@ -47,7 +47,16 @@ std::string reach(const Grant& grant, Instant now) {
   std::string text = "\nYou may reach (ports 443 and 80, unless a rule says otherwise):\n";
   text += rule_list(grant.allow, grant, now);
   if (!grant.deny.empty()) text += "Except:\n" + rule_list(grant.deny, grant, now);
+  if (!grant.parent.empty()) text += "This grant was delegated, so it reaches only what the grants above it do.\n";
   return text + "The operator's policy applies on top of this list.\n";
+}
+
+std::string delegation_hint(const Grant& grant) {
+  if (grant.delegation_depth == 0) return {};
+  return "\nTo give a sub-agent a token of its own, for part of this access:\n"
+         "  hallpass delegate --task NAME --allow HOST --ttl 10m --env\n"
+         R"(  or POST {"task": "NAME", "allow": ["HOST"], "ttl": "10m"} to http://hallpass.internal/v1/delegations)"
+         "\n";
 }
 
 std::string denial_list(const Grant& grant, std::span<const RecentDenial> denials) {
@@ -94,7 +103,7 @@ std::string briefing(const Grant& grant, std::span<const RecentDenial> denials, 
   std::string text = fmt::format("hallpass is the proxy that controls network access for the task {} (grant {}).\n",
                                  grant.task, grant.id);
   text += standing(grant, now);
-  if (active) text += reach(grant, now);
+  if (active) text += reach(grant, now) + delegation_hint(grant);
   text += denial_list(grant, denials);
   if (active) {
     text += fmt::format(

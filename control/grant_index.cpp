@@ -26,6 +26,7 @@ void GrantIndex::put(const Grant& grant, Instant settled) {
     const auto created = static_cast<std::uint64_t>(grant.created_at.time_since_epoch().count());
     last_position_ = std::max(last_position_ + 1, created * positions_per_millisecond);
     entry = {.position = last_position_, .task = grant.task, .parent = grant.parent};
+    if (entry.parent.empty()) ++roots_[entry.task];
   } else {
     unlink(place->first, entry);
   }
@@ -38,6 +39,7 @@ void GrantIndex::remove(const std::string& id) {
   const auto place = entries_.find(id);
   if (place == entries_.end()) return;
   unlink(place->first, place->second);
+  if (place->second.parent.empty() && --roots_[place->second.task] == 0) roots_.erase(place->second.task);
   entries_.erase(place);
 }
 
@@ -81,6 +83,14 @@ std::vector<std::string> GrantIndex::with_descendants(const std::vector<std::str
     }
   }
   return {family.begin(), family.end()};
+}
+
+std::size_t GrantIndex::live_children(const std::string& id) const {
+  std::size_t live = 0;
+  for (auto child = children_.lower_bound({id, {}}); child != children_.end() && child->first == id; ++child) {
+    if (!has_ended(entries_.at(std::string(child->second)).state)) ++live;
+  }
+  return live;
 }
 
 Instant GrantIndex::next_lapse() const { return lapses_.empty() ? never : lapses_.begin()->first; }

@@ -40,6 +40,10 @@ class GrantIndex {
   /// `ids` and all their descendants, each once.
   std::vector<std::string> with_descendants(const std::vector<std::string>& ids) const;
 
+  std::size_t live_children(const std::string& id) const;
+  /// Whether a grant that nobody delegated, live or ended, has this task.
+  bool has_root_for(const std::string& task) const { return roots_.contains(task); }
+
   /// When a live grant or one of its rules next runs out.
   Instant next_lapse() const;
   std::vector<std::string> lapsed_by(Instant time, std::size_t limit) const;
@@ -64,6 +68,7 @@ class GrantIndex {
   /// Each grant stands under its task and under the empty name.
   std::map<std::tuple<std::string_view, GrantState, std::uint64_t>, std::string_view> listing_;
   std::set<std::pair<std::string_view, std::string_view>> children_;
+  std::unordered_map<std::string, std::size_t> roots_;  ///< How many each task has.
   Timeline lapses_;
   Timeline ends_;
   std::uint64_t last_position_ = 0;

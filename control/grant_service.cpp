@@ -60,7 +60,7 @@ Result<void> GrantService::finish() {
 }
 
 void GrantService::create(GrantSpec spec, std::string actor, Done done) {
-  auto apply = [this, spec = std::move(spec), actor](const Grant&, const Policy& policy, Instant now) {
+  auto apply = [this, spec = std::move(spec), actor](const Grant&, Chain, const Policy& policy, Instant now) {
     Outcome grant = draft_grant(spec, policy, catalog_, now);
     if (grant) {
       grant->id = new_id("g_");
@@ -72,21 +72,22 @@ void GrantService::create(GrantSpec spec, std::string actor, Done done) {
 }
 
 void GrantService::add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done) {
-  auto apply = [this, rules = std::move(rules)](const Grant& before, const Policy& policy, Instant now) {
-    return with_rules(before, rules, policy, catalog_, now);
+  auto apply = [this, rules = std::move(rules)](const Grant& before, Chain ancestors, const Policy& policy,
+                                                Instant now) {
+    return with_rules(before, rules, policy, catalog_, now, ancestors);
   };
   submit({"amended", std::move(id), std::move(actor), {}, std::move(apply), std::move(done)});
 }
 
 void GrantService::extend(std::string id, Duration ttl, std::string actor, Done done) {
-  auto apply = [ttl](const Grant& before, const Policy& policy, Instant now) {
-    return extended(before, ttl, policy, now);
+  auto apply = [ttl](const Grant& before, Chain ancestors, const Policy& policy, Instant now) {
+    return extended(before, ttl, policy, now, ancestors);
   };
   submit({"extended", std::move(id), std::move(actor), {}, apply, std::move(done)});
 }
 
 void GrantService::rotate(std::string id, std::string actor, Done done) {
-  auto apply = [](const Grant& before, const Policy&, Instant) { return Outcome(before); };
+  auto apply = [](const Grant& before, Chain, const Policy&, Instant) { return Outcome(before); };
   submit({"rotated", std::move(id), std::move(actor), new_token(), apply, std::move(done)});
 }
 
@@ -99,22 +100,30 @@ void GrantService::submit(Change change) {
   schedule_flush();
 }
 
-GrantService::Outcome GrantService::work_out(const Change& change, const Staged& staged, Instant now) const {
+GrantService::Outcome GrantService::work_out(const Change& change, Staged& staged, Instant now) const {
   Grant before;
   if (!change.id.empty()) {
-    const auto known = find(change.id);
-    if (!known) return object(Reason::grant_expired, fmt::format("grant {} has ended and was pruned", change.id));
-    const auto newer = staged.find(change.id);
-    before = newer == staged.end() ? known->grant : newer->second;
+    const Grant* known = latest(change.id, staged);
+    if (known == nullptr)
+      return object(Reason::grant_expired, fmt::format("grant {} has ended and was pruned", change.id));
+    before = *known;
     if (const GrantState state = before.state_at(now); has_ended(state)) {
       return object(state == GrantState::revoked ? Reason::grant_revoked : Reason::grant_expired,
                     fmt::format("grant {} is {} and cannot be changed; create a new one", change.id, name(state)));
     }
   }
-  Outcome after = change.apply(before, services_.registry.policy()->policy, now);
+  const std::string& parent = change.id.empty() ? change.parent : before.parent;
+  const std::vector<const Grant*> ancestors = lineage(parent, staged);
+  if (!parent.empty() && ancestors.empty()) {
+    return object(Reason::grant_expired, "a grant of this delegation has ended and was pruned");
+  }
+  Outcome after = change.apply(before, ancestors, services_.registry.policy()->policy, now);
   if (!after) return after;
   if (!services_.log.writable()) {
     return object(Reason::audit_unavailable, "the audit log cannot be written, so nothing was changed; check its disk");
+  }
+  if (!change.parent.empty()) {
+    if (auto room = make_room(*after, ancestors, staged); !room) return std::unexpected(std::move(room.error()));
   }
   if (!change.token.empty()) after->token_hash = hash_token(change.token);
   return after;
@@ -130,7 +139,8 @@ void GrantService::commit_changes() {
       change.done(std::unexpected(std::move(grant.error())));
       continue;
     }
-    staged.insert_or_assign(grant->id, *grant);
+    if (!change.parent.empty()) change.actor = grant->issued_by;
+    staged.grants.insert_or_assign(grant->id, *grant);
     commit.put.push_back(std::move(*grant));
     accepted.push_back(std::move(change));
   }

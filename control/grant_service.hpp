@@ -33,7 +33,7 @@ class GrantService {
  public:
   struct Changed {
     Grant grant;
-    std::string token;  ///< Set by `create` and `rotate`.
+    std::string token;  ///< Set by `create`, `delegate` and `rotate`.
   };
   using Done = std::function<void(std::expected<Changed, Objection>)>;
   /// Gets the grants that this call ended. They have ended even if they are not `durable` yet.
@@ -55,6 +55,8 @@ class GrantService {
   Result<void> finish();
 
   void create(GrantSpec spec, std::string actor, Done done);
+  /// Issues a child of `parent`, if that is still live, and still has `token`, when the child is committed.
+  void delegate(std::string parent, std::optional<TokenHash> token, GrantSpec spec, Done done);
   void add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done);
   void extend(std::string id, Duration ttl, std::string actor, Done done);
   void rotate(std::string id, std::string actor, Done done);
@@ -62,8 +64,11 @@ class GrantService {
   void revoke_task(const std::string& task, const std::string& actor, Revoked done);
 
   std::shared_ptr<const PublishedGrant> find(const std::string& id) const { return services_.registry.grant(id); }
+  /// The grant at the top of `id`'s delegation and all below it, live or ended, the oldest first.
+  std::vector<std::shared_ptr<const PublishedGrant>> family(const std::string& id) const;
   bool knows_task(const std::string& task) const;
   Page list(const ListQuery& query);
+  const audit::Log& log() const { return services_.log; }
   /// False from a failed commit until the next that succeeds.
   bool store_writable() const { return store_writable_; }
 
@@ -77,13 +82,22 @@ class GrantService {
     std::string id;  ///< Empty for a new grant.
     std::string actor;
     std::string token;  ///< If set, it becomes the grant's.
-    std::function<Outcome(const Grant& before, const Policy& policy, Instant now)> apply;
+    std::function<Outcome(const Grant& before, Chain ancestors, const Policy& policy, Instant now)> apply;
     Done done;
+    std::string parent;  ///< For a new grant that is delegated.
   };
-  using Staged = std::unordered_map<std::string, Grant>;
+  /// What the earlier changes of a group have made.
+  struct Staged {
+    std::unordered_map<std::string, Grant> grants;
+    std::unordered_map<std::string, std::size_t> new_children;     ///< By parent.
+    std::unordered_map<std::string, std::size_t> new_descendants;  ///< By root.
+  };
 
   void submit(Change change);
-  Outcome work_out(const Change& change, const Staged& staged, Instant now) const;
+  const Grant* latest(const std::string& id, const Staged& staged) const;
+  std::vector<const Grant*> lineage(const std::string& id, const Staged& staged) const;
+  std::expected<void, Objection> make_room(const Grant& child, Chain ancestors, Staged& staged) const;
+  Outcome work_out(const Change& change, Staged& staged, Instant now) const;
   void commit_changes();
 
   void revoke_families(const std::vector<std::string>& roots, const std::string& actor, Revoked done);

@@ -2,6 +2,7 @@
 
 #include <boost/json/serialize.hpp>
 
+#include "control/environment.hpp"
 #include "grants/json.hpp"
 
 namespace hallpass::control {
@@ -22,6 +23,8 @@ wire::LocalReply problem(int status, std::string_view reason, std::string detail
   body["detail"] = detail;
   wire::LocalReply reply = json_reply(status, body);
   reply.content_type = "application/problem+json";
+  reply.fields.emplace_back("Hallpass-Reason", reason);
+  if (status == 407) reply.fields.emplace_back("Proxy-Authenticate", R"(Basic realm="hallpass")");
   if (status == 429 || status == 503) reply.fields.emplace_back("Retry-After", "1");
   return reply;
 }
@@ -38,6 +41,15 @@ boost::json::object grant_view(const Grant& grant, Instant now) {
   lapsed.state = grant.state_at(now);
   lapsed.ended_at = grant.expires_at;
   return to_json(lapsed);
+}
+
+void add_credentials(boost::json::object& view, std::string_view task, std::string_view token,
+                     std::string_view authority) {
+  const std::string url = proxy_url(task, token, authority);
+  view["token"] = token;
+  view["proxy_url"] = url;
+  boost::json::object& env = view["env"].emplace_object();
+  for (const auto& [variable, value] : proxy_environment(url)) env[variable] = value;
 }
 
 }  // namespace hallpass::control

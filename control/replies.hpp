@@ -23,4 +23,8 @@ wire::LocalReply not_found(std::string detail);
 /// A grant with its state as of `now`.
 boost::json::object grant_view(const Grant& grant, Instant now);
 
+/// Adds the token to a grant's view, with the proxy URL and the environment that carry it.
+void add_credentials(boost::json::object& view, std::string_view task, std::string_view token,
+                     std::string_view authority);
+
 }  // namespace hallpass::control

@@ -182,6 +182,7 @@ class Server::State {
                               {registry_, *log_, clock_, serve_task});
     if (!proxy) return std::unexpected(proxy.error());
     proxy_ = std::move(*proxy);
+    task_api_.connect(*grants_, [this](const std::optional<Endpoint>& local) { return authority_at(local); });
 
     Result<Descriptor> socket = directory_.open_admin_socket();
     if (!socket) return std::unexpected(socket.error());
@@ -190,6 +191,17 @@ class Server::State {
     auto serve_admin = [api](const AdminRequest& request, const Respond& respond) { api.handle(request, respond); };
     admin_http_ = std::make_unique<AdminHttp>(loop_, std::move(*socket), serve_admin, started_with_.timeouts.request);
     return {};
+  }
+
+  /// The "host:port" of the proxy for a client that has reached it at `local`.
+  std::string authority_at(const std::optional<Endpoint>& local) const {
+    for (std::size_t i = 0; i < std::min(endpoints().size(), started_with_.listen.size()); ++i) {
+      const Endpoint& bound = endpoints()[i];
+      if (!local || bound == *local || (bound.port == local->port && bound.address.is_unspecified())) {
+        return proxy_authority(local.value_or(bound), started_with_.listen[i].advertise);
+      }
+    }
+    return local.value_or(endpoints().front()).text();
   }
 
   Reason readiness() const {

@@ -2,6 +2,7 @@
 
 #include <boost/json/array.hpp>
 
+#include "control/admin_request.hpp"
 #include "control/briefing.hpp"
 
 namespace hallpass::control {
@@ -9,8 +10,8 @@ namespace {
 
 namespace json = boost::json;
 
-constexpr std::size_t max_waiting = 1024;
-constexpr std::size_t max_waiting_per_grant = 32;
+/// Parsing is done on the control thread, and no child is nearly this large.
+constexpr std::size_t max_delegation_body = std::size_t{32} * 1024;
 
 json::object denials_view(const PublishedGrant& known) {
   json::object body;
@@ -28,51 +29,55 @@ json::object denials_view(const PublishedGrant& known) {
   return body;
 }
 
-wire::LocalReply busy(Reason reason) { return problem(reason, "the task API is busy; try again in a moment"); }
-
 }  // namespace
 
 TaskApi::TaskApi(Loop& loop, const Registry& registry, const Clock& clock)
-    : loop_(loop), registry_(registry), clock_(clock) {}
+    : registry_(registry),
+      clock_(clock),
+      queue_(loop, [this](const TaskRequest& request, const Respond& respond) { serve(request, respond); }) {}
+
+void TaskApi::connect(GrantService& grants, Locate locate) {
+  grants_ = &grants;
+  locate_ = std::move(locate);
+}
 
 void TaskApi::submit(TaskRequest request, Respond respond) {
-  if (const Reason reason = enqueue(request, respond); reason != Reason::allowed) respond(busy(reason));
+  const std::string family = root_of(request.grant);
+  queue_.submit(family, std::move(request), std::move(respond));
 }
 
-/// Takes its arguments only if it returns `allowed`.
-Reason TaskApi::enqueue(TaskRequest& request, Respond& respond) {
-  const std::scoped_lock lock(mutex_);
-  if (closed_ || queue_.size() >= max_waiting) return Reason::overloaded;
-  std::size_t& waiting = waiting_by_grant_[request.grant];
-  if (waiting >= max_waiting_per_grant) return Reason::rate_limited;
-  ++waiting;
-  if (queue_.empty()) loop_.post([this] { serve_next(); });
-  queue_.push_back({std::move(request), std::move(respond)});
-  return Reason::allowed;
+std::string TaskApi::root_of(std::string grant) const {
+  for (auto known = registry_.grant(grant); known && !known->grant.parent.empty(); known = registry_.grant(grant)) {
+    grant = known->grant.parent;
+  }
+  return grant;
 }
 
-void TaskApi::serve_next() {
-  std::unique_lock lock(mutex_);
-  const Waiting next = std::move(queue_.front());
-  queue_.pop_front();
-  if (--waiting_by_grant_[next.request.grant] == 0) waiting_by_grant_.erase(next.request.grant);
-  if (!queue_.empty()) loop_.post([this] { serve_next(); });
-  lock.unlock();
-  next.respond(answer(next.request));
+void TaskApi::serve(const TaskRequest& request, const Respond& respond) const {
+  const std::string_view path = std::string_view(request.path).substr(0, request.path.find('?'));
+  if (request.method == "POST" && path == "/v1/delegations") return delegate(request, respond);
+  respond(show(request, path));
 }
 
-void TaskApi::close() {
-  std::unique_lock lock(mutex_);
-  closed_ = true;
-  const std::deque<Waiting> left = std::exchange(queue_, {});
-  lock.unlock();
-  for (const Waiting& waiting : left) waiting.respond(busy(Reason::overloaded));
+void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const {
+  if (request.body.size() > max_delegation_body) {
+    return respond(problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels"));
+  }
+  Result<GrantSpec> spec = parse_create_body(request.body);
+  if (!spec) return respond(problem(Reason::bad_request, spec.error()));
+  auto done = [this, respond,
+               authority = locate_(request.local)](std::expected<GrantService::Changed, Objection> child) {
+    if (!child) return respond(problem(child.error().reason, child.error().detail));
+    json::object view = grant_view(child->grant, clock_.now());
+    add_credentials(view, child->grant.task, child->token, authority);
+    respond(json_reply(201, view));
+  };
+  grants_->delegate(request.grant, request.token, std::move(*spec), std::move(done));
 }
 
-wire::LocalReply TaskApi::answer(const TaskRequest& request) const {
+wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path) const {
   const auto known = registry_.grant(request.grant);
   if (!known) return not_found("this grant has ended and was pruned");
-  const std::string_view path = std::string_view(request.path).substr(0, request.path.find('?'));
   if (request.method == "GET" || request.method == "HEAD") {
     if (path == "/") {
       return {.content_type = "text/plain; charset=utf-8",
@@ -82,7 +87,9 @@ wire::LocalReply TaskApi::answer(const TaskRequest& request) const {
     if (path == "/v1/grant") return json_reply(200, grant_view(known->grant, clock_.now()));
     if (path == "/v1/denials") return json_reply(200, denials_view(*known));
   }
-  return not_found("this call is not supported by this version, which serves GET /, /v1/grant and /v1/denials");
+  return not_found(
+      "this call is not supported by this version, which serves GET /, /v1/grant and /v1/denials, and POST "
+      "/v1/delegations");
 }
 
 }  // namespace hallpass::control

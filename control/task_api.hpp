@@ -1,45 +1,40 @@
 #pragma once
 
-#include <deque>
-#include <mutex>
+#include <functional>
+#include <optional>
 #include <string>
-#include <unordered_map>
 
-#include "control/loop.hpp"
-#include "control/replies.hpp"
-#include "proxy/settings.hpp"
+#include "control/grant_service.hpp"
+#include "control/task_queue.hpp"
 
 namespace hallpass::control {
 
-/// Serves http://hallpass.internal/. Its callers are not trusted, so each grant has a bounded share of a bounded
-/// queue, and the control thread takes one request in each turn, between its other work.
+/// Serves http://hallpass.internal/. Its callers are not trusted.
 class TaskApi {
  public:
+  /// The "host:port" at which a caller reaches the proxy, given the proxy's end of its connection.
+  using Locate = std::function<std::string(const std::optional<Endpoint>& local)>;
+
   TaskApi(Loop& loop, const Registry& registry, const Clock& clock);
 
+  /// Lends what delegation needs. Call it before the loop starts.
+  void connect(GrantService& grants, Locate locate);
   /// Any thread may call it.
   void submit(TaskRequest request, Respond respond);
   /// Refuses what waits and whatever comes later. Call it once the loop has stopped, and before the proxy does.
-  void close();
+  void close() { queue_.close(); }
 
  private:
-  struct Waiting {
-    TaskRequest request;
-    Respond respond;
-  };
+  std::string root_of(std::string grant) const;
+  void serve(const TaskRequest& request, const Respond& respond) const;
+  void delegate(const TaskRequest& request, const Respond& respond) const;
+  wire::LocalReply show(const TaskRequest& request, std::string_view path) const;
 
-  Reason enqueue(TaskRequest& request, Respond& respond);
-  void serve_next();
-  wire::LocalReply answer(const TaskRequest& request) const;
-
-  Loop& loop_;
   const Registry& registry_;
   const Clock& clock_;
-
-  std::mutex mutex_;
-  std::deque<Waiting> queue_;
-  std::unordered_map<std::string, std::size_t> waiting_by_grant_;
-  bool closed_ = false;
+  GrantService* grants_ = nullptr;
+  Locate locate_;
+  TaskQueue queue_;
 };
 
 }  // namespace hallpass::control

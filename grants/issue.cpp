@@ -5,6 +5,7 @@
 #include <boost/json/serialize.hpp>
 #include <unordered_map>
 
+#include "grants/json.hpp"
 #include "grants/lexical.hpp"
 
 namespace hallpass {
@@ -21,6 +22,18 @@ constexpr std::size_t most_sources = 256;
 constexpr std::size_t most_labels = 64;
 constexpr std::size_t longest_name = 128;
 constexpr std::size_t longest_label_value = 1024;
+// A task writes a child's terms, and each child costs memory, a row in the store and at least two records.
+constexpr std::size_t most_rules_of_child = 256;
+constexpr std::size_t largest_child = std::size_t{16} * 1024;
+
+/// What new terms are held against.
+struct Bounds {
+  const Policy& policy;
+  const Catalog& catalog;
+  Instant now;
+  Chain ancestors;
+  std::size_t rules_in_list = most_rules;
+};
 
 std::unexpected<Objection> malformed(std::string detail) {
   return std::unexpected(Objection{Reason::bad_request, std::move(detail)});
@@ -28,6 +41,10 @@ std::unexpected<Objection> malformed(std::string detail) {
 
 std::unexpected<Objection> beyond_policy(std::string detail) {
   return std::unexpected(Objection{Reason::exceeds_policy, std::move(detail)});
+}
+
+std::unexpected<Objection> beyond_parent(std::string detail) {
+  return std::unexpected(Objection{Reason::exceeds_parent, std::move(detail)});
 }
 
 Instant after(Instant now, Duration ttl) { return ttl < never - std::max(now, Instant()) ? now + ttl : never; }
@@ -71,28 +88,29 @@ class RuleList {
 };
 
 std::expected<std::vector<TimedRule>, Objection> expand_all(const std::vector<RuleSpec>& specs, ListKind list,
-                                                            const Catalog& catalog, Instant now) {
+                                                            const Bounds& bounds) {
   std::vector<TimedRule> rules;
   for (const RuleSpec& spec : specs) {
     if (spec.ttl && *spec.ttl <= Duration::zero()) {
       return malformed("the ttl of rule " + quote(spec.text) + " must be above zero");
     }
-    auto expanded = catalog.expand(spec.text, list);
+    auto expanded = bounds.catalog.expand(spec.text, list);
     if (!expanded) return malformed(std::move(expanded.error()));
     // Counted before repeats are merged, so that naming a large preset many times cannot keep the server busy.
-    if (rules.size() + expanded->size() > most_rules) {
-      return malformed("a request may list at most 100000 rules, with presets expanded: use wildcards or networks");
+    if (rules.size() + expanded->size() > bounds.rules_in_list) {
+      return malformed("a request may list at most " + std::to_string(bounds.rules_in_list) +
+                       " rules, with presets expanded: use wildcards or networks");
     }
-    for (Rule& rule : *expanded) rules.push_back({std::move(rule), spec.ttl ? after(now, *spec.ttl) : never});
+    for (Rule& rule : *expanded) rules.push_back({std::move(rule), spec.ttl ? after(bounds.now, *spec.ttl) : never});
   }
   return rules;
 }
 
-Checked add_denials(Grant& grant, const std::vector<std::string>& lines, const Catalog& catalog, Instant now) {
+Checked add_denials(Grant& grant, const std::vector<std::string>& lines, const Bounds& bounds) {
   std::vector<RuleSpec> specs;
   specs.reserve(lines.size());
   for (const std::string& line : lines) specs.push_back({.text = line});
-  auto rules = expand_all(specs, ListKind::deny, catalog, now);
+  auto rules = expand_all(specs, ListKind::deny, bounds);
   if (!rules) return std::unexpected(std::move(rules.error()));
   RuleList list(most_rules);
   for (TimedRule& rule : *rules) {
@@ -102,23 +120,42 @@ Checked add_denials(Grant& grant, const std::vector<std::string>& lines, const C
   return {};
 }
 
-Checked add_allowances(Grant& grant, const std::vector<RuleSpec>& specs, const Policy& policy, const Catalog& catalog,
-                       Instant now) {
-  auto rules = expand_all(specs, ListKind::allow, catalog, now);
+Checked check_reach(const Rule& rule, const Bounds& bounds) {
+  for (const Grant* ancestor : bounds.ancestors) {
+    if (ancestor->allow.covers(rule, bounds.now)) continue;
+    return beyond_parent("rule " + quote(rule.text()) + " reaches beyond grant " + ancestor->id +
+                         ": name only hosts and ports that it allows, and tcp:// only where it has that");
+  }
+  if (bounds.policy.ceiling && !bounds.policy.ceiling->covers(rule, bounds.now)) {
+    return beyond_policy("rule " + quote(rule.text()) +
+                         " reaches beyond policy.ceiling: narrow its hosts or ports, or have the ceiling raised");
+  }
+  return {};
+}
+
+Checked add_allowances(Grant& grant, const std::vector<RuleSpec>& specs, const Bounds& bounds) {
+  auto rules = expand_all(specs, ListKind::allow, bounds);
   if (!rules) return std::unexpected(std::move(rules.error()));
   RuleList list(most_rules - std::min(most_rules, grant.deny.rules().size()));
   for (const TimedRule& rule : grant.allow.rules()) {
-    if (rule.expires_at < now - expired_rules_kept) continue;
+    if (rule.expires_at < bounds.now - expired_rules_kept) continue;
     if (auto added = list.add(rule); !added) return added;
   }
   for (TimedRule& rule : *rules) {
-    if (policy.ceiling && !policy.ceiling->covers(rule.rule, now)) {
-      return beyond_policy("rule " + quote(rule.rule.text()) +
-                           " reaches beyond policy.ceiling: narrow its hosts or ports, or have the ceiling raised");
-    }
+    if (auto within = check_reach(rule.rule, bounds); !within) return within;
     if (auto added = list.add(std::move(rule)); !added) return added;
   }
   grant.allow = std::move(list).finish();
+  return {};
+}
+
+Checked check_sources(const GrantSpec& spec, const GrantSpec& profile) {
+  if (profile.sources.empty()) return {};
+  for (const Network& source : spec.sources) {
+    if (std::ranges::any_of(profile.sources, [&](const Network& bound) { return bound.contains(source); })) continue;
+    return beyond_policy("source " + source.text() + " is outside the sources of profile " + quote(spec.profile) +
+                         ": name a network inside them, or none");
+  }
   return {};
 }
 
@@ -132,9 +169,10 @@ std::expected<GrantSpec, Objection> with_profile(GrantSpec spec, const Catalog& 
   if (!profile.profile.empty()) {
     return malformed("profile " + quote(spec.profile) + " names another profile: list its rules, or share a preset");
   }
+  if (auto within = check_sources(spec, profile); !within) return std::unexpected(std::move(within.error()));
   spec.allow.insert(spec.allow.begin(), profile.allow.begin(), profile.allow.end());
   spec.deny.insert(spec.deny.begin(), profile.deny.begin(), profile.deny.end());
-  spec.sources.insert(spec.sources.begin(), profile.sources.begin(), profile.sources.end());
+  if (spec.sources.empty()) spec.sources = profile.sources;
   spec.labels.insert(profile.labels.begin(), profile.labels.end());
   if (!spec.ttl) spec.ttl = profile.ttl;
   if (!spec.requests_per_second) spec.requests_per_second = profile.requests_per_second;
@@ -149,8 +187,9 @@ Checked check_form(const GrantSpec& spec) {
     return malformed("task " + quote(spec.task) + " is not valid: write 1 to 128 letters, digits, '.', '_' or '-'");
   }
   if (spec.ttl && *spec.ttl <= Duration::zero()) return malformed("ttl must be above zero");
-  if (spec.delegation_depth.value_or(0) > 0)
-    return malformed("a delegation_depth above 0 is not supported by this version");
+  if (spec.delegation_depth.value_or(0) > max_delegation_depth) {
+    return malformed("delegation_depth is at most " + std::to_string(max_delegation_depth));
+  }
   if (spec.sources.size() > most_sources) return malformed("a grant has at most 256 sources: use wider networks");
   if (spec.labels.size() > most_labels) return malformed("a grant has at most 64 labels");
   for (const auto& [key, value] : spec.labels) {
@@ -173,18 +212,48 @@ Checked check_not_ended(const Grant& grant, Instant now) {
                                    "the grant is " + std::string(name(state)) + ": create a new one"});
 }
 
-}  // namespace
+Checked check_may_delegate(Chain ancestors, Instant now) {
+  for (const Grant* ancestor : ancestors) {
+    if (auto checked = check_not_ended(*ancestor, now); !checked) return checked;
+    if (ancestor->state == GrantState::suspended) {
+      return std::unexpected(Objection{Reason::grant_suspended, "the grant is suspended, and cannot delegate"});
+    }
+  }
+  if (ancestors.front()->delegation_depth > 0) return {};
+  return beyond_parent("this grant may not delegate: it needs a delegation_depth above 0");
+}
 
-std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy& policy, const Catalog& catalog,
-                                            Instant now) {
-  auto full = with_profile(spec, catalog);
-  if (!full) return std::unexpected(std::move(full.error()));
-  const Duration ttl = full->ttl.value_or(std::min(default_ttl, policy.max_ttl));
+Instant earliest_end(Chain grants) {
+  Instant end = never;
+  for (const Grant* grant : grants) end = std::min(end, grant->expires_at);
+  return end;
+}
 
+/// 0 is no limit.
+std::uint64_t tighter(std::uint64_t a, std::uint64_t b) { return a == 0 || b == 0 ? std::max(a, b) : std::min(a, b); }
+
+Checked check_size(const Grant& child) {
+  if (child.allow.rules().size() + child.deny.rules().size() > most_rules_of_child) {
+    return malformed("a delegated grant holds at most 256 rules: use wildcards or networks");
+  }
+  if (boost::json::serialize(to_json(child)).size() > largest_child) {
+    return malformed("a delegated grant is at most 16 KiB as JSON: give it fewer rules, sources or labels");
+  }
+  return {};
+}
+
+Duration lifetime(const GrantSpec& spec, const Policy& policy) {
+  return spec.ttl.value_or(std::min(default_ttl, policy.max_ttl));
+}
+
+/// `spec` has its profile applied.
+std::expected<Grant, Objection> draft(GrantSpec spec, const Bounds& bounds) {
+  const Policy& policy = bounds.policy;
+  const Duration ttl = lifetime(spec, policy);
   Grant grant;
-  Checked checked = check_form(*full);
-  if (checked) checked = add_denials(grant, full->deny, catalog, now);
-  if (checked) checked = add_allowances(grant, full->allow, policy, catalog, now);
+  Checked checked = check_form(spec);
+  if (checked) checked = add_denials(grant, spec.deny, bounds);
+  if (checked) checked = add_allowances(grant, spec.allow, bounds);
   if (!checked) return std::unexpected(std::move(checked.error()));
   if (ttl > policy.max_ttl) {
     return beyond_policy("ttl " + format_duration(ttl) + " is over policy.max_ttl: ask for at most " +
@@ -193,34 +262,74 @@ std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy&
 
   grant.task = spec.task;
   grant.profile = spec.profile;
-  grant.created_at = now;
-  grant.expires_at = after(now, ttl);
-  for (const Network& source : full->sources) {
+  grant.created_at = bounds.now;
+  grant.expires_at = after(bounds.now, ttl);
+  for (const Network& source : spec.sources) {
     if (std::ranges::find(grant.sources, source) == grant.sources.end()) grant.sources.push_back(source);
   }
-  grant.labels = std::move(full->labels);
-  grant.limits.requests_per_second = full->requests_per_second.value_or(policy.default_limits.requests_per_second);
-  grant.limits.max_connections = full->max_connections.value_or(policy.default_limits.max_connections);
+  grant.labels = std::move(spec.labels);
+  grant.limits.requests_per_second = spec.requests_per_second.value_or(policy.default_limits.requests_per_second);
+  grant.limits.max_connections = spec.max_connections.value_or(policy.default_limits.max_connections);
+  grant.delegation_depth = spec.delegation_depth.value_or(0);
   return grant;
 }
 
+}  // namespace
+
+std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy& policy, const Catalog& catalog,
+                                            Instant now) {
+  auto full = with_profile(spec, catalog);
+  if (!full) return std::unexpected(std::move(full.error()));
+  return draft(std::move(*full), {.policy = policy, .catalog = catalog, .now = now});
+}
+
+std::expected<Grant, Objection> draft_child(const GrantSpec& spec, Chain ancestors, const Policy& policy,
+                                            const Catalog& catalog, Instant now) {
+  if (auto may = check_may_delegate(ancestors, now); !may) return std::unexpected(std::move(may.error()));
+  const Grant& parent = *ancestors.front();
+  const unsigned deepest = parent.delegation_depth - 1;
+  if (spec.delegation_depth.value_or(0) > deepest) {
+    return beyond_parent("delegation_depth must be below the parent's: ask for at most " + std::to_string(deepest));
+  }
+  auto full = with_profile(spec, catalog);
+  if (!full) return std::unexpected(std::move(full.error()));
+  full->delegation_depth = std::min(full->delegation_depth.value_or(0), deepest);
+  full->ttl = std::min(lifetime(*full, policy), earliest_end(ancestors) - now);
+  // The parent's labels include those of every grant above it.
+  for (const auto& [key, value] : parent.labels) full->labels[key] = value;
+
+  auto child = draft(std::move(*full), {policy, catalog, now, ancestors, most_rules_of_child});
+  if (!child) return child;
+  child->parent = parent.id;
+  child->issued_by = "grant:" + parent.id + "(" + parent.task + ")";
+  child->limits.requests_per_second = tighter(child->limits.requests_per_second, parent.limits.requests_per_second);
+  child->limits.max_connections = tighter(child->limits.max_connections, parent.limits.max_connections);
+  if (auto fits = check_size(*child); !fits) return std::unexpected(std::move(fits.error()));
+  return child;
+}
+
 std::expected<Grant, Objection> with_rules(const Grant& grant, const std::vector<RuleSpec>& rules, const Policy& policy,
-                                           const Catalog& catalog, Instant now) {
+                                           const Catalog& catalog, Instant now, Chain ancestors) {
   if (rules.empty()) return malformed("there is no rule to add: name at least one");
   Grant amended = grant;
   Checked checked = check_not_ended(grant, now);
-  if (checked) checked = add_allowances(amended, rules, policy, catalog, now);
+  if (checked) checked = add_allowances(amended, rules, {policy, catalog, now, ancestors});
   if (!checked) return std::unexpected(std::move(checked.error()));
   return amended;
 }
 
-std::expected<Grant, Objection> extended(const Grant& grant, Duration ttl, const Policy& policy, Instant now) {
+std::expected<Grant, Objection> extended(const Grant& grant, Duration ttl, const Policy& policy, Instant now,
+                                         Chain ancestors) {
   if (ttl <= Duration::zero()) return malformed("ttl must be above zero");
   if (auto checked = check_not_ended(grant, now); !checked) return std::unexpected(std::move(checked.error()));
   const Instant latest = after(grant.created_at, policy.max_ttl);
   if (after(now, ttl) > latest) {
     return beyond_policy("the grant would live longer than policy.max_ttl (" + format_duration(policy.max_ttl) +
                          "): it must end by " + format_instant(latest) + ", so ask for less or create a new grant");
+  }
+  if (const Instant end = earliest_end(ancestors); after(now, ttl) > end) {
+    return beyond_parent("the grant would outlive one that it was delegated from: it must end by " +
+                         format_instant(end) + ", so ask for less or extend its ancestors first");
   }
   Grant longer = grant;
   longer.expires_at = after(now, ttl);

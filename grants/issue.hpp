@@ -5,9 +5,12 @@
 #include <vector>
 
 #include "grants/catalog.hpp"
-#include "grants/reason.hpp"
+#include "grants/decide.hpp"
 
 namespace hallpass {
+
+/// The most generations that can stand below a grant. Every request of the last is decided against them all.
+inline constexpr unsigned max_delegation_depth = 8;
 
 /// Why a grant was not issued or changed.
 struct Objection {
@@ -20,11 +23,19 @@ struct Objection {
 std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy& policy, const Catalog& catalog,
                                             Instant now);
 
-/// `grant` with more allow rules.
-std::expected<Grant, Objection> with_rules(const Grant& grant, const std::vector<RuleSpec>& rules,
-                                           const Policy& policy, const Catalog& catalog, Instant now);
+/// A grant that `ancestors.front()` delegates. It is refused unless every ancestor is active and allows each of its
+/// rules now; its life and limits are cut to theirs, and their labels replace its own.
+/// The caller fills in `id` and `token_hash`, and bounds the number of children.
+std::expected<Grant, Objection> draft_child(const GrantSpec& spec, Chain ancestors, const Policy& policy,
+                                            const Catalog& catalog, Instant now);
 
-/// `grant`, ending `ttl` from now. Never revives it, nor takes its whole life past `max_ttl`.
-std::expected<Grant, Objection> extended(const Grant& grant, Duration ttl, const Policy& policy, Instant now);
+/// `grant` with more allow rules, each of which all of its `ancestors` allow now.
+std::expected<Grant, Objection> with_rules(const Grant& grant, const std::vector<RuleSpec>& rules, const Policy& policy,
+                                           const Catalog& catalog, Instant now, Chain ancestors = {});
+
+/// `grant`, ending `ttl` from now. Never revives it, nor takes its whole life past `max_ttl`, nor its end past that of
+/// one of its `ancestors`.
+std::expected<Grant, Objection> extended(const Grant& grant, Duration ttl, const Policy& policy, Instant now,
+                                         Chain ancestors = {});
 
 }  // namespace hallpass

@@ -49,6 +49,7 @@ net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   auto grant = co_await session.site.gate.identify(session, request.attempt);
   if (!grant) co_return co_await send_refusal(session, request, grant.error());
   asked.grant = std::move(*grant);
+  if (request.attempt.credential) asked.token = *request.attempt.credential;
 
   if (request.head.expects_continue && request.body_pending) co_await session.send("HTTP/1.1 100 Continue\r\n\r\n");
   Body body = co_await read_body(session, request.head.framing);

@@ -59,7 +59,7 @@ TEST_F(Issuing, RefusesMalformedSpecs) {
       {{.task = "t", .labels = {{"a=b", "c"}}}, "label 'a=b'"},
       {{.task = "t", .labels = {{"a", "line\n"}}}, "the value of label"},
       {{.task = "t", .labels = {{"a", "\xff"}}}, "the value of label"},
-      {{.task = "t", .delegation_depth = 1}, "a delegation_depth above 0 is not supported by this version"},
+      {{.task = "t", .delegation_depth = 9}, "delegation_depth is at most 8"},
   };
   for (const auto& [spec, detail] : cases) EXPECT_TRUE(mentions(objection(draft(spec)), "bad_request: " + detail));
 }
@@ -88,6 +88,18 @@ TEST_F(Issuing, JoinsAProfilesListsAndOverridesItsScalars) {
   EXPECT_EQ(grant.expires_at, start + 30min);
 }
 
+TEST_F(Issuing, ARequestNarrowsItsProfilesSourcesButNeverWidensThem) {
+  catalog.profiles["ci"] = {.sources = {net("10.1.0.0/16"), net("10.2.0.0/16")}};
+  const auto from = [&](std::vector<Network> sources) {
+    return draft({.task = "t", .profile = "ci", .sources = std::move(sources)});
+  };
+  EXPECT_EQ(from({}).value().sources, catalog.profiles["ci"].sources);
+  EXPECT_EQ(from({net("10.2.3.0/24")}).value().sources, std::vector{net("10.2.3.0/24")});
+  for (const char* wider : {"10.0.0.0/8", "10.3.0.1", "::/0"}) {
+    EXPECT_TRUE(mentions(objection(from({net("10.1.0.1"), net(wider)})), "exceeds_policy: source")) << wider;
+  }
+}
+
 TEST_F(Issuing, APresetInADenyListCoversEveryPort) {
   catalog.presets["paste"] = {"a.test"};
   EXPECT_TRUE(draft({.task = "t", .deny = {"preset:paste"}}).value().deny.find(host("a.test"), 22).rule);
@@ -100,6 +112,83 @@ TEST_F(Issuing, HoldsNewRulesAgainstTheCeiling) {
   EXPECT_TRUE(mentions(objection(add(grant, {{"tcp://b.a.test:443"}})), "exceeds_policy"));
   policy.ceiling = rules({"c.a.test"});
   EXPECT_TRUE(add(grant, {{"c.a.test"}}));
+}
+
+class Delegating : public Issuing {
+ protected:
+  Delegating() {
+    root.id = "root";
+    root.delegation_depth = 3;
+    parent.id = "parent";
+    parent.task = "lead";
+    parent.delegation_depth = 2;
+  }
+  Drafted child(const GrantSpec& spec, Instant now = start) const {
+    return draft_child(spec, ancestors, policy, catalog, now);
+  }
+
+  Grant root = grant_of({"*.a.test", "tcp://b.test:22"});
+  Grant parent = grant_of({"*.a.test", "tcp://b.test:22", "c.test"});
+  std::vector<const Grant*> ancestors{&parent, &root};
+};
+
+TEST_F(Delegating, NeedsEveryAncestorToAllowEachRule) {
+  policy.ceiling = root.allow;
+  for (const char* text : {"x.a.test", "*.x.a.test:443", "b.test:22", "tcp://b.test:22"}) {
+    EXPECT_TRUE(child({.task = "t", .allow = {{text}}})) << text;
+  }
+  const Grant made = child({.task = "t"}).value();
+  for (const char* text : {".a.test", "x.a.test:22", "tcp://x.a.test:443", "*", "c.test"}) {
+    EXPECT_TRUE(mentions(objection(child({.task = "t", .allow = {{text}}})), "exceeds_parent")) << text;
+    EXPECT_TRUE(mentions(objection(with_rules(made, {{text}}, policy, catalog, start, ancestors)), "exceeds_parent"));
+  }
+}
+
+TEST_F(Delegating, CutsTimeAndLimitsAndKeepsLabels) {
+  root.expires_at = start + 5min;
+  parent.limits = {.requests_per_second = 10, .max_connections = 20};
+  parent.labels = {{"team", "ci"}};
+  const Grant made = child({.task = "t",
+                            .ttl = 1000h,
+                            .labels = {{"team", "other"}, {"step", "2"}},
+                            .requests_per_second = 0,
+                            .max_connections = 5})
+                         .value();
+  EXPECT_EQ(made.expires_at, start + 5min);
+  EXPECT_EQ(made.limits, (Limits{10, 5}));
+  EXPECT_EQ(made.labels, (std::map<std::string, std::string>{{"team", "ci"}, {"step", "2"}}));
+  EXPECT_EQ(made.parent, "parent");
+  EXPECT_EQ(made.issued_by, "grant:parent(lead)");
+  EXPECT_TRUE(extended(made, 5min, policy, start, ancestors));
+  EXPECT_TRUE(mentions(objection(extended(made, 6min, policy, start, ancestors)), "exceeds_parent"));
+}
+
+TEST_F(Delegating, LowersTheDepth) {
+  catalog.profiles["deep"] = {.delegation_depth = 8};
+  EXPECT_EQ(child({.task = "t"}).value().delegation_depth, 0U);
+  EXPECT_EQ(child({.task = "t", .profile = "deep"}).value().delegation_depth, 1U);
+  EXPECT_TRUE(mentions(objection(child({.task = "t", .delegation_depth = 2})), "exceeds_parent"));
+  parent.delegation_depth = 0;
+  EXPECT_TRUE(mentions(objection(child({.task = "t"})), "exceeds_parent"));
+}
+
+TEST_F(Delegating, NeedsEveryAncestorToBeActive) {
+  EXPECT_TRUE(mentions(objection(child({.task = "t"}, start + 1h)), "grant_expired"));
+  root.state = GrantState::suspended;
+  EXPECT_TRUE(mentions(objection(child({.task = "t"})), "grant_suspended"));
+  root.state = GrantState::revoked;
+  EXPECT_TRUE(mentions(objection(child({.task = "t"})), "grant_revoked"));
+}
+
+TEST_F(Delegating, BoundsTheSizeOfAChild) {
+  GrantSpec many{.task = "t"};
+  for (int i = 0; i < 256; ++i) many.allow.push_back({"h" + std::to_string(i) + ".a.test"});
+  EXPECT_TRUE(child(many));
+  many.deny = {"one.more"};
+  EXPECT_TRUE(mentions(objection(child(many)), "at most 256 rules"));
+  GrantSpec wordy{.task = "t"};
+  for (int i = 0; i < 16; ++i) wordy.labels[std::to_string(i)] = std::string(1024, 'x');
+  EXPECT_TRUE(mentions(objection(child(wordy)), "at most 16 KiB"));
 }
 
 TEST_F(Issuing, BoundsTheNumberOfRules) {
