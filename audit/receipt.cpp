@@ -19,22 +19,27 @@ namespace {
 namespace json = boost::json;
 
 constexpr std::size_t time_digits = 12;
+constexpr Duration poll_interval = std::chrono::milliseconds(50);
 
 struct Entry {
   std::uint64_t seq;
   std::string line;
 };
 
-/// A record is never older than its id, and mostly follows it within seconds, so the search starts at the id's time.
-Result<Entry> find_decision(const std::filesystem::path& directory, std::string_view id) {
+std::optional<Instant> time_of(std::string_view id) {
   if (id.size() != DecisionId().characters.size() || id.find_first_not_of("0123456789abcdef") != id.npos) {
-    return std::unexpected("a decision's id is 28 hex digits, as in its record or the Hallpass-Decision header");
+    return std::nullopt;
   }
   std::int64_t milliseconds = 0;
   std::from_chars(id.data(), id.data() + time_digits, milliseconds, 16);
+  return Instant(Duration(milliseconds));
+}
+
+/// A record is never older than its id, and mostly follows it within seconds, so the search starts at the id's time.
+Result<Entry> find_decision(const std::filesystem::path& directory, std::string_view id, Instant time) {
   auto reader = Reader::open(directory);
   if (!reader) return std::unexpected(reader.error());
-  reader->seek(Instant(Duration(milliseconds)));
+  reader->seek(time);
   const std::string field = fmt::format(R"(,"id":"{}")", id);
   while (const auto line = reader->next()) {
     const auto head = parse_head(*line);
@@ -45,9 +50,20 @@ Result<Entry> find_decision(const std::filesystem::path& directory, std::string_
   return std::unexpected(fmt::format("the log has no decision {}{}", id, is_pruned ? "; it may have been pruned" : ""));
 }
 
+/// A client is given the id of a record that counts denials before that record is written.
+Result<Entry> await_decision(const std::filesystem::path& directory, std::string_view id, Duration patience) {
+  const auto time = time_of(id);
+  if (!time)
+    return std::unexpected("a decision's id is 28 hex digits, as in its record or the Hallpass-Decision header");
+  for (;; std::this_thread::sleep_for(poll_interval)) {
+    auto decision = find_decision(directory, id, *time);
+    const Duration age = std::chrono::floor<Duration>(std::chrono::system_clock::now()) - *time;
+    if (decision || age < Duration() || age >= patience) return decision;
+  }
+}
+
 Result<Checkpoint> await_checkpoint(const std::filesystem::path& directory, std::uint64_t seq, Duration patience) {
-  constexpr Duration pause = std::chrono::milliseconds(50);
-  for (;; patience -= pause, std::this_thread::sleep_for(pause)) {
+  for (;; patience -= poll_interval, std::this_thread::sleep_for(poll_interval)) {
     auto checkpoint = Checkpoint::read(directory / "checkpoint");
     if (!checkpoint || checkpoint->head.size > seq) return checkpoint;
     if (patience <= Duration()) {
@@ -129,7 +145,7 @@ Result<std::string> prove(const std::filesystem::path& directory, std::string_vi
   if (!archive) return std::unexpected(archive.error());
   const Result<HashStore>& hashes = archive->hashes();
   if (!hashes) return std::unexpected(hashes.error() + "; the server makes the file again when it starts");
-  const auto decision = find_decision(directory, decision_id);
+  const auto decision = await_decision(directory, decision_id, patience);
   if (!decision) return std::unexpected(decision.error());
   const auto checkpoint = await_checkpoint(directory, decision->seq, patience);
   if (!checkpoint) return std::unexpected(checkpoint.error());

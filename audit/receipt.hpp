@@ -6,7 +6,7 @@
 
 namespace hallpass::audit {
 
-/// The receipt for a decision, as JSON text. It waits up to `patience` for a checkpoint that covers the decision.
+/// The receipt for a decision, as JSON text. It waits up to `patience` each for the record and a checkpoint over it.
 Result<std::string> prove(const std::filesystem::path& directory, std::string_view decision_id,
                           Duration patience = Duration());
 

@@ -36,6 +36,10 @@ void tell_request(Lines& lines, const Record& decision) {
     if (address.is_string()) addresses.append(addresses.empty() ? "" : ", ").append(address.get_string());
   }
   if (!addresses.empty()) lines.push_back(fmt::format("The destination's addresses were {}.", addresses));
+  if (const auto sent = text_field(object_field(decision, "facts"), "upstream"); !sent.empty()) {
+    lines.emplace_back(sent == "name" ? "It was routed to an upstream proxy by name, so no address was guarded here."
+                                      : "It was routed to an upstream proxy by address.");
+  }
   if (const auto rule = text_field(decision, "rule"); !rule.empty()) {
     lines.push_back(fmt::format("The rule was {}.", rule));
   }

@@ -161,10 +161,11 @@ TEST_F(Evidence, ProveFindsARecordWrittenLongAfterItsIdAndNoOther) {
 
 TEST_F(Evidence, ReplayAgreesWithEveryKindOfDecision) {
   const std::string token = "hp_" + std::string(43, 'a');
-  const Entered job = issue("job", {"*.example.com", token + ".example.org"});
+  const Entered job = issue("job", {"*.example.com", public_address, token + ".example.org"});
   const Machine machine{.addresses = {Address::parse(public_address).value_or(Address())}};
   const Opening other_name{true, *Host::parse("b.example.com")};
   const Opening no_tls{};
+  const Opening unreadable{.tls = true, .unreadable = true};
   allowed(job);
   record(job, "example.org:443", Reason::host_not_allowed);
   record(job, "a.example.com:443", Reason::address_blocked, "10.0.0.1");
@@ -176,11 +177,12 @@ TEST_F(Evidence, ReplayAgreesWithEveryKindOfDecision) {
   record(job, "a.example.com:443", Reason::sni_mismatch, nullptr, {.opening = &other_name});
   record(job, "a.example.com:80", Reason::protocol_mismatch, nullptr, {.opening = &no_tls});
   record(job, "hp_" + std::string(43, 'b') + ".example.org:443", Reason::host_not_allowed);
+  record(job, "8.8.8.8:443", Reason::sni_mismatch, public_address, {.opening = &unreadable});
   record({}, "a.example.com:443", Reason::token_missing);
   clock.advance(2h);
   record(job, "a.example.com:443", Reason::grant_expired);
   const Replayed result = must(replay(directory));
-  EXPECT_EQ(result.replayed, 11U);
+  EXPECT_EQ(result.replayed, 12U);
   EXPECT_EQ(result.differing, 0U);
   EXPECT_EQ(result.skipped, 2U);
 }
