@@ -52,6 +52,7 @@ class GrantService : public testing::Test {
     Grant grant = draft_grant({.task = "task-" + id, .ttl = ttl}, {}, {}, clock.now()).value();
     grant.id = id;
     grant.parent = parent;
+    grant.delegation_depth = 1;
     grant.token_hash = hash_token(id);
     loop.call([&] { service.restore(grant, clock.now()); });
   }
@@ -83,6 +84,62 @@ class GrantService : public testing::Test {
                                    rechecked.insert(rechecked.end(), ids.begin(), ids.end());
                                  }}};
 };
+
+TEST_F(GrantService, ADelegationFailsIfARevocationOrARotationOvertakesIt) {
+  restore("revoked");
+  restore("rotated");
+  together([&] {
+    service.delegate("revoked", hash_token("revoked"), {.task = "sub"}, note());
+    service.revoke("revoked", "tester", note_revoked());
+    service.rotate("rotated", "tester", note());
+    service.delegate("rotated", hash_token("rotated"), {.task = "sub"}, note());
+  });
+  EXPECT_THAT(outcomes, UnorderedElementsAre("durable", "grant_revoked", "changed", "token_invalid"));
+}
+
+TEST_F(GrantService, BoundsLiveChildrenEvenWithinOneCommit) {
+  restore("root");
+  together([&] {
+    for (int i = 0; i < 70; ++i) service.delegate("root", {}, {.task = "sub"}, note());
+  });
+  EXPECT_EQ(std::ranges::count(outcomes, "changed"), 64);
+  EXPECT_EQ(std::ranges::count(outcomes, "quota_exceeded"), 6);
+  together([&] { service.revoke_task("sub", "tester", note_revoked()); });
+  together([&] { service.delegate("root", {}, {.task = "sub"}, note()); });
+  EXPECT_EQ(outcomes.back(), "changed");
+}
+
+TEST_F(GrantService, BoundsDescendantsWhetherLiveOrEnded) {
+  restore("root");
+  restore("left", "root");
+  restore("right", "root");
+  for (int i = 0; i < 997; ++i) restore(std::to_string(i), "left");
+  together([&] { service.revoke("left", "tester", note_revoked()); });
+  together([&] {
+    service.delegate("right", {}, {.task = "sub"}, note());
+    service.delegate("root", {}, {.task = "sub"}, note());
+  });
+  EXPECT_THAT(outcomes, UnorderedElementsAre("durable", "changed", "quota_exceeded"));
+}
+
+TEST_F(GrantService, AChildCannotTakeTheNameOfAnotherOfTheOperatorsTasks) {
+  restore("mine");
+  restore("theirs");
+  const auto named = [&](const std::string& parent, const std::string& task) {
+    together([&] { service.delegate(parent, {}, {.task = task}, note()); });
+    return outcomes.back();
+  };
+  EXPECT_EQ(named("mine", "task-theirs"), "bad_request");
+  EXPECT_EQ(named("mine", "task-mine"), "changed");
+  EXPECT_EQ(named("mine", "worker"), "changed");
+  EXPECT_EQ(named("theirs", "worker"), "changed");
+
+  // A name that a child took first neither stops the operator from using it, nor shields that grant.
+  together([&] { service.create({.task = "worker"}, "tester", note()); });
+  together([&] { service.revoke_task("worker", "tester", note_revoked()); });
+  EXPECT_EQ(revoked.size(), 3U);
+  EXPECT_EQ(named("mine", "worker"), "bad_request");
+}
 
 TEST_F(GrantService, ChangesOfOneTurnShareACommitAndEachHasItsOwnRecord) {
   together([&] {

@@ -246,6 +246,32 @@ TEST_F(TaskApi, ExplainsAnExpiry) {
   EXPECT_EQ(ask(issued, "GET", "/v1/grant")["state"], "expired");
 }
 
+TEST(TaskApiQueue, AFamilyHasOneCallUnderWayAndDoesNotHoldUpAnother) {
+  control::Loop loop;
+  std::vector<std::string> served;
+  std::vector<control::Respond> unanswered;
+  control::TaskQueue queue(loop, [&](const TaskRequest& request, const control::Respond& respond) {
+    served.push_back(request.grant);
+    unanswered.push_back(respond);
+  });
+  const auto has_served = [&](const std::vector<std::string>& wanted) {
+    bool same = false;
+    loop.call([&] { same = served == wanted; });
+    return same;
+  };
+  int refused = 0;
+  const auto count = [&](const wire::LocalReply& reply) { refused += reply.status == 429 ? 1 : 0; };
+  for (int i = 0; i < 100; ++i) queue.submit("large", {.grant = std::to_string(i)}, count);
+  queue.submit("small", {.grant = "other"}, count);
+  EXPECT_EQ(refused, 36);
+
+  loop.start();
+  EXPECT_TRUE(eventually([&] { return has_served({"0", "other"}); }));
+  loop.call([&] { unanswered.front()({}); });
+  EXPECT_TRUE(eventually([&] { return has_served({"0", "other", "1"}); }));
+  loop.stop();
+}
+
 TEST(TaskApiQueue, OneGrantCannotFillItAndEveryRequestIsAnswered) {
   control::Loop idle_loop;
   const Registry registry;

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "grants/issue.hpp"
 #include "tests/grants/fixtures.hpp"
 
 namespace hallpass::test {
@@ -181,6 +182,118 @@ TEST(Properties, WhateverParsesAsARuleOrAHostReadsBackTheSame) {
     }
   });
   EXPECT_GT(accepted, 300);
+}
+
+/// One grant and what is delegated from it, changed at random. Parents stand before their children.
+class Family {
+ public:
+  Family() {
+    Grant& root = grants_.emplace_back(grant_of({}));
+    root.id = "0";
+    root.allow = some_rules(12, ListKind::allow, true);
+    root.deny = some_rules(2, ListKind::deny, false);
+    root.expires_at = start + Duration(4 + below(12));
+    root.delegation_depth = static_cast<unsigned>(1 + below(4));
+  }
+
+  void step() {
+    const auto index = static_cast<std::size_t>(below(std::ssize(grants_)));
+    const std::vector<const Grant*> chain = chain_of(index);
+    const Chain ancestors = Chain(chain).subspan(1);
+    Grant& grant = grants_[index];
+    const std::int64_t kind = below(20);
+    if (kind < 12) {
+      delegate(chain);
+    } else if (kind < 15) {
+      if (auto amended = with_rules(grant, some_specs(grant), {}, {}, now_, ancestors)) {
+        grant = std::move(*amended);
+      }
+    } else if (kind < 17) {
+      if (auto longer = extended(grant, Duration(1 + below(12)), {}, now_, ancestors)) {
+        for (const Grant* ancestor : ancestors) RC_ASSERT(bool(longer->expires_at <= ancestor->expires_at));
+        grant = std::move(*longer);
+      }
+    } else if (kind < 19) {
+      now_ += Duration(1);
+    } else {
+      grant.state = GrantState::revoked;  // Its descendants are not told: the decision alone must hold them.
+    }
+  }
+
+  /// Returns how many destinations are open to grandchildren and below.
+  int hold_each_against_its_ancestors(const std::vector<Destination>& world) const {
+    int deep_allows = 0;
+    for (std::size_t index = 1; index < grants_.size(); ++index) {
+      const std::vector<const Grant*> chain = chain_of(index);
+      for (const Destination& d : world) {
+        const Decision decision = decide({}, chain, {d, Address()}, now_);
+        if (!decision.allowed()) continue;
+        if (chain.size() > 2) ++deep_allows;
+        for (const Grant* grant : chain) {
+          const bool live = grant->state != GrantState::revoked && now_ < grant->expires_at;
+          const bool to_the_end = decision.until <= grant->expires_at &&
+                                  allows(grant->allow, d, decision.until - Duration(1), decision.raw);
+          if (!live || !to_the_end || allows(grant->deny, d, now_)) RC_FAIL(d.text() + " passes grant " + grant->id);
+        }
+      }
+    }
+    return deep_allows;
+  }
+
+ private:
+  std::vector<const Grant*> chain_of(std::size_t index) const {
+    std::vector<const Grant*> chain{&grants_[index]};
+    while (!chain.back()->parent.empty()) chain.push_back(&grants_[std::stoul(chain.back()->parent)]);
+    return chain;
+  }
+
+  /// Mostly rules that `like` has, since few random ones are narrower.
+  static std::vector<RuleSpec> some_specs(const Grant& like) {
+    std::vector<RuleSpec> specs;
+    for (std::int64_t n = 1 + below(2); n > 0; --n) {
+      const bool copied = !like.allow.empty() && below(3) != 0;
+      specs.push_back({copied ? one_of(texts(like.allow)) : some_rule(ListKind::allow).text()});
+      if (below(4) == 0) specs.back().ttl = Duration(1 + below(5));
+    }
+    return specs;
+  }
+
+  void delegate(Chain ancestors) {
+    const GrantSpec spec{.task = "child",
+                         .ttl = Duration(1 + below(20)),
+                         .allow = some_specs(*ancestors.front()),
+                         .deny = texts(some_rules(1, ListKind::deny, false)),
+                         .delegation_depth = static_cast<unsigned>(below(3))};
+    auto child = draft_child(spec, ancestors, {}, {}, now_);
+    if (!child) return;
+    for (const Grant* ancestor : ancestors) {
+      RC_ASSERT(bool(ancestor->state_at(now_) == GrantState::active && child->expires_at <= ancestor->expires_at &&
+                     child->delegation_depth < ancestor->delegation_depth));
+      for (const Destination& d : whole_world()) {
+        for (const bool raw : {false, true}) {
+          if (allows(child->allow, d, now_, raw) && !allows(ancestor->allow, d, now_, raw)) RC_FAIL(d.text());
+        }
+      }
+    }
+    child->id = std::to_string(grants_.size());
+    grants_.push_back(std::move(*child));
+  }
+
+  std::vector<Grant> grants_;
+  Instant now_ = start;
+};
+
+TEST(Properties, NoSequenceOfDelegationsAllowsWhatAnAncestorDenies) {
+  const std::vector<Destination> world = whole_world();
+  int deep_allows = 0;
+  check(150, [&] {
+    Family family;
+    for (int step = 0; step < 25; ++step) {
+      family.step();
+      deep_allows += family.hold_each_against_its_ancestors(world);
+    }
+  });
+  EXPECT_GT(deep_allows, 1000);
 }
 
 TEST(Properties, AddressesAreSpeltAsTheCLibrarySpellsThem) {
