@@ -34,7 +34,8 @@ ProxySettings proxy_settings(const config::Settings& settings) {
           .request_timeout = settings.timeouts.request,
           .connect_timeout = settings.timeouts.connect,
           .idle_timeout = settings.timeouts.idle,
-          .denials_per_second = settings.audit.denials_per_second};
+          .denials_per_second = settings.audit.denials_per_second,
+          .upstream = settings.upstream};
 }
 
 std::vector<std::string> keys_needing_restart(const config::Settings& running, const config::Settings& wanted) {

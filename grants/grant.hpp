@@ -14,6 +14,9 @@ namespace hallpass {
 struct Limits {
   std::uint64_t requests_per_second = 0;
   std::uint64_t max_connections = 0;
+  std::uint64_t max_requests = 0;
+  std::uint64_t max_bytes_up = 0;
+  std::uint64_t max_bytes_down = 0;
   bool operator==(const Limits&) const = default;
 };
 

@@ -19,11 +19,10 @@ unsigned usable_cores() {
 }  // namespace
 
 struct Proxy::State {
-  explicit State(Services lent) : services(std::move(lent)) {}
+  explicit State(Services lent) : shared{std::move(lent)} {}
 
-  Services services;
+  Shared shared;
   std::vector<Endpoint> endpoints;
-  DenialTally tally;
   std::uint64_t listeners_added = 0;
   std::vector<std::unique_ptr<Worker>> workers;
 };
@@ -46,7 +45,7 @@ Result<std::unique_ptr<Proxy>> Proxy::start(const std::vector<Endpoint>& listen,
 
   const unsigned count = threads != 0 ? threads : usable_cores();
   for (unsigned i = 0; i < count; ++i) {
-    auto worker = Worker::start(listeners, settings, state->services, state->tally, machine);
+    auto worker = Worker::start(listeners, settings, state->shared, machine);
     if (!worker) return std::unexpected(worker.error());
     state->workers.push_back(std::move(*worker));
   }
@@ -66,6 +65,18 @@ void Proxy::recheck(std::vector<std::string> grants) {
 
 void Proxy::reconfigure(const ProxySettings& settings) {
   for (const auto& worker : state_->workers) worker->reconfigure(settings);
+  recheck_all();
+}
+
+void Proxy::recheck_all() {
+  for (const auto& worker : state_->workers) worker->recheck_all();
+}
+
+std::vector<const Statistics*> Proxy::statistics() const {
+  std::vector<const Statistics*> all;
+  all.reserve(state_->workers.size());
+  for (const auto& worker : state_->workers) all.push_back(&worker->statistics());
+  return all;
 }
 
 std::uint64_t Proxy::add_listener(net::Descriptor listening, const TokenHash& owner) {

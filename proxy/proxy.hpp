@@ -6,6 +6,7 @@
 
 #include "proxy/net/descriptor.hpp"
 #include "proxy/settings.hpp"
+#include "proxy/statistics.hpp"
 
 namespace hallpass {
 
@@ -21,10 +22,15 @@ class Proxy {
   /// The bound addresses, in the order given, with a port of 0 filled in.
   const std::vector<Endpoint>& endpoints() const;
 
+  /// One for each worker. They live as long as the proxy, and any thread may read them.
+  std::vector<const Statistics*> statistics() const;
+
   /// Has every worker decide again the open connections of these grants, by id, and reset those that fail.
   /// Name descendants too. It does not wait for the workers.
   void recheck(std::vector<std::string> grants);
-  /// New settings, and a re-check of every open connection: call it after publishing a policy.
+  /// The same for every open connection: call it after publishing a policy.
+  void recheck_all();
+  /// New settings, and `recheck_all`.
   void reconfigure(const ProxySettings& settings);
 
   /// Serves a listening, non-blocking socket whose connections have the token `owner` without showing it.

@@ -6,7 +6,7 @@
 
 #include "grants/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
-#include "proxy/gate/registry.hpp"
+#include "proxy/gate/ruling.hpp"
 #include "proxy/wire/http_reply.hpp"
 
 namespace hallpass {
@@ -29,6 +29,8 @@ struct TaskRequest {
   std::string method;
   std::string path;  ///< With its query.
   std::string body;
+  std::optional<TokenHash> token;  ///< What the caller showed. The grant may have another by now.
+  std::optional<Endpoint> local;   ///< The proxy's end of the connection.
 };
 
 /// Serves the task API. It is called on a worker, must not block, and may reply from any thread.
@@ -40,6 +42,11 @@ struct Services {
   audit::Log& log;
   const Clock& clock;
   TaskHandler task_api;
+  // These two are called on workers, must not block, and may be empty.
+  /// A connection wanted more bytes than this grant had left. It and its descendants should be re-checked.
+  std::function<void(const std::string& grant)> on_overrun;
+  /// Every decision, also a denial that is only counted.
+  std::function<void(const Ruling&)> on_decision;
 };
 
 }  // namespace hallpass

@@ -10,15 +10,13 @@
 namespace hallpass {
 
 Result<std::unique_ptr<Worker>> Worker::start(const std::vector<std::shared_ptr<const net::Listener>>& listeners,
-                                              const ProxySettings& settings, const Services& services,
-                                              DenialTally& tally, const Machine& machine) {
+                                              const ProxySettings& settings, Shared& shared, const Machine& machine) {
   auto loop = net::Loop::create();
   if (!loop) return std::unexpected(loop.error());
   auto resolver = dns::make_resolver((*loop)->context(), settings.dns);
   if (!resolver) return std::unexpected(resolver.error());
 
-  std::unique_ptr<Worker> worker(
-      new Worker(std::move(*loop), settings, services, tally, machine, std::move(*resolver)));
+  std::unique_ptr<Worker> worker(new Worker(std::move(*loop), settings, shared, machine, std::move(*resolver)));
   for (const auto& listener : listeners) {
     if (!worker->accept_from(0, listener, std::unexpected(Reason::token_missing))) {
       return std::unexpected("cannot watch the listener on " + listener->endpoint.text());
@@ -28,14 +26,14 @@ Result<std::unique_ptr<Worker>> Worker::start(const std::vector<std::shared_ptr<
   return worker;
 }
 
-Worker::Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, const Services& services, DenialTally& tally,
-               const Machine& machine, std::unique_ptr<dns::Resolver> resolver)
+Worker::Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, Shared& shared, const Machine& machine,
+               std::unique_ptr<dns::Resolver> resolver)
     : loop_(std::move(loop)),
       post_(loop_->poster()),
       settings_(std::move(settings)),
-      gate_(*loop_, services, settings_, tally, machine, std::move(resolver)),
+      gate_(*loop_, shared.services, settings_, shared.tally, machine, std::move(resolver)),
       pool_(*loop_),
-      site_{*loop_, buffers_, gate_, pool_, connections_, settings_, services} {}
+      site_{*loop_, buffers_, gate_, pool_, connections_, shared.lobby, settings_, shared.services} {}
 
 Worker::~Worker() {
   if (!thread_.joinable()) return;
@@ -75,9 +73,9 @@ void Worker::run() {
 }
 
 void Worker::recheck(std::shared_ptr<const std::vector<std::string>> grants) {
-  post_([this, grants = std::move(grants)] {
+  post_([this, grants = std::move(grants), announced = std::chrono::steady_clock::now()] {
     for (const std::string& grant : *grants) {
-      gate_.recheck(grant);
+      gate_.recheck(grant, announced);
       pool_.close_all_of(grant);
     }
   });
@@ -93,8 +91,13 @@ void Worker::apply(const ProxySettings& settings) {
   auto resolver = dns::make_resolver(loop_->context(), settings.dns);
   if (!resolver) spdlog::error("keeping the earlier DNS settings: {}", resolver.error());
   gate_.reconfigure(resolver ? std::move(*resolver) : nullptr);
-  gate_.recheck_all();
-  pool_.clear();
+}
+
+void Worker::recheck_all() {
+  post_([this, announced = std::chrono::steady_clock::now()] {
+    gate_.recheck_all(announced);
+    pool_.clear();
+  });
 }
 
 void Worker::drain(std::function<void()> drained) {

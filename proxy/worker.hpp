@@ -10,24 +10,32 @@
 
 namespace hallpass {
 
+/// What the workers have in common.
+struct Shared {
+  Services services;
+  DenialTally tally;
+  Lobby lobby;
+};
+
 /// One thread with its own loop, gate and connections. Its public functions are for the thread that made it.
 class Worker {
  public:
   static Result<std::unique_ptr<Worker>> start(const std::vector<std::shared_ptr<const net::Listener>>& listeners,
-                                               const ProxySettings& settings, const Services& services,
-                                               DenialTally& tally, const Machine& machine);
+                                               const ProxySettings& settings, Shared& shared, const Machine& machine);
   /// Resets the open connections and joins the thread.
   ~Worker();
 
   void recheck(std::shared_ptr<const std::vector<std::string>> grants);
+  void recheck_all();
+  const Statistics& statistics() { return gate_.statistics(); }
   void reconfigure(const ProxySettings& settings);
   void add_listener(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const TokenHash& owner);
   void remove_listener(std::uint64_t id);
   void drain(std::function<void()> drained);
 
  private:
-  Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, const Services& services, DenialTally& tally,
-         const Machine& machine, std::unique_ptr<dns::Resolver> resolver);
+  Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, Shared& shared, const Machine& machine,
+         std::unique_ptr<dns::Resolver> resolver);
   bool accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own);
   void run();
   void apply(const ProxySettings& settings);
@@ -38,7 +46,7 @@ class Worker {
   net::Buffers buffers_;
   Gate gate_;
   UpstreamPool pool_;
-  Connections connections_;
+  Connections connections_{gate_.statistics().connections};
   Site site_;
   std::multimap<std::uint64_t, std::unique_ptr<net::Acceptor>> acceptors_;  ///< The configured ones are all 0.
   std::thread thread_;

@@ -2,11 +2,24 @@
 
 namespace hallpass {
 
-Connection::Connection(Connections& all) : all_(all) { all_.list_.push_back(*this); }
+Connection::Connection(Connections& all) : all_(all) {
+  all_.list_.push_back(*this);
+  all_.open_.add();
+}
 
 Connection::~Connection() {
   all_.list_.erase(all_.list_.iterator_to(*this));
+  all_.open_.subtract();
   all_.report_if_drained();
+}
+
+void Connection::set_idle(bool idle) {
+  idle_hook_.unlink();
+  if (idle) all_.idle_.push_back(*this);
+}
+
+void Connections::close_idle() {
+  for (int i = 0; i < 64 && !idle_.empty(); ++i) idle_.front().cut(Reason::overloaded);
 }
 
 void Connections::drain(std::function<void()> drained) {

@@ -4,6 +4,7 @@
 #include <functional>
 #include <memory>
 
+#include "proxy/entry/lobby.hpp"
 #include "proxy/gate/gate.hpp"
 #include "proxy/gate/upstream_pool.hpp"
 #include "proxy/net/buffers.hpp"
@@ -23,19 +24,27 @@ class Connection : public PermitHolder {
   /// The proxy is stopping: end now if nothing is under way.
   virtual void drain() = 0;
 
+  /// An idle connection is between two requests, and is closed if descriptors run short.
+  void set_idle(bool idle);
+
  private:
   friend class Connections;
   Connections& all_;
   boost::intrusive::list_member_hook<> hook_;
+  boost::intrusive::list_member_hook<net::AutoUnlink> idle_hook_;
 };
 
 /// All connections of one worker.
 class Connections {
  public:
+  explicit Connections(Figure& open) : open_(open) {}
+
   bool draining() const { return draining_; }
   /// Calls `drained` once none is left.
   void drain(std::function<void()> drained);
   void cut_all(Reason reason);
+  /// Closes some of those that have been idle longest.
+  void close_idle();
 
  private:
   friend class Connection;
@@ -44,6 +53,11 @@ class Connections {
   boost::intrusive::list<
       Connection, boost::intrusive::member_hook<Connection, boost::intrusive::list_member_hook<>, &Connection::hook_>>
       list_;
+  boost::intrusive::list<
+      Connection, boost::intrusive::member_hook<Connection, decltype(Connection::idle_hook_), &Connection::idle_hook_>,
+      boost::intrusive::constant_time_size<false>>
+      idle_;
+  Figure& open_;
   bool draining_ = false;
   std::function<void()> drained_;
 };
@@ -55,6 +69,7 @@ struct Site {
   Gate& gate;
   UpstreamPool& pool;
   Connections& connections;
+  Lobby& lobby;
   const ProxySettings& settings;
   const Services& services;
 };

@@ -21,12 +21,12 @@ Exchange::Exchange(Session& session, std::string_view start, wire::BodyCopier& b
       timer_(session),
       active_at_(session.loop().now()),
       wants_websocket_(wants_websocket) {
-  session.permit->bytes_up += start.size();
-  up_.send(session.upstream, start);
+  if (session.permit->up.charge(start.size())) up_.send(session.upstream, start);
   timer_.start(session.loop(), session.site.settings.idle_timeout);
 }
 
 Exchange::State Exchange::step() {
+  if (session_.permit->over_budget()) fail(Reason::quota_exceeded);
   pump_request();
   pump_reply();
   if (state_ == State::running && session_.client.failed()) fail(Reason::client_reset);
@@ -56,9 +56,8 @@ void Exchange::pump_request() {
 
 net::Transfer Exchange::move_request_body() {
   if (const std::uint64_t verbatim = request_body_.verbatim(); verbatim > 0) {
-    const net::Transfer read = up_.relay(session_.client, session_.upstream, verbatim);
+    const net::Transfer read = up_.relay(session_.client, session_.upstream, verbatim, session_.permit->up);
     request_body_.skip(read.bytes);
-    session_.permit->bytes_up += read.bytes;
     return read;
   }
   const auto buffer = session_.site.buffers.for_reading();
@@ -68,7 +67,7 @@ net::Transfer Exchange::move_request_body() {
   std::string& out = session_.site.buffers.for_writing();
   if (const auto used = request_body_.copy(input, out)) {
     session_.input.append(input.substr(*used));
-    session_.permit->bytes_up += out.size();
+    if (!session_.permit->up.charge(out.size())) return {Status::failed};
     up_.send(session_.upstream, out);
   } else {
     fail(Reason::bad_request);
@@ -89,8 +88,15 @@ void Exchange::pump_reply() {
     const Status flushed = down_.flush(session_.client);
     if (flushed == Status::failed) fail(Reason::client_reset);
     if (flushed != Status::ok) return;
-    if (switching_ || (reply_body_ && reply_body_->done())) {
-      state_ = switching_ ? State::upgraded : State::finished;
+    if (switching_) {
+      state_ = State::upgraded;
+      return;
+    }
+    if (reply_body_ && reply_body_->done()) {
+      // An origin that has accepted a request early may still be reading it.
+      const bool still_reading =
+          upstream_reusable_ && session_.permit->status / 100 == 2 && !session_.upstream.hung_up();
+      if (request_sent_ || !still_reading) state_ = State::finished;
       return;
     }
     if (moved >= net::fair_share) {
@@ -101,14 +107,13 @@ void Exchange::pump_reply() {
     if (read.status == Status::blocked) return;
     if (read.status != Status::ok) upstream_ended(read.status);
     moved += read.bytes;
-    session_.permit->bytes_down += read.bytes;
     active_at_ = session_.loop().now();
   }
 }
 
 net::Transfer Exchange::move_reply() {
   if (const std::uint64_t verbatim = reply_body_ ? reply_body_->verbatim() : 0; verbatim > 0) {
-    const net::Transfer read = down_.relay(session_.upstream, session_.client, verbatim);
+    const net::Transfer read = down_.relay(session_.upstream, session_.client, verbatim, session_.permit->down);
     reply_body_->skip(read.bytes);
     return read;
   }
@@ -116,6 +121,7 @@ net::Transfer Exchange::move_reply() {
   const net::Transfer read = session_.upstream.read(buffer);
   if (read.status != Status::ok) return read;
   heard_ = true;
+  if (!session_.permit->down.charge(read.bytes)) return {Status::failed};
   const std::string_view input(buffer.data(), read.bytes);
   std::string& out = session_.site.buffers.for_writing();
   if (reply_body_) {
@@ -199,21 +205,24 @@ void Exchange::upstream_ended(Status status) {
     down_.send(session_.client, out);
     return;
   }
+  if (half_closed_ && !heard_) return fail(Reason::client_reset);  // The origin only followed the client.
   fail(reply_body_ ? Reason::upstream_reset : Reason::upstream_invalid);
-  if (!heard_) state_ = State::unanswered;
+  if (!heard_ && failure_ == Reason::upstream_invalid) state_ = State::unanswered;
 }
 
 void Exchange::check_silence() {
   const Duration limit = session_.site.settings.idle_timeout;
   const auto silent = std::chrono::duration_cast<Duration>(session_.loop().now() - active_at_);
   if (silent >= limit) {
-    fail(Reason::idle_timeout);
+    fail(reply_sent_ ? Reason::idle_timeout : Reason::upstream_invalid);
   } else {
     timer_.start(session_.loop(), limit - silent);
   }
 }
 
 void Exchange::fail(Reason reason) {
+  // A read that the budget refused looks like one that failed.
+  if (session_.permit->over_budget()) reason = Reason::quota_exceeded;
   failure_ = reason;
   const bool can_tell = !reply_sent_ && info(reason).status != 0 && down_.flush(session_.client) == Status::ok;
   state_ = can_tell ? State::refused : State::broken;

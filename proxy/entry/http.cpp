@@ -23,11 +23,12 @@ net::Task<HeadLength> read_head(Session& session, Duration wait, bool idling) {
       const HeadLength length = wire::head_length(session.input, scanned, wire::max_head_size);
       if (length != 0) co_return length;
       scanned = session.input.size();
-      if (std::exchange(idling, false)) deadline.start(site.loop, site.settings.request_timeout);
     }
+    // Some clients send an empty line after a body, which begins nothing.
+    const bool begun = session.input.find_first_not_of("\r\n") != std::string::npos;
+    if (begun && std::exchange(idling, false)) deadline.start(site.loop, site.settings.request_timeout);
     const net::Status status = session.receive();
     if (status == net::Status::ok) continue;
-    const bool begun = session.input.find_first_not_of("\r\n") != std::string::npos;
     if (status == net::Status::closed && begun) co_return std::unexpected(Reason::bad_request);
     if (status != net::Status::blocked || (!begun && site.connections.draining())) co_return 0;
     if (deadline.expired()) {
@@ -35,11 +36,13 @@ net::Task<HeadLength> read_head(Session& session, Duration wait, bool idling) {
       co_return std::unexpected(Reason::request_timeout);
     }
     if (!deadline.running()) deadline.start(site.loop, wait);
+    session.set_idle(idling);
     co_await session.woken();
+    session.set_idle(false);
   }
 }
 
-Credential credential_in(const wire::RequestHead& head, const Session& session) {
+Credential credential_in(const wire::RequestHead& head, Session& session) {
   const auto token = wire::token_in(head.find("Proxy-Authorization"));
   if (token) return session.credential_for(*token);
   return session.own_credential ? session.own_credential : std::unexpected(token.error());
@@ -56,7 +59,7 @@ void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunne
 }
 
 /// Fills in the request from its head, as far as that can be read.
-std::expected<void, Reason> parse(HttpRequest& request, const Session& session, const HttpTunnel* tunnel) {
+std::expected<void, Reason> parse(HttpRequest& request, Session& session, const HttpTunnel* tunnel) {
   const wire::RequestHead& head = request.head;
   const std::string_view text = std::string_view(session.input).substr(0, request.head_size);
   if (const auto parsed = wire::parse_request_head(text, request.head); !parsed) return parsed;
@@ -89,6 +92,7 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
     const HeadLength length = co_await read_head(session, patience, idling);
     if (length == 0) co_return Next::close;
     begin(request, session, tunnel);
+    request.attempt.prepaid = request.attempt.tunnel && !idling;
     if (!length) co_return co_await reject(session, request, length.error());
     request.head_size = *length;
     const std::expected<void, Reason> parsed = parse(request, session, tunnel);
@@ -119,7 +123,8 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
 
 net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal) {
   if (info(refusal.reason).status == 407) request.known_client = false;
-  if (request.body_pending || session.site.connections.draining()) request.style.keep_alive = false;
+  const bool ended = refusal.reason == Reason::grant_expired || refusal.reason == Reason::grant_revoked;
+  if (request.body_pending || ended || session.site.connections.draining()) request.style.keep_alive = false;
   std::string& reply = session.site.buffers.for_writing();
   const Destination* destination = request.target ? &request.target->destination : nullptr;
   wire::append_refusal(reply, refusal.reason, destination, refusal.decision ? refusal.decision->text() : "",

@@ -37,7 +37,8 @@ Next conclude(Session& session, const Exchange& exchange, State state, bool body
   }
   if (state == State::broken) {
     // A reply with a length or with chunks shows by itself that it was cut, and a reset could cost its last bytes.
-    if (exchange.ends_with_close() || exchange.failure() == Reason::client_reset) session.client.reset();
+    if (exchange.ends_with_close() || exchange.failure() == Reason::client_reset || session.permit->over_budget())
+      session.client.reset();
     session.upstream.reset();
   } else if (exchange.upstream_reusable()) {
     session.site.pool.keep(*session.permit, std::move(session.upstream));
@@ -93,6 +94,7 @@ net::Task<Next> serve_plain(Session& session, HttpRequest& request) {
     // RFC 9112 section 9.3.1: the origin may have closed the idle connection just as the request was sent.
     if (state == State::unanswered && reused && repeatable) {
       session.upstream.close();
+      session.permit->disconnected();
       continue;
     }
     request.body_pending = !body.done();

@@ -1,5 +1,6 @@
 #include "proxy/entry/session.hpp"
 
+#include <fcntl.h>
 #include <sys/socket.h>
 
 #include "proxy/entry/http.hpp"
@@ -28,17 +29,35 @@ void turn_away(Site& site, const net::Descriptor& accepted, const Endpoint& clie
 void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own) {
   if (net::is_reserved(accepted)) {
     site.pool.clear();
-    turn_away(site, accepted, client);
-    return;
+    site.connections.close_idle();
+    net::Descriptor lower(::fcntl(accepted.get(), F_DUPFD_CLOEXEC, 0));
+    if (!lower || net::is_reserved(lower)) {
+      turn_away(site, accepted, client);
+      return;
+    }
+    accepted = std::move(lower);
   }
   auto* session = new Session(site, client, own);
   session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
+  session->take_seat();
   if (session->client) session->task_.emplace(session->run());
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
 Session::Session(Site& lent, const Endpoint& peer, const Credential& own)
     : Connection(lent.connections), Fiber(lent.loop), site(lent), address(peer), own_credential(own) {}
+
+void Session::take_seat() {
+  seat_.emplace(site.lobby, address.address, [this] {
+    loop().poster()([weak = std::weak_ptr(self_)] {
+      const auto self = weak.lock();
+      if (!self || !(*self)->seat_) return;
+      Session& session = **self;
+      session.site.gate.refuse_now({.via = "http", .client = session.address}, Reason::overloaded);
+      session.cut(Reason::overloaded);
+    });
+  });
+}
 
 void Session::wake() {
   resume();
@@ -105,11 +124,13 @@ net::Task<bool> Session::send(std::string_view bytes) {
   co_return status == net::Status::ok;
 }
 
-Credential Session::credential_for(std::string_view password) const {
+Credential Session::credential_for(std::string_view password) {
   // Where no token is needed, a client that insists on some password may send any. A token, such as a delegated one,
   // is still taken at its word.
   if (own_credential && !password.starts_with("hp_")) return own_credential;
-  return hash_token(password);
+  const TokenHash token = hash_token(password);
+  if (seat_ && site.services.registry.knows(token)) leave_lobby();
+  return token;
 }
 
 Duration Session::first_request_time_left() const {

@@ -33,9 +33,14 @@ class Session final : public Connection, public net::Fiber {
   /// Sends all of a short reply. False if the client is gone or does not read it in time.
   net::Task<bool> send(std::string_view bytes);
   /// The credential of a client that shows this password.
-  Credential credential_for(std::string_view password) const;
+  Credential credential_for(std::string_view password);
+  /// The client has shown that it is some task, and no longer counts against its source.
+  void leave_lobby() { seat_.reset(); }
   Duration first_request_time_left() const;
-  void hold(std::unique_ptr<Permit> admitted) { permit = std::move(admitted); }
+  void hold(std::unique_ptr<Permit> admitted) {
+    permit = std::move(admitted);
+    leave_lobby();
+  }
   /// Ends the permit, if there is one, and closes its connection.
   void release(Reason end);
 
@@ -50,10 +55,13 @@ class Session final : public Connection, public net::Fiber {
 
  private:
   Session(Site& lent, const Endpoint& peer, const Credential& own);
+  void take_seat();
   net::Task<bool> run();
   net::Task<bool> linger();
 
   net::SteadyTime accepted_at_ = loop().now();
+  std::shared_ptr<Session*> self_ = std::make_shared<Session*>(this);  ///< For an eviction that comes too late.
+  std::optional<Lobby::Seat> seat_;
   std::optional<net::Task<bool>> task_;
 };
 

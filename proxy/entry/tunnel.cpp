@@ -12,6 +12,7 @@ using net::Status;
 
 /// Most tunnels are gone by then, and so never pay for the system calls that turn keep-alive probes on.
 constexpr Duration probe_after = std::chrono::seconds(30);
+constexpr Duration last_words_time = std::chrono::seconds(1);
 
 }  // namespace
 
@@ -35,8 +36,7 @@ Tunnel::Tunnel(Site& site, TunnelParts parts)
   timer_.start(site.loop, std::min(probe_after, site.settings.idle_timeout));
   if (screening_) {
     opening_ = parts.from_client;
-  } else {
-    permit_->bytes_up += parts.from_client.size();
+  } else if (permit_->up.charge(parts.from_client.size())) {
     up_.outlet.send(upstream_, parts.from_client);
   }
 }
@@ -54,8 +54,8 @@ void Tunnel::wake() {
     delete this;
     return;
   }
-  if (!screening_) pump(up_, client_, upstream_, permit_->bytes_up);
-  pump(down_, upstream_, client_, permit_->bytes_down);
+  if (!screening_) pump(up_, client_, upstream_, permit_->up);
+  pump(down_, upstream_, client_, permit_->down);
 
   const std::optional<Reason> end = ending();
   if (end == Reason::done) {
@@ -92,23 +92,21 @@ bool Tunnel::screen() {
   if (!site_.gate.admit_opening(*permit_, sniffed.opening)) return false;
   screening_ = false;
   active_at_ = site_.loop.now();
-  permit_->bytes_up += opening_.size();
-  up_.outlet.send(upstream_, opening_);
+  if (permit_->up.charge(opening_.size())) up_.outlet.send(upstream_, opening_);
   std::string().swap(opening_);
   return true;
 }
 
-void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, std::uint64_t& bytes) {
-  for (std::size_t moved = 0; !direction.finished && !direction.source_failed;) {
+void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, net::Meter& meter) {
+  for (std::size_t moved = 0; !direction.finished && !direction.source_failed && !permit_->over_budget();) {
     if (direction.outlet.flush(to) != Status::ok) return;
     if (moved >= net::fair_share) {
       site_.loop.wake_next_turn(*this);
       return;
     }
-    const net::Transfer read = direction.outlet.relay(from, to, std::numeric_limits<std::uint64_t>::max());
+    const net::Transfer read = direction.outlet.relay(from, to, std::numeric_limits<std::uint64_t>::max(), meter);
     if (read.status == Status::blocked) return;
     active_at_ = site_.loop.now();
-    bytes += read.bytes;
     moved += read.bytes;
     direction.source_failed = read.status == Status::failed;
     direction.finished = read.status == Status::closed;
@@ -118,10 +116,16 @@ void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, std:
 }
 
 std::optional<Reason> Tunnel::ending() {
+  if (permit_->over_budget()) return Reason::quota_exceeded;
   if (up_.finished && down_.finished) return Reason::done;
   // What a side sent before it failed is passed on first: it is often the message that says why.
   if (upstream_.failed() && (down_.finished || down_.source_failed || client_.failed())) return Reason::upstream_reset;
   if (client_.failed() && (up_.finished || up_.source_failed)) return Reason::client_reset;
+  if (upstream_.failed() || client_.failed()) {
+    // The other side may never take it, if it is itself waiting to be read.
+    if (!std::exchange(failing_, true)) timer_.start(site_.loop, last_words_time);
+    if (timer_.expired()) return upstream_.failed() ? Reason::upstream_reset : Reason::client_reset;
+  }
   return timer_.expired() ? check_silence() : std::nullopt;
 }
 

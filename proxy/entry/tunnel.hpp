@@ -38,7 +38,7 @@ class Tunnel final : public Connection, net::Waiter {
 
   void wake() override;
   bool screen();
-  void pump(Direction& direction, net::Socket& from, net::Socket& to, std::uint64_t& bytes);
+  void pump(Direction& direction, net::Socket& from, net::Socket& to, net::Meter& meter);
   std::optional<Reason> ending();
   std::optional<Reason> check_silence();
 
@@ -55,6 +55,7 @@ class Tunnel final : public Connection, net::Waiter {
   net::SteadyTime active_at_;
   bool screening_;
   bool opening_timed_ = false;
+  bool failing_ = false;
   bool probing_ = false;
 };
 

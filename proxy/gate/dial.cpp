@@ -121,11 +121,18 @@ net::Task<Dialled> dial_through_proxy(Gate& gate, net::Fiber& fiber, const net::
 net::Task<Dialled> dial(Gate& gate, net::Fiber& fiber, Permit& permit, Purpose purpose) {
   net::Timer deadline(fiber);
   deadline.start(fiber.loop(), gate.settings().connect_timeout);
-  if (permit.upstream()) co_return co_await dial_through_proxy(gate, fiber, deadline, permit, purpose);
-  Raced reached = co_await race(fiber, deadline, permit.addresses(), permit.destination().port);
-  if (!reached) co_return std::unexpected(reached.error());
-  permit.connected({.peer = reached->peer, .address = reached->peer.address});
-  co_return std::move(reached->socket);
+  const net::SteadyTime began = fiber.loop().now();
+  Dialled dialled;
+  if (permit.upstream()) {
+    dialled = co_await dial_through_proxy(gate, fiber, deadline, permit, purpose);
+  } else {
+    Raced reached = co_await race(fiber, deadline, permit.addresses(), permit.destination().port);
+    if (!reached) co_return std::unexpected(reached.error());
+    permit.connected({.peer = reached->peer, .address = reached->peer.address});
+    dialled = std::move(reached->socket);
+  }
+  if (dialled) gate.statistics().dial.add(fiber.loop().now() - began);
+  co_return dialled;
 }
 
 }  // namespace hallpass

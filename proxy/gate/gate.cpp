@@ -10,8 +10,6 @@ namespace {
 constexpr auto machine_refresh = std::chrono::seconds(1);
 constexpr auto tally_interval = std::chrono::seconds(1);
 
-const Refusal unrecorded{Reason::audit_unavailable, std::nullopt};
-
 /// Lends a small vector of grants as a Chain.
 Chain view(const boost::container::small_vector<const Grant*, 4>& grants) { return {grants.data(), grants.size()}; }
 
@@ -41,20 +39,24 @@ Gate::Gate(net::Loop& loop, const Services& services, const ProxySettings& setti
 Gate::~Gate() { Gate::wake(); }
 
 net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt) {
-  if (!services_.log.writable()) co_return std::unexpected(unrecorded);
-  std::unique_ptr<Permit> permit(new Permit(journal_, loop_, holder));
+  if (!services_.log.writable()) co_return std::unexpected(unrecorded());
+  std::unique_ptr<Permit> permit(new Permit(books_, holder));
   Ruling& ruling = permit->ruling_;
   ruling.attempt = attempt;
 
   Decision decision = decide_name(ruling);
   if (decision.allowed() && !attempt.claimed_host.empty()) ruling.reason = Reason::host_mismatch;
-  if (ruling.reason == Reason::allowed && !permit->take_limits()) ruling.reason = Reason::rate_limited;
+  if (ruling.reason == Reason::allowed) ruling.reason = permit->take_limits();
   if (ruling.reason == Reason::allowed) {
     // Before the first wait, so that no revocation can slip past.
     open_.add(*permit, decision.until);
     // Only after the name is allowed: a query for a denied name would itself carry data out.
     choose_route(ruling);
-    while (!ruling.answer && ruling.reason == Reason::allowed) {
+    while (!ruling.answer) {
+      if (!lookups_.begin(ruling.authority.grants.back()->grant.id, permit->destination().host.text())) {
+        ruling.reason = permit->refuse_for(Reason::rate_limited, "pending_lookups");
+        break;
+      }
       ruling.answer = co_await resolve(fiber, *permit);
       // The record must rest on what holds now, not on what held before the wait.
       Ruling fresh{.attempt = attempt};
@@ -69,7 +71,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
       open_.schedule(*permit, decision.until);
     }
     permit->raw_ = decision.raw;
-    guard_addresses(*permit);
+    if (ruling.answer) guard_addresses(*permit);
   }
   if (ruling.reason != Reason::allowed) {
     Ruling denial = ruling;
@@ -78,12 +80,11 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   }
 
   ruling.id = ids_.next(ruling.decided_at);
-  Journal::Ticket ticket(fiber);
+  Journal::Ticket& ticket = permit->record_.emplace(fiber);
   journal_.write(ruling, ticket);
-  permit->recorded_ = true;  // Already now, since it can be cut before this task is resumed.
   while (ticket.pending()) co_await fiber.woken();
-  permit->recorded_ = ticket.written();
-  if (!ticket.written()) co_return std::unexpected(unrecorded);
+  if (!ticket.written()) co_return std::unexpected(unrecorded());
+  announce(ruling);
   co_return std::move(permit);
 }
 
@@ -135,10 +136,17 @@ net::Task<dns::SharedAnswer> Gate::resolve(net::Fiber& fiber, Permit& permit) {
   // A reload may replace the resolver meanwhile; this one lives until it has answered.
   const std::shared_ptr<dns::Resolver> resolver = resolver_;
   net::Delivery<dns::SharedAnswer> answer(fiber);
-  resolver->resolve(permit.destination().host, answer.callback());
+  const Host& host = permit.destination().host;
+  resolver->resolve(host, [this, deliver = answer.callback(), root = permit.ruling_.authority.grants.back()->grant.id,
+                           name = host.text()](dns::SharedAnswer found) {
+    lookups_.end(root, name);
+    deliver(std::move(found));
+  });
   permit.deciding_ = &fiber;
+  const net::SteadyTime asked = loop_.now();
   while (!answer.value() && permit.deciding_ != nullptr) co_await fiber.woken();
   permit.deciding_ = nullptr;
+  if (answer.value()) statistics_.dns.add(loop_.now() - asked);
   co_return answer.value().value_or(nullptr);
 }
 
@@ -221,12 +229,12 @@ void Gate::refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening
 }
 
 net::Task<Refusal> Gate::record_denial(net::Fiber& fiber, Ruling& ruling) {
-  if (!services_.log.writable()) co_return unrecorded;
+  if (!services_.log.writable()) co_return unrecorded();
   if (!is_counted(ruling)) {
     Journal::Ticket ticket(fiber);
     journal_.write(ruling, ticket);
     while (ticket.pending()) co_await fiber.woken();
-    if (!ticket.written()) co_return unrecorded;
+    if (!ticket.written()) co_return unrecorded();
   }
   const Refusal refusal{ruling.reason, ruling.id};
   co_return refusal;
@@ -255,7 +263,18 @@ bool Gate::is_counted(Ruling& ruling) {
     ruling.authority.grants.front()->usage->note_denial(destination, ruling.reason, ruling.id.text(),
                                                         ruling.decided_at);
   }
+  announce(ruling);
   return counted_in.has_value();
+}
+
+void Gate::announce(const Ruling& ruling) {
+  statistics_.decisions[static_cast<std::size_t>(ruling.reason)].add();
+  if (services_.on_decision) services_.on_decision(ruling);
+}
+
+Refusal Gate::unrecorded() {
+  statistics_.decisions[static_cast<std::size_t>(Reason::audit_unavailable)].add();
+  return {Reason::audit_unavailable, std::nullopt};
 }
 
 void Gate::wake() {
@@ -263,12 +282,15 @@ void Gate::wake() {
 }
 
 void Gate::reconfigure(std::unique_ptr<dns::Resolver> resolver) {
-  if (resolver) resolver_ = std::move(resolver);
+  if (resolver) {
+    resolver_ = std::move(resolver);
+    lookups_.clear();
+  }
   upstream_ = settings_.upstream ? std::make_shared<const UpstreamProxy>(*settings_.upstream) : nullptr;
 }
 
 void Gate::recheck(Permit& permit) {
-  if (!permit.recorded_) {
+  if (!permit.record_) {
     // Its name is still being looked up; `admit` decides again when it is woken.
     if (permit.deciding_ != nullptr) loop_.wake(*std::exchange(permit.deciding_, nullptr));
     open_.schedule(permit, never);
@@ -279,6 +301,8 @@ void Gate::recheck(Permit& permit) {
     open_.schedule(permit, decision.until);
   } else {
     journal_.settle();  // Its own decision may still be waiting, and must come before its end.
+    if (permit.due_since_ != net::SteadyTime{})
+      statistics_.cut.add(std::chrono::steady_clock::now() - permit.due_since_);
     permit.end(decision.reason);
     permit.holder_->cut(decision.reason);
   }
@@ -289,6 +313,12 @@ Decision Gate::decide_again(const Permit& permit) {
   Ruling ruling{.attempt = permit.attempt()};
   const Decision decision = decide_name(ruling);
   if (!decision.allowed()) return decision;
+  for (const auto& published : ruling.authority.grants) {
+    const Usage& usage = *published->usage;
+    if (usage.is_overrun(Counter::bytes_up) || usage.is_overrun(Counter::bytes_down)) {
+      return {.reason = Reason::quota_exceeded};
+    }
+  }
   const Policy& policy = ruling.authority.policy->policy;
   if (permit.raw_ && !decision.raw) {
     const bool same_policy = ruling.authority.policy->digest == permit.ruling_.authority.policy->digest;

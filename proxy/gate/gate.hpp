@@ -4,6 +4,7 @@
 #include <memory>
 
 #include "proxy/gate/denial_tally.hpp"
+#include "proxy/gate/lookup_shares.hpp"
 #include "proxy/gate/open_permits.hpp"
 #include "proxy/net/task.hpp"
 #include "proxy/settings.hpp"
@@ -41,11 +42,12 @@ class Gate final : net::Waiter {
   /// For a tunnel that had to carry HTTP and did not.
   void refuse_protocol(Permit& permit);
 
-  void recheck(const std::string& grant) { open_.make_due(grant); }
-  void recheck_all() { open_.make_all_due(); }
+  void recheck(const std::string& grant, net::SteadyTime announced) { open_.make_due(grant, announced); }
+  void recheck_all(net::SteadyTime announced) { open_.make_all_due(announced); }
   /// Takes up changed settings. `resolver` is null to keep the present one.
   void reconfigure(std::unique_ptr<dns::Resolver> resolver);
   const ProxySettings& settings() const { return settings_; }
+  Statistics& statistics() { return statistics_; }
 
   /// For hosts that the operator named, never for a task's.
   net::Task<dns::SharedAnswer> resolve_unguarded(net::Fiber& fiber, const Host& host);
@@ -64,6 +66,8 @@ class Gate final : net::Waiter {
   net::Task<Refusal> record_denial(net::Fiber& fiber, Ruling& ruling);
   Refusal record_denial_now(Ruling& ruling);
   bool is_counted(Ruling& ruling);
+  void announce(const Ruling& ruling);
+  Refusal unrecorded();
   void refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening);
 
   void recheck(Permit& permit);
@@ -75,10 +79,13 @@ class Gate final : net::Waiter {
   DenialTally& tally_;
   Machine machine_;
   net::SteadyTime machine_read_at_;
+  LookupShares lookups_;
   std::shared_ptr<dns::Resolver> resolver_;
   std::shared_ptr<const UpstreamProxy> upstream_;
   audit::DecisionIds ids_;
   Journal journal_;
+  Statistics statistics_;
+  const Books books_{loop_, journal_, statistics_, services_};
   OpenPermits open_;
   net::Timer tally_timer_{*this};
 };

@@ -25,17 +25,24 @@ void OpenPermits::add(Permit& permit, Instant until) {
 void OpenPermits::schedule(Permit& permit, Instant until) {
   permit.by_time_.unlink();
   permit.until_ = until;
+  permit.due_since_ = {};
   by_time_.insert(permit);
   if (until < waking_at_ || !timer_.running()) wake_by(until);
 }
 
-void OpenPermits::make_due(const std::string& grant) {
+void OpenPermits::make_due(const std::string& grant, net::SteadyTime announced) {
   const auto [first, last] = by_grant_.equal_range(key_of(grant));
-  for (auto permit = first; permit != last; ++permit) schedule(*permit, Instant{});
+  for (auto permit = first; permit != last; ++permit) {
+    schedule(*permit, Instant{});
+    permit->due_since_ = announced;
+  }
 }
 
-void OpenPermits::make_all_due() {
-  for (Permit& permit : by_grant_) schedule(permit, Instant{});
+void OpenPermits::make_all_due(net::SteadyTime announced) {
+  for (Permit& permit : by_grant_) {
+    schedule(permit, Instant{});
+    permit.due_since_ = announced;
+  }
 }
 
 void OpenPermits::wake() {

@@ -19,8 +19,8 @@ class OpenPermits final : net::Waiter {
   void schedule(Permit& permit, Instant until);
 
   /// These make permits due at once. They are worked off a few in each turn, so other tasks' traffic goes on.
-  void make_due(const std::string& grant);
-  void make_all_due();
+  void make_due(const std::string& grant, net::SteadyTime announced);
+  void make_all_due(net::SteadyTime announced);
 
  private:
   struct GrantKey {

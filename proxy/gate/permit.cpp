@@ -1,22 +1,63 @@
 #include "proxy/gate/permit.hpp"
 
+#include <algorithm>
+#include <limits>
+
 namespace hallpass {
+namespace {
+
+std::uint64_t byte_limit(const Grant& grant, Counter counter) {
+  return counter == Counter::bytes_up ? grant.limits.max_bytes_up : grant.limits.max_bytes_down;
+}
+
+bool is_used_up(const PublishedGrant& published, Counter counter) {
+  const std::uint64_t limit = byte_limit(published.grant, counter);
+  return limit != 0 && (published.usage->spent(counter) >= limit || published.usage->is_overrun(counter));
+}
+
+}  // namespace
 
 std::string Link::authority(const Destination& destination) const {
   return address ? Endpoint{*address, destination.port}.text() : destination.text();
 }
 
+std::uint64_t Permit::Traffic::most() const {
+  std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
+  for (const auto& published : permit_.ruling_.authority.grants) {
+    const std::uint64_t limit = byte_limit(published->grant, counter_);
+    if (limit != 0) most = std::min(most, limit - std::min(limit, published->usage->spent(counter_)));
+  }
+  return std::max<std::uint64_t>(most, 1);
+}
+
+bool Permit::Traffic::charge(std::uint64_t bytes) {
+  const auto& grants = permit_.ruling_.authority.grants;
+  for (std::size_t paid = 0; paid < grants.size(); ++paid) {
+    const PublishedGrant& payer = *grants[paid];
+    if (payer.usage->spend(counter_, bytes, byte_limit(payer.grant, counter_))) continue;
+    for (std::size_t i = 0; i < paid; ++i) grants[i]->usage->refund(counter_, bytes);
+    const auto& on_overrun = permit_.books_.services.on_overrun;
+    if (payer.usage->overrun(counter_) && on_overrun) on_overrun(payer.grant.id);
+    permit_.end_ = Reason::quota_exceeded;
+    return false;
+  }
+  bytes_ += bytes;
+  Statistics& statistics = permit_.books_.statistics;
+  (counter_ == Counter::bytes_up ? statistics.bytes_up : statistics.bytes_down).add(bytes);
+  return true;
+}
+
 Permit::~Permit() {
-  if (holds_connection_) return_connections(ruling_.authority.grants.size());
-  if (!recorded_) return;
-  journal_.note(audit::CloseRecord{
+  give_back();
+  if (!record_ || !(record_->pending() || record_->written())) return;
+  books_.journal.note(audit::CloseRecord{
       .decision = ruling_.id,
       .task = ruling_.authority.grants.front()->grant.task,
       .peer = link_ ? std::optional(link_->peer) : std::nullopt,
       .status = status,
-      .bytes_up = bytes_up,
-      .bytes_down = bytes_down,
-      .duration = std::chrono::duration_cast<Duration>(loop_.now() - began_),
+      .bytes_up = up.bytes(),
+      .bytes_down = down.bytes(),
+      .duration = std::chrono::duration_cast<Duration>(books_.loop.now() - began_),
       .end = end_.value_or(Reason::done),
   });
 }
@@ -25,33 +66,51 @@ void Permit::end(Reason reason) {
   if (!end_) end_ = reason;
 }
 
-bool Permit::take_limits() {
+Reason Permit::take_limits() {
   const auto& grants = ruling_.authority.grants;
-  // A request inside a tunnel uses the connection that the tunnel is counted for.
-  if (!ruling_.attempt.tunnel) {
-    for (std::size_t taken = 0; taken < grants.size(); ++taken) {
-      if (grants[taken]->usage->take_connection(grants[taken]->grant.limits.max_connections)) continue;
-      return_connections(taken);
-      ruling_.limit = "max_connections";
-      return false;
+  for (const auto& published : grants) {
+    if (is_used_up(*published, Counter::bytes_up)) return refuse_for(Reason::quota_exceeded, "max_bytes_up");
+    if (is_used_up(*published, Counter::bytes_down)) return refuse_for(Reason::quota_exceeded, "max_bytes_down");
+  }
+  // The first request inside a tunnel uses what the tunnel was counted for.
+  if (ruling_.attempt.prepaid) return Reason::allowed;
+  for (const auto& published : grants) {
+    if (!published->usage->spend(Counter::requests, 1, published->grant.limits.max_requests)) {
+      return refuse_for(Reason::quota_exceeded, "max_requests");
     }
-    holds_connection_ = true;
+    ++requests_taken_;
+  }
+  for (std::size_t i = 0; i < grants.size() && !ruling_.attempt.tunnel; ++i) {
+    if (!grants[i]->usage->take_connection(grants[i]->grant.limits.max_connections)) {
+      return refuse_for(Reason::rate_limited, "max_connections");
+    }
+    ++connections_taken_;
   }
   for (std::size_t taken = 0; taken < grants.size(); ++taken) {
-    if (grants[taken]->usage->take_request(grants[taken]->grant.limits.requests_per_second, ruling_.decided_at)) {
-      continue;
-    }
+    const PublishedGrant& published = *grants[taken];
+    if (published.usage->take_request(published.grant.limits.requests_per_second, ruling_.decided_at)) continue;
     for (std::size_t i = 0; i < taken; ++i) {
       grants[i]->usage->return_request(grants[i]->grant.limits.requests_per_second);
     }
-    ruling_.limit = "requests_per_second";
-    return false;
+    return refuse_for(Reason::rate_limited, "requests_per_second");
   }
-  return true;
+  return Reason::allowed;
 }
 
-void Permit::return_connections(std::size_t grants) {
-  for (std::size_t i = 0; i < grants; ++i) ruling_.authority.grants[i]->usage->return_connection();
+Reason Permit::refuse_for(Reason reason, std::string_view limit) {
+  ruling_.limit = limit;
+  return reason;
+}
+
+void Permit::give_back() {
+  const auto& grants = ruling_.authority.grants;
+  for (std::size_t i = 0; i < connections_taken_; ++i) grants[i]->usage->return_connection();
+  // A request that got as far as DNS stays counted, since a query alone can carry data out.
+  if (!ruling_.limit.empty()) {
+    for (std::size_t i = 0; i < requests_taken_; ++i) grants[i]->usage->refund(Counter::requests, 1);
+  }
+  if (ever_connected_) return;
+  for (const Use& use : uses_) grants[use.grant]->usage->return_use(use.rule);
 }
 
 }  // namespace hallpass

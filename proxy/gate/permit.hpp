@@ -6,6 +6,9 @@
 #include "grants/upstream.hpp"
 #include "proxy/gate/journal.hpp"
 #include "proxy/gate/ruling.hpp"
+#include "proxy/net/outlet.hpp"
+#include "proxy/settings.hpp"
+#include "proxy/statistics.hpp"
 
 namespace hallpass {
 
@@ -30,10 +33,32 @@ struct Link {
   std::string authority(const Destination& destination) const;
 };
 
+/// Where one worker's permits report.
+struct Books {
+  net::Loop& loop;
+  Journal& journal;
+  Statistics& statistics;
+  const Services& services;
+};
+
 /// Leave to open one connection, to the addresses that passed the guard. Only the gate makes one. While it exists it
 /// counts against its grants and is re-checked with them; its end is recorded.
 class Permit {
  public:
+  /// Counts the bytes of one direction against every grant of the chain.
+  class Traffic final : public net::Meter {
+   public:
+    Traffic(Permit& permit, Counter counter) : permit_(permit), counter_(counter) {}
+    std::uint64_t most() const override;
+    bool charge(std::uint64_t bytes) override;
+    std::uint64_t bytes() const { return bytes_; }
+
+   private:
+    Permit& permit_;
+    std::uint64_t bytes_ = 0;
+    Counter counter_;
+  };
+
   Permit(const Permit&) = delete;
   Permit& operator=(const Permit&) = delete;
   ~Permit();
@@ -48,45 +73,64 @@ class Permit {
   const std::optional<Link>& link() const { return link_; }
   /// What the tunnel carries is not checked.
   bool raw() const { return raw_; }
+  /// A charge has failed, so the connection must be cut.
+  bool over_budget() const { return end_ == Reason::quota_exceeded; }
 
   void hand_to(PermitHolder& holder) { holder_ = &holder; }
   /// Narrows the permit to the address that answered.
-  void connected(Link link) { link_ = std::move(link); }
+  void connected(Link link) {
+    link_ = std::move(link);
+    ever_connected_ = true;
+  }
+  /// Widens it again, for another dial.
+  void disconnected() { link_.reset(); }
   /// The first reason given is the one recorded.
   void end(Reason reason);
 
   int status = 0;  ///< The status that the client was sent.
-  std::uint64_t bytes_up = 0;
-  std::uint64_t bytes_down = 0;
+  Traffic up{*this, Counter::bytes_up};
+  Traffic down{*this, Counter::bytes_down};
 
  private:
   friend class Gate;
   friend class OpenPermits;
   using Hook = boost::intrusive::set_member_hook<net::AutoUnlink, boost::intrusive::optimize_size<true>>;
 
-  Permit(Journal& journal, net::Loop& loop, PermitHolder& holder) : journal_(journal), loop_(loop), holder_(&holder) {}
+  /// One use of a rule with `max_uses`.
+  struct Use {
+    std::size_t grant;  ///< Its place in the chain.
+    std::string rule;
+  };
 
-  /// Counts the request against every grant of the chain, or against none and names the limit that was reached.
-  bool take_limits();
-  void return_connections(std::size_t grants);
+  Permit(const Books& books, PermitHolder& holder) : books_(books), holder_(&holder) {}
 
-  Journal& journal_;
-  net::Loop& loop_;
+  /// Counts the request against every grant of the chain. On a refusal it names the limit that was reached, and what
+  /// was taken goes back when the permit is destroyed.
+  Reason take_limits();
+  Reason refuse_for(Reason reason, std::string_view limit);
+  void give_back();
+
+  const Books& books_;
   PermitHolder* holder_;
   net::Waiter* deciding_ = nullptr;  ///< Set while the gate waits for DNS.
   Ruling ruling_;
   std::vector<Address> addresses_;
   std::optional<Link> link_;
   std::optional<Opening> opening_;  ///< Kept where a later deny rule could concern it.
-  net::SteadyTime began_ = loop_.now();
+  std::vector<Use> uses_;
+  net::SteadyTime began_ = books_.loop.now();
+  net::SteadyTime due_since_;  ///< When the change that made it due was announced, if one did.
   Instant until_ = never;
   std::size_t grant_key_ = 0;
   Hook by_grant_;
   Hook by_time_;
   std::optional<Reason> end_;
+  // From how many grants of the chain each was taken.
+  std::uint8_t connections_taken_ = 0;
+  std::uint8_t requests_taken_ = 0;
   bool raw_ = false;
-  bool holds_connection_ = false;
-  bool recorded_ = false;
+  bool ever_connected_ = false;
+  std::optional<Journal::Ticket> record_;  ///< Set once it is decided.
 };
 
 }  // namespace hallpass

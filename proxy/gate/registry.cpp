@@ -39,12 +39,40 @@ void Registry::publish(Policy policy, std::uint64_t record) {
 void Registry::publish(Grant terms, std::optional<std::uint64_t> record) {
   // Held to the end, so that a large earlier version is freed outside the lock.
   const auto earlier = grant(terms.id);
-  auto usage = earlier ? earlier->usage : std::make_shared<Usage>();
+  auto usage = earlier ? earlier->usage : new_usage(terms.id);
   const auto published = std::make_shared<const PublishedGrant>(std::move(terms), std::move(usage), record);
   const std::lock_guard lock(mutex_);
   if (earlier) by_token_.erase(earlier->grant.token_hash);
   by_token_[published->grant.token_hash] = published;
   by_id_[published->grant.id] = published;
+}
+
+std::shared_ptr<Usage> Registry::new_usage(const std::string& id) {
+  return std::make_shared<Usage>([this, id] {
+    const std::lock_guard lock(used_mutex_);
+    used_.push_back(id);
+  });
+}
+
+std::vector<std::shared_ptr<const PublishedGrant>> Registry::take_used() {
+  std::vector<std::string> ids;
+  {
+    const std::lock_guard lock(used_mutex_);
+    ids.swap(used_);
+  }
+  std::vector<std::shared_ptr<const PublishedGrant>> used;
+  for (const std::string& id : ids) {
+    if (auto published = grant(id)) {
+      published->usage->mark_seen();
+      used.push_back(std::move(published));
+    }
+  }
+  return used;
+}
+
+bool Registry::knows(const TokenHash& token) const {
+  const std::shared_lock lock(mutex_);
+  return by_token_.contains(token);
 }
 
 void Registry::forget(const std::string& id) {

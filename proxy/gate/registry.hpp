@@ -61,12 +61,20 @@ class Registry {
   std::shared_ptr<const PublishedPolicy> policy() const;
   std::shared_ptr<const PublishedGrant> grant(const std::string& id) const;
   Authority by_token(const TokenHash& token) const;
+  bool knows(const TokenHash& token) const;
+
+  /// The grants whose Usage has changed since the last call. Read it after this returns.
+  std::vector<std::shared_ptr<const PublishedGrant>> take_used();
 
  private:
   struct FirstBytes {
     std::size_t operator()(const TokenHash& hash) const;
   };
 
+  std::shared_ptr<Usage> new_usage(const std::string& id);
+
+  std::mutex used_mutex_;
+  std::vector<std::string> used_;
   mutable std::shared_mutex mutex_;
   std::shared_ptr<const PublishedPolicy> policy_;
   std::unordered_map<std::string, std::shared_ptr<const PublishedGrant>> by_id_;

@@ -24,6 +24,7 @@ struct Attempt {
   std::optional<Destination> destination;
   std::string path;
   std::optional<audit::DecisionId> tunnel;  ///< The tunnel that it came through.
+  bool prepaid = false;                     ///< It is the first through that tunnel, which was counted in its place.
   std::string claimed_host;                 ///< Another host than the tunnel's, if the request named one.
 };
 

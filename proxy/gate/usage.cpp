@@ -37,8 +37,63 @@ bool Usage::take_connection(std::uint64_t limit) {
 
 void Usage::return_connection() { connections_.fetch_sub(1, std::memory_order_relaxed); }
 
+bool Usage::spend(Counter counter, std::uint64_t amount, std::uint64_t limit) {
+  std::atomic<std::uint64_t>& sum = total(counter);
+  std::uint64_t before = sum.load(std::memory_order_relaxed);
+  do {
+    if (limit != 0 && before + amount > limit) return false;
+  } while (!sum.compare_exchange_weak(before, before + amount));
+  changed();
+  return true;
+}
+
+void Usage::refund(Counter counter, std::uint64_t amount) {
+  total(counter) -= amount;
+  changed();
+}
+
+bool Usage::overrun(Counter counter) { return !overrun_[static_cast<std::size_t>(counter)].exchange(true); }
+
+bool Usage::is_overrun(Counter counter) const { return overrun_[static_cast<std::size_t>(counter)].load(); }
+
+bool Usage::take_use(const std::string& rule, std::uint64_t max_uses) {
+  {
+    const std::lock_guard lock(mutex_);
+    std::uint64_t& uses = uses_[rule];
+    if (uses >= max_uses) return false;
+    ++uses;
+  }
+  changed();
+  return true;
+}
+
+void Usage::return_use(const std::string& rule) {
+  {
+    const std::lock_guard lock(mutex_);
+    --uses_[rule];
+  }
+  changed();
+}
+
+Spending Usage::spending() const {
+  const std::lock_guard lock(mutex_);
+  return {total(Counter::requests), total(Counter::bytes_up), total(Counter::bytes_down), uses_};
+}
+
+void Usage::add(const Spending& earlier) {
+  total(Counter::requests) += earlier.requests;
+  total(Counter::bytes_up) += earlier.bytes_up;
+  total(Counter::bytes_down) += earlier.bytes_down;
+  const std::lock_guard lock(mutex_);
+  for (const auto& [rule, uses] : earlier.uses) uses_[rule] += uses;
+}
+
+void Usage::changed() {
+  if (!changed_.load() && !changed_.exchange(true) && on_change_) on_change_();
+}
+
 void Usage::note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at) {
-  const std::lock_guard lock(denials_mutex_);
+  const std::lock_guard lock(mutex_);
   auto same = std::ranges::find_if(denials_, [&](const RecentDenial& denial) {
     return denial.reason == reason && denial.destination == destination;
   });
@@ -53,7 +108,7 @@ void Usage::note_denial(std::string_view destination, Reason reason, std::string
 }
 
 std::vector<RecentDenial> Usage::recent_denials() const {
-  const std::lock_guard lock(denials_mutex_);
+  const std::lock_guard lock(mutex_);
   return denials_;
 }
 

@@ -1,12 +1,16 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <mutex>
 #include <string>
 #include <vector>
 
 #include "grants/reason.hpp"
+#include "grants/spending.hpp"
 #include "grants/units.hpp"
 
 namespace hallpass {
@@ -20,9 +24,14 @@ struct RecentDenial {
   std::uint64_t count = 0;
 };
 
-/// What one grant has used, across all workers.
+enum class Counter : std::uint8_t { requests, bytes_up, bytes_down };
+
+/// What one grant and its descendants have used, across all workers. Throughout, a limit of 0 is no limit.
 class Usage {
  public:
+  /// `on_change` is called at the first change after each `mark_seen`.
+  explicit Usage(std::function<void()> on_change = {}) : on_change_(std::move(on_change)) {}
+
   /// Takes one request from a bucket that holds one second's worth.
   bool take_request(std::uint64_t per_second, Instant now);
   void return_request(std::uint64_t per_second);
@@ -31,15 +40,41 @@ class Usage {
   void return_connection();
   std::uint64_t open_connections() const { return connections_.load(std::memory_order_relaxed); }
 
+  /// Takes all of `amount` or nothing.
+  bool spend(Counter counter, std::uint64_t amount, std::uint64_t limit);
+  void refund(Counter counter, std::uint64_t amount);
+  std::uint64_t spent(Counter counter) const { return total(counter).load(std::memory_order_relaxed); }
+
+  /// Notes that a connection wanted more bytes than were left. True the first time.
+  bool overrun(Counter counter);
+  bool is_overrun(Counter counter) const;
+
+  /// `rule` is the text of a rule with `max_uses`.
+  bool take_use(const std::string& rule, std::uint64_t max_uses);
+  void return_use(const std::string& rule);
+
+  Spending spending() const;
+  /// Adds what was spent in an earlier run.
+  void add(const Spending& earlier);
+  void mark_seen() { changed_.store(false); }
+
   void note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at);
   /// The latest first.
   std::vector<RecentDenial> recent_denials() const;
 
  private:
+  std::atomic<std::uint64_t>& total(Counter counter) const { return totals_[static_cast<std::size_t>(counter)]; }
+  void changed();
+
   std::atomic<std::int64_t> bucket_full_at_ns_{0};
   std::atomic<std::uint64_t> connections_{0};
+  mutable std::array<std::atomic<std::uint64_t>, 3> totals_{};
+  std::array<std::atomic<bool>, 3> overrun_{};
+  std::atomic<bool> changed_{false};
+  std::function<void()> on_change_;
 
-  mutable std::mutex denials_mutex_;
+  mutable std::mutex mutex_;
+  std::map<std::string, std::uint64_t> uses_;
   std::vector<RecentDenial> denials_;
 };
 

@@ -52,20 +52,24 @@ void Outlet::send(Socket& to, std::string_view bytes) {
   held_.append(bytes);
 }
 
-Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit) {
+Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit, Meter& meter) {
   if (!from.readable()) return {Status::blocked};
-  // splice(2) cannot pass urgent data, and reports it as the end or as an empty socket.
-  if (bulk_ && !from.has_urgent_data()) pipe_ = buffers_.take_pipe();
-  Transfer read;
+  limit = std::min(limit, meter.most());
+  if (bulk_ && from.can_splice() && to.can_splice()) pipe_ = buffers_.take_pipe();
+  const auto buffer = buffers_.for_reading().first(std::min<std::uint64_t>(limit, Buffers::read_size));
+  Transfer read = pipe_
+                      ? from.splice_to_pipe(pipe_->write_end.get(), std::min<std::uint64_t>(limit, Buffers::pipe_size))
+                      : from.read(buffer);
+  if (read.bytes > 0 && !meter.charge(read.bytes)) {
+    if (pipe_) buffers_.return_pipe(std::move(pipe_), false);
+    return {Status::failed};
+  }
   if (pipe_) {
-    read = from.splice_to_pipe(pipe_->write_end.get(), std::min<std::uint64_t>(limit, Buffers::pipe_size));
     piped_ = read.bytes;
     flush_pipe(to);
     // Only a plain read is trusted to report the end.
     if (read.status == Status::closed) read.status = Status::ok;
   } else {
-    const auto buffer = buffers_.for_reading().first(std::min<std::uint64_t>(limit, Buffers::read_size));
-    read = from.read(buffer);
     send(to, {buffer.data(), read.bytes});
   }
   if (read.status == Status::ok) bulk_ = read.bytes >= bulk_size;

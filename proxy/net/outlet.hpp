@@ -13,6 +13,18 @@ namespace hallpass::net {
 /// How much one connection may move in one direction before the others on its worker get a turn.
 inline constexpr std::size_t fair_share = std::size_t{512} * 1024;
 
+/// A budget for the bytes of one direction.
+class Meter {
+ public:
+  /// At least 1, so that a read can find out whether the sender wants more.
+  virtual std::uint64_t most() const = 0;
+  /// Takes all of the bytes from the budget, or fails.
+  virtual bool charge(std::uint64_t bytes) = 0;
+
+ protected:
+  ~Meter() = default;
+};
+
 /// The bytes that were read for a socket and that it has not taken yet. Callers read more only once `flush` says
 /// `ok`, so a slow reader holds one read's worth at most.
 class Outlet {
@@ -30,7 +42,8 @@ class Outlet {
 
   /// Reads up to `limit` bytes and sends them on, unseen. Reports the read. Small messages are copied; once a read
   /// shows bulk, the bytes go through a pipe and never enter this process. The outlet must be flushed.
-  Transfer relay(Socket& from, Socket& to, std::uint64_t limit);
+  /// Bytes that the meter refuses are not sent, and the read counts as failed.
+  Transfer relay(Socket& from, Socket& to, std::uint64_t limit, Meter& meter);
 
  private:
   Status flush_pipe(Socket& to);

@@ -25,6 +25,7 @@ Socket& Socket::operator=(Socket&& other) noexcept {
     close();
     loop_ = other.loop_;
     descriptor_ = std::move(other.descriptor_);
+    stream_ = std::move(other.stream_);
   }
   return *this;
 }
@@ -47,13 +48,21 @@ std::expected<Socket, Reason> Socket::connect(Loop& loop, const Endpoint& peer, 
   return Socket(loop, std::move(descriptor));
 }
 
-bool Socket::readable() const { return (state().events & (EPOLLIN | end_events)) != 0; }
+void Socket::hand_to(Waiter& waiter) {
+  if (stream_) return stream_->hand_to(waiter);
+  state().waiter = &waiter;
+}
+
+// splice(2) cannot pass urgent data, and reports it as the end or as an empty socket.
+bool Socket::can_splice() const { return !stream_ && !has_urgent_data(); }
+bool Socket::readable() const { return stream_ ? stream_->readable() : (state().events & (EPOLLIN | end_events)) != 0; }
 bool Socket::writable() const { return (state().events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0; }
-bool Socket::failed() const { return (state().events & EPOLLERR) != 0; }
-bool Socket::hung_up() const { return (state().events & end_events) != 0; }
+bool Socket::failed() const { return stream_ ? stream_->failed() : (state().events & EPOLLERR) != 0; }
+bool Socket::hung_up() const { return stream_ ? stream_->hung_up() : (state().events & end_events) != 0; }
 bool Socket::has_urgent_data() const { return (state().events & EPOLLPRI) != 0; }
 
 Transfer Socket::read(std::span<char> into) {
+  if (stream_) return stream_->read(into);
   if (!readable()) return {Status::blocked};
   const Transfer transfer = after_read(::recv(descriptor_.get(), into.data(), into.size(), 0));
   // A short read has emptied the socket (epoll(7)), unless it stopped at urgent data.
@@ -62,6 +71,7 @@ Transfer Socket::read(std::span<char> into) {
 }
 
 Transfer Socket::write(std::string_view bytes) {
+  if (stream_) return stream_->write(bytes);
   if (!writable()) return {Status::blocked};
   const Transfer transfer = after_write(::send(descriptor_.get(), bytes.data(), bytes.size(), MSG_NOSIGNAL));
   if (transfer.status == Status::ok && transfer.bytes < bytes.size() && !await_room()) return {Status::failed};
@@ -80,6 +90,7 @@ Transfer Socket::splice_from_pipe(int pipe, std::size_t count) {
 }
 
 Status Socket::peek() {
+  if (stream_) return stream_->peek();
   char byte = 0;
   return peek({&byte, 1}).status;
 }
@@ -114,21 +125,27 @@ bool Socket::await_room() {
   return loop_->watch_output(descriptor_.get());
 }
 
-void Socket::finish_sending() { ::shutdown(descriptor_.get(), SHUT_WR); }
+void Socket::finish_sending() {
+  if (stream_) return stream_->finish_sending();
+  ::shutdown(descriptor_.get(), SHUT_WR);
+}
 
 void Socket::probe_when_silent() {
+  if (stream_) return stream_->probe_when_silent();
   set_option(descriptor_, IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set_option(descriptor_, IPPROTO_TCP, TCP_KEEPINTVL, 20);
   set_option(descriptor_, SOL_SOCKET, SO_KEEPALIVE, 1);
 }
 
 void Socket::close() {
+  stream_.reset();
   if (!descriptor_) return;
   state() = {};
   descriptor_.close();
 }
 
 void Socket::reset() {
+  if (stream_) std::exchange(stream_, nullptr)->reset();
   if (!descriptor_) return;
   const linger at_once{.l_onoff = 1, .l_linger = 0};
   ::setsockopt(descriptor_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));

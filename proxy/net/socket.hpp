@@ -2,32 +2,23 @@
 
 #include <cstdint>
 #include <expected>
+#include <memory>
 #include <span>
 #include <string_view>
 
 #include "grants/address.hpp"
 #include "grants/reason.hpp"
 #include "proxy/net/descriptor.hpp"
-#include "proxy/net/loop.hpp"
+#include "proxy/net/stream.hpp"
 
 namespace hallpass::net {
 
-enum class Status : std::uint8_t {
-  ok,
-  blocked,  ///< The socket's waiter is woken when it is worth trying again.
-  closed,   ///< The peer has finished sending.
-  failed,
-};
-
-struct Transfer {
-  Status status = Status::ok;
-  std::size_t bytes = 0;
-};
-
 /// A non-blocking TCP socket on a loop. It makes no system call that it knows would block.
+/// It can also stand for a Stream, so that what moves bytes need not know whether they are encrypted.
 class Socket {
  public:
   Socket() = default;
+  explicit Socket(std::unique_ptr<Stream> stream) : stream_(std::move(stream)) {}
   Socket(Socket&& other) noexcept = default;
   Socket& operator=(Socket&& other) noexcept;
   ~Socket() { close(); }
@@ -37,23 +28,25 @@ class Socket {
   /// Starts to connect; the socket becomes `writable` or `failed`. Fails with `connect_failed` or `overloaded`.
   static std::expected<Socket, Reason> connect(Loop& loop, const Endpoint& peer, Waiter& waiter);
 
-  explicit operator bool() const { return static_cast<bool>(descriptor_); }
-  void hand_to(Waiter& waiter) { state().waiter = &waiter; }
+  explicit operator bool() const { return descriptor_ || stream_; }
+  void hand_to(Waiter& waiter);
 
   bool readable() const;
-  bool writable() const;
   bool failed() const;
   /// The peer has finished sending, though some of it may still be unread.
   bool hung_up() const;
-  bool has_urgent_data() const;
 
   Transfer read(std::span<char> into);
   Transfer write(std::string_view bytes);
-  Transfer splice_to_pipe(int pipe, std::size_t limit);
-  Transfer splice_from_pipe(int pipe, std::size_t count);
   /// What a read would report now, asked of the kernel. Nothing is consumed.
   Status peek();
+
+  bool can_splice() const;
+  // Not for a socket that stands for a Stream.
+  bool writable() const;
   Transfer peek(std::span<char> into);
+  Transfer splice_to_pipe(int pipe, std::size_t limit);
+  Transfer splice_from_pipe(int pipe, std::size_t count);
 
   void finish_sending();
   /// Has the kernel probe a silent peer, which also keeps the address translations on the way alive.
@@ -68,9 +61,11 @@ class Socket {
   Transfer after_read(long result);
   Transfer after_write(long result);
   bool await_room();
+  bool has_urgent_data() const;
 
   Loop* loop_ = nullptr;
   Descriptor descriptor_;
+  std::unique_ptr<Stream> stream_;
 };
 
 }  // namespace hallpass::net

@@ -50,9 +50,9 @@ void ServerProcess::configure(const ServerOptions& options, std::uint16_t dns_po
                                         "policy: {{internal: [{}], {}}}\n"
                                         "timeouts: {{{}}}\n"
                                         "audit: {{{}}}\n"
-                                        "profiles: {{{}}}\n",
+                                        "profiles: {{{}}}\n{}",
                                         state_dir().string(), dns_port, options.internal, options.policy,
-                                        options.timeouts, options.audit, options.profiles));
+                                        options.timeouts, options.audit, options.profiles, options.more));
 }
 
 void ServerProcess::start() {

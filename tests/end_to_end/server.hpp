@@ -33,6 +33,7 @@ struct ServerOptions {
   std::string timeouts = "drain: 100ms";
   std::string audit;
   std::string profiles;
+  std::string more;  ///< Further top-level keys, as whole lines.
   std::optional<unsigned> soft_descriptor_limit;
   std::optional<unsigned> hard_descriptor_limit;
 };

@@ -6,6 +6,7 @@
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <poll.h>
+#include <sys/resource.h>
 #include <strings.h>
 #include <sys/un.h>
 #include <unistd.h>
@@ -63,6 +64,13 @@ ssize_t as_system_call(ssl_st* tls, int result) {
 }
 
 }  // namespace
+
+void allow_many_descriptors() {
+  rlimit limit{};
+  ::getrlimit(RLIMIT_NOFILE, &limit);
+  limit.rlim_cur = limit.rlim_max;
+  ::setrlimit(RLIMIT_NOFILE, &limit);
+}
 
 bool eventually(const std::function<bool()>& condition) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -178,6 +186,13 @@ bool Connection::try_send(std::string_view bytes) {
 Connection& Connection::send(std::string_view bytes) {
   if (!try_send(bytes)) fail("send");
   return *this;
+}
+
+void Connection::send_until_full() {
+  const std::string block(65536, 'x');
+  while (ready(POLLOUT, std::chrono::milliseconds(300))) {
+    if (::send(socket_.get(), block.data(), block.size(), MSG_NOSIGNAL | MSG_DONTWAIT) < 0 && errno != EAGAIN) return;
+  }
 }
 
 void Connection::finish_sending() { ::shutdown(socket_.get(), SHUT_WR); }

@@ -23,6 +23,9 @@ inline constexpr std::chrono::milliseconds patience = std::chrono::seconds(20);
 /// Polls until the condition holds; false if it never did.
 bool eventually(const std::function<bool()>& condition);
 
+/// Raises this process's limit on descriptors as far as it may.
+void allow_many_descriptors();
+
 class Descriptor {
  public:
   explicit Descriptor(int number = -1) : number_(number) {}
@@ -73,6 +76,8 @@ class Connection {
   Connection& send(std::string_view bytes);
   /// False if the peer went away first.
   bool try_send(std::string_view bytes);
+  /// Sends until the peer has taken nothing for a while. Not for TLS.
+  void send_until_full();
   /// Sends FIN and goes on reading.
   void finish_sending();
   void close();
