@@ -2,37 +2,17 @@
 
 #include <fmt/core.h>
 
-#include <array>
 #include <boost/json/array.hpp>
 
-#include "control/admin_request.hpp"
-
 namespace hallpass::control {
-namespace {
 
 namespace json = boost::json;
 
-struct Call {
-  const AdminApi& api;
-  const AdminRequest& request;
-  const Target& target;
-  std::string name;  ///< What stands in place of the route's `*`.
-  const Respond& respond;
-
-  /// Answers 400 for an error.
-  template <class T>
-  bool accept(const Result<T>& parsed) const {
-    if (!parsed) respond(problem(Reason::bad_request, parsed.error()));
-    return parsed.has_value();
-  }
-
-  /// Answers 404 if there is none.
-  std::shared_ptr<const PublishedGrant> named_grant() const {
-    auto known = api.grants.find(name);
-    if (!known) respond(not_found(fmt::format("there is no grant {}", name)));
-    return known;
-  }
-};
+std::shared_ptr<const PublishedGrant> Call::named_grant() const {
+  auto known = api.grants.find(name);
+  if (!known) respond(not_found(fmt::format("there is no grant {}", name)));
+  return known;
+}
 
 wire::LocalReply refusal(const Objection& objection) {
   const Reason reason = objection.reason;
@@ -51,6 +31,8 @@ GrantService::Done answer_with_grant(const Call& call, int status) {
     respond(std::move(reply));
   };
 }
+
+namespace {
 
 GrantService::Revoked answer_with_ids(const Call& call) {
   return [respond = call.respond](const std::vector<std::string>& ids, bool durable) {
@@ -159,29 +141,6 @@ void report_readiness(const Call& call) {
   call.respond(problem(503, name(reason), std::string(detail)));
 }
 
-struct Route {
-  std::string_view method;
-  std::string_view pattern;  ///< A `*` is one segment.
-  void (*serve)(const Call&);
-  bool takes_query = false;
-};
-
-constexpr std::array routes{
-    Route{"POST", "/v1/grants", create_grant},
-    Route{"GET", "/v1/grants", list_grants, true},
-    Route{"GET", "/v1/grants/*", show_grant},
-    Route{"DELETE", "/v1/grants/*", revoke_grant},
-    Route{"GET", "/v1/grants/*/tree", show_tree},
-    Route{"POST", "/v1/grants/*/rules", add_rules},
-    Route{"POST", "/v1/grants/*/extend", extend_grant},
-    Route{"POST", "/v1/grants/*/rotate", rotate_token},
-    Route{"DELETE", "/v1/tasks/*", revoke_task},
-    Route{"GET", "/v1/audit/checkpoint", show_checkpoint},
-    Route{"GET", "/v1/audit/consistency", prove_consistency, true},
-    Route{"GET", "/healthz", report_health},
-    Route{"GET", "/readyz", report_readiness},
-};
-
 /// The segment in place of the `*`, which is empty for a pattern without one.
 std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
   const std::size_t star = pattern.find('*');
@@ -195,13 +154,32 @@ std::optional<std::string_view> match(std::string_view pattern, std::string_view
 
 }  // namespace
 
+AdminApi::AdminApi(GrantService& service, const Clock& time, std::string authority, std::function<Reason()> ready)
+    : grants(service), clock(time), proxy_authority(std::move(authority)), readiness(std::move(ready)) {
+  routes_ = {
+      {"POST", "/v1/grants", Scope::issue, create_grant},
+      {"GET", "/v1/grants", Scope::read, list_grants, true},
+      {"GET", "/v1/grants/*", Scope::read, show_grant},
+      {"DELETE", "/v1/grants/*", Scope::issue, revoke_grant},
+      {"GET", "/v1/grants/*/tree", Scope::read, show_tree},
+      {"POST", "/v1/grants/*/rules", Scope::issue, add_rules},
+      {"POST", "/v1/grants/*/extend", Scope::issue, extend_grant},
+      {"POST", "/v1/grants/*/rotate", Scope::issue, rotate_token},
+      {"DELETE", "/v1/tasks/*", Scope::issue, revoke_task},
+      {"GET", "/v1/audit/checkpoint", Scope::read, show_checkpoint},
+      {"GET", "/v1/audit/consistency", Scope::read, prove_consistency, true},
+      {"GET", "/healthz", Scope::probe, report_health},
+      {"GET", "/readyz", Scope::probe, report_readiness},
+  };
+}
+
 void AdminApi::handle(const AdminRequest& request, const Respond& respond) const {
   const Result<Target> target = parse_target(request.target);
   if (!target) return respond(problem(Reason::bad_request, target.error()));
   const std::string_view method = request.method == "HEAD" ? "GET" : std::string_view(request.method);
 
   std::string methods;
-  for (const Route& route : routes) {
+  for (const Route& route : routes_) {
     const std::optional<std::string_view> segment = match(route.pattern, target->path);
     if (!segment) continue;
     if (route.method != method) {

@@ -5,11 +5,13 @@
 
 #include <algorithm>
 #include <condition_variable>
+#include <future>
 #include <mutex>
 
 #include "audit/records.hpp"
 #include "control/admin_api.hpp"
 #include "control/environment.hpp"
+#include "control/runs.hpp"
 #include "control/state_directory.hpp"
 #include "control/task_api.hpp"
 #include "grants/store/sqlite_store.hpp"
@@ -86,8 +88,9 @@ class Server::State {
     if (Result<void> opened = open_state(options); !opened) return opened;
     log_->enter(audit::server_record("started"));
     apply(started_with_);
-    if (Result<void> listening = listen(); !listening) {
+    if (Result<void> listening = listen(options.embedded); !listening) {
       task_api_.close();
+      runs_.reset();
       proxy_.reset();
       log_->enter(audit::server_record("start_failed", listening.error()));
       return listening;
@@ -99,6 +102,24 @@ class Server::State {
 
   const std::vector<Endpoint>& endpoints() const { return proxy_->endpoints(); }
   std::filesystem::path admin_socket() const { return started_with_.state_dir / admin_socket_name; }
+
+  Result<StartedRun> start_run(GrantSpec spec, const std::string& actor, Descriptor listener) {
+    // Shared, because the loop may still be inside set_value when the caller wakes.
+    const auto outcome = std::make_shared<std::promise<Result<StartedRun>>>();
+    auto started = outcome->get_future();
+    loop_.call([&] {
+      runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [outcome](const auto& created) {
+        if (!created) return outcome->set_value(std::unexpected(created.error().detail));
+        outcome->set_value(StartedRun{created->grant, created->token});
+      });
+    });
+    return started.get();
+  }
+
+  bool has_ended(const std::string& grant) const {
+    const auto known = registry_.grant(grant);
+    return !known || control::has_ended(known->grant.state_at(clock_.now()));
+  }
 
   std::vector<std::string> reload(const Result<config::Settings>& loaded) {
     if (!loaded) {
@@ -113,7 +134,8 @@ class Server::State {
       log_->enter(audit::server_record("reloaded", note));
       apply(*loaded);
       proxy_->reconfigure(proxy_settings(*loaded));
-      admin_http_->set_request_timeout(loaded->timeouts.request);
+      runs_->configure(loaded->catalog, loaded->policy.max_ttl);
+      if (admin_http_) admin_http_->set_request_timeout(loaded->timeouts.request);
     });
     spdlog::info("reloaded the configuration");
     if (!later.empty()) spdlog::warn("{}", note);
@@ -135,6 +157,7 @@ class Server::State {
 
   Result<void> stop() {
     directory_.remove_admin_socket();
+    loop_.call([this] { runs_->end_all(); });
     loop_.stop();
     admin_http_.reset();
     Result<void> stored = grants_->finish();
@@ -172,7 +195,7 @@ class Server::State {
   }
 
   /// The admin socket comes last: callers take it as the sign that the proxy is there.
-  Result<void> listen() {
+  Result<void> listen(bool embedded) {
     std::vector<Endpoint> addresses;
     addresses.reserve(started_with_.listen.size());
     for (const config::Listener& listener : started_with_.listen) addresses.push_back(listener.address);
@@ -184,12 +207,20 @@ class Server::State {
     if (!proxy) return std::unexpected(proxy.error());
     proxy_ = std::move(*proxy);
     task_api_.connect(*grants_, [this](const std::optional<Endpoint>& local) { return authority_at(local); });
+    const std::string shared =
+        addresses.empty() ? "" : proxy_authority(endpoints().front(), started_with_.listen.front().advertise);
+    runs_ = std::make_unique<Runs>(loop_, *grants_, *proxy_, clock_, shared);
+    runs_->configure(started_with_.catalog, started_with_.policy.max_ttl);
+    if (embedded) return {};
 
     Result<Descriptor> socket = directory_.open_admin_socket();
     if (!socket) return std::unexpected(socket.error());
-    const AdminApi api{*grants_, clock_, proxy_authority(endpoints().front(), started_with_.listen.front().advertise),
-                       [this] { return readiness(); }};
-    auto serve_admin = [api](const AdminRequest& request, const Respond& respond) { api.handle(request, respond); };
+    admin_api_ = std::make_unique<AdminApi>(*grants_, clock_, shared, [this] { return readiness(); });
+    admin_api_->add(
+        {"POST", runs_route, Scope::issue, [this](const Call& call) { runs_->handle(call.request, call.respond); }});
+    auto serve_admin = [this](const AdminRequest& request, const Respond& respond) {
+      admin_api_->handle(request, respond);
+    };
     admin_http_ = std::make_unique<AdminHttp>(loop_, std::move(*socket), serve_admin, started_with_.timeouts.request);
     return {};
   }
@@ -202,7 +233,7 @@ class Server::State {
         return proxy_authority(local.value_or(bound), started_with_.listen[i].advertise);
       }
     }
-    return local.value_or(endpoints().front()).text();
+    return local.value_or(endpoints().empty() ? Endpoint() : endpoints().front()).text();
   }
 
   Reason readiness() const {
@@ -236,12 +267,14 @@ class Server::State {
   bool drained_ = false;
 
   std::unique_ptr<Proxy> proxy_;
+  std::unique_ptr<AdminApi> admin_api_;
+  std::unique_ptr<Runs> runs_;
   std::unique_ptr<AdminHttp> admin_http_;
 };
 
 Result<std::unique_ptr<Server>> Server::start(const config::Settings& settings, const Clock& clock,
                                               const ServerOptions& options) {
-  if (settings.listen.empty()) return std::unexpected("there is no address to listen on");
+  if (settings.listen.empty() && !options.embedded) return std::unexpected("there is no address to listen on");
   Result<StateDirectory> directory = StateDirectory::claim(settings.state_dir, settings.admin_group);
   if (!directory) return std::unexpected(directory.error());
   // One that a crash left behind would tell callers that the proxy is ready.
@@ -260,6 +293,12 @@ Server::~Server() {
 const std::vector<Endpoint>& Server::endpoints() const { return state_->endpoints(); }
 
 std::filesystem::path Server::admin_socket() const { return state_->admin_socket(); }
+
+Result<StartedRun> Server::start_run(GrantSpec spec, const std::string& actor, Descriptor listener) {
+  return state_->start_run(std::move(spec), actor, std::move(listener));
+}
+
+bool Server::has_ended(const std::string& grant) const { return state_->has_ended(grant); }
 
 std::vector<std::string> Server::reload(const Result<config::Settings>& loaded) { return state_->reload(loaded); }
 

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <string>
+#include <string_view>
+
+#include "control/admin_http.hpp"
+#include "control/admin_request.hpp"
+
+namespace hallpass {
+struct PublishedGrant;
+}
+
+namespace hallpass::control {
+
+class AdminApi;
+
+/// What a bearer token needs for a route. The Unix socket opens every route.
+enum class Scope : std::uint8_t {
+  probe,    ///< Health and metrics: any token, and `metrics.listen` without one.
+  read,     ///< Every token may read.
+  issue,    ///< The life of grants.
+  approve,  ///< Answers to approval requests.
+  admin,    ///< Lockdown, and all of the above.
+};
+
+/// One request on its way through a route. Copy `respond` to answer later.
+struct Call {
+  const AdminApi& api;
+  const AdminRequest& request;
+  const Target& target;
+  std::string name;  ///< What stands in place of the route's `*`.
+  const Respond& respond;
+
+  /// Answers 400 for an error.
+  template <class T>
+  bool accept(const Result<T>& parsed) const {
+    if (!parsed) respond(problem(Reason::bad_request, parsed.error()));
+    return parsed.has_value();
+  }
+
+  /// Answers 404 if there is none.
+  std::shared_ptr<const PublishedGrant> named_grant() const;
+};
+
+struct Route {
+  std::string_view method;
+  std::string_view pattern;  ///< A `*` is one segment.
+  Scope scope = Scope::admin;
+  std::function<void(const Call&)> serve;  ///< Responds once, now or later.
+  bool takes_query = false;
+};
+
+}  // namespace hallpass::control
