@@ -9,7 +9,7 @@
 #include "control/admin_request.hpp"
 
 namespace hallpass {
-struct PublishedGrant;
+class PublishedGrant;
 }
 
 namespace hallpass::control {
