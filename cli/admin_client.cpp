@@ -16,6 +16,7 @@
 #include <system_error>
 #include <utility>
 
+#include "control/descriptor_passing.hpp"
 #include "grants/lexical.hpp"
 
 namespace hallpass::cli {
@@ -74,10 +75,9 @@ std::string explain_connect(int error, const fs::path& state_dir) {
 }
 
 /// Stops at an error without reporting it: a server that refuses a request early has still sent its reason.
-void send_request(int socket, std::string_view request) {
+void send_request(int socket, std::string_view request, std::span<const int> descriptors) {
   while (!request.empty()) {
-    const auto sent = send(socket, request.data(), request.size(), MSG_NOSIGNAL);
-    if (sent < 0 && errno == EINTR) continue;
+    const auto sent = control::send_with_descriptors(socket, request, std::exchange(descriptors, {}));
     if (sent < 0) return;
     request.remove_prefix(static_cast<std::size_t>(sent));
   }
@@ -129,15 +129,15 @@ AdminAnswer interpret(std::string_view reply) {
 
 }  // namespace
 
-AdminAnswer converse(int socket, std::string_view request) {
-  send_request(socket, request);
+AdminAnswer converse(int socket, std::string_view request, std::span<const int> descriptors) {
+  send_request(socket, request, descriptors);
   const auto reply = receive_reply(socket);
   if (!reply) return failure(reply.error());
   return interpret(*reply);
 }
 
 AdminAnswer call_admin(const fs::path& state_dir, std::string_view method, std::string_view target,
-                       const std::optional<json::object>& body) {
+                       const std::optional<json::object>& body, std::span<const int> descriptors) {
   const Descriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
   if (connection.get() < 0) return failure("cannot open a socket: " + describe(errno));
   if (const int error = connect_in(connection.get(), state_dir); error != 0) {
@@ -147,7 +147,8 @@ AdminAnswer call_admin(const fs::path& state_dir, std::string_view method, std::
   return converse(
       connection.get(),
       fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{}Content-Length: {}\r\n\r\n{}", method,
-                  target, body ? "Content-Type: application/json\r\n" : "", content.size(), content));
+                  target, body ? "Content-Type: application/json\r\n" : "", content.size(), content),
+      descriptors);
 }
 
 AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std::string_view target,

@@ -4,6 +4,7 @@
 #include <expected>
 #include <filesystem>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -20,16 +21,17 @@ struct AdminError {
 using AdminAnswer = std::expected<boost::json::object, AdminError>;
 
 /// Calls the admin API of the server whose state is in `state_dir`, and waits a bounded time for the answer.
-/// Any status but 2xx is an error.
+/// Any status but 2xx is an error. `descriptors` are passed along with the request.
 AdminAnswer call_admin(const std::filesystem::path& state_dir, std::string_view method, std::string_view target,
-                       const std::optional<boost::json::object>& body = std::nullopt);
+                       const std::optional<boost::json::object>& body = std::nullopt,
+                       std::span<const int> descriptors = {});
 
 /// The same, for the state directory that the flags, the environment or the configuration name.
 AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std::string_view target,
                        const std::optional<boost::json::object>& body = std::nullopt);
 
 /// Sends an HTTP request that asks for a close, and reads the answer. `socket` is connected and has timeouts set.
-AdminAnswer converse(int socket, std::string_view request);
+AdminAnswer converse(int socket, std::string_view request, std::span<const int> descriptors = {});
 
 /// `text` as one path segment or query value.
 std::string url_encode(std::string_view text);

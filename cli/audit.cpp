@@ -11,6 +11,8 @@
 #include "audit/file.hpp"
 #include "audit/reader.hpp"
 #include "audit/search.hpp"
+#include "cli/run/directory.hpp"
+#include "cli/suggest.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -106,8 +108,17 @@ int search(const AuditCall& call) {
 
 std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
   return [body](const Arguments& arguments) {
-    const auto settings = load_settings(arguments);
+    const auto run = arguments.get("--run");
+    config::Sources sources = config_sources(arguments);
+    sources.use_system_file = !run;
+    auto settings = config::load(sources);
     if (!settings) return fail(exit_usage, settings.error());
+    if (run) {
+      const auto directory = find_run_directory(settings->state_dir, *run);
+      if (!directory) return fail(exit_failed, directory.error());
+      settings->state_dir = *directory;
+      settings->audit.key_file.clear();
+    }
     const AuditCall call{arguments, *settings, settings->state_dir / "audit"};
     if (!audit::file_exists(call.directory)) {
       return fail(exit_failed, fmt::format("no audit log can be read at {}; name the server's --state-dir or --config",
@@ -165,7 +176,13 @@ std::vector<Command> audit_commands() {
         json},
        on_log(search)},
   };
-  for (const auto table : {proof_commands, receipt_commands}) std::ranges::move(table(), std::back_inserter(commands));
+  for (const auto table : {suggest_commands, proof_commands, receipt_commands}) {
+    std::ranges::move(table(), std::back_inserter(commands));
+  }
+  for (Command& command : commands) {
+    if (!command.path.starts_with("audit ")) continue;
+    command.options.push_back({"--run", "ID", "Read the log of this `hallpass run`, or of the `last`"});
+  }
   return commands;
 }
 

@@ -44,6 +44,7 @@ struct Command {
   std::string example;
   std::vector<Option> options;
   std::function<int(const Arguments&)> run;
+  int usage_status = exit_usage;
 };
 
 /// What --config and --state-dir name, for a command that loads the configuration more than once.
@@ -58,9 +59,12 @@ int fail(int status, std::string_view message);
 /// `text` with control characters made visible, so that text from a task cannot drive the terminal.
 std::string printable(std::string_view text);
 
+std::vector<Command> run_commands();
 std::vector<Command> serve_commands();
 std::vector<Command> grant_commands();
 std::vector<Command> delegate_commands();
+std::vector<Command> connect_commands();
+std::vector<Command> preset_commands();
 std::vector<Command> check_commands();
 std::vector<Command> config_commands();
 std::vector<Command> audit_commands();

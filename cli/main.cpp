@@ -18,8 +18,8 @@ using Words = std::vector<std::string>;
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto table :
-       {serve_commands, grant_commands, delegate_commands, check_commands, config_commands, audit_commands}) {
+  for (const auto table : {run_commands, serve_commands, grant_commands, delegate_commands, connect_commands,
+                           preset_commands, check_commands, config_commands, audit_commands}) {
     for (Command& command : table()) {
       command.options.push_back({"--config", "FILE", "The configuration file [HALLPASS_CONFIG]"});
       command.options.push_back({"--state-dir", "DIR", "The state directory [HALLPASS_STATE_DIR]"});
@@ -166,7 +166,7 @@ std::optional<std::string> option_without_value(const Command& command, const Wo
 int run_command(const Selection& selection, Words words) {
   const Command& command = *selection.command;
   const auto misuse = [&](std::string_view message) {
-    return fail(exit_usage, fmt::format("{}\nsee {} --help", message, selection.program()));
+    return fail(command.usage_status, fmt::format("{}\nsee {} --help", message, selection.program()));
   };
   CLI::App app(command.summary, selection.program());
   app.footer(fmt::format("Example:\n  {}", command.example));

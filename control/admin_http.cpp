@@ -16,6 +16,7 @@
 #include <cerrno>
 #include <map>
 
+#include "control/descriptor_passing.hpp"
 #include "proxy/wire/http_body.hpp"
 
 namespace hallpass::control {
@@ -129,9 +130,15 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
   enum class Phase : std::uint8_t { idle, head, body, answering, lingering };
 
   void read() {
-    socket_.async_read_some(
-        asio::buffer(buffer_),
-        [self = shared_from_this()](const error_code& error, std::size_t size) { self->on_read(error, size); });
+    socket_.async_wait(Protocol::socket::wait_read, [self = shared_from_this()](const error_code& error) {
+      error ? self->on_read(error, 0) : self->receive();
+    });
+  }
+
+  /// Asio's reads drop the descriptors that a caller passes.
+  void receive() {
+    const ssize_t size = receive_with_descriptors(socket_.native_handle(), buffer_, request_.descriptors, MSG_DONTWAIT);
+    if (size > 0 || (size < 0 && errno == EAGAIN)) on_read({}, size > 0 ? static_cast<std::size_t>(size) : 0);
   }
 
   void on_read(const error_code& error, std::size_t size) {
@@ -195,6 +202,7 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
     listener_->handler(request_, [self = shared_from_this()](const wire::LocalReply& reply) { self->answer(reply); });
     // A swap, because an idle connection should not keep the memory of a large body.
     std::string().swap(request_.body);
+    request_.descriptors.clear();
   }
 
   void refuse(const wire::LocalReply& reply) {

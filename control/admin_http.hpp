@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 #include <string>
+#include <vector>
 
 #include "control/descriptor.hpp"
 #include "control/loop.hpp"
@@ -18,7 +19,8 @@ struct AdminRequest {
   std::string method;
   std::string target;
   std::string body;
-  std::string actor;  ///< Who is calling, as the transport knows it: "uid:0(root)".
+  std::string actor;                    ///< Who is calling, as the transport knows it: "uid:0(root)".
+  std::vector<Descriptor> descriptors;  ///< Passed with SCM_RIGHTS. They close when the handler returns.
 };
 
 /// Must respond once, on the control thread.

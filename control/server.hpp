@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "config/settings.hpp"
+#include "control/descriptor.hpp"
 #include "grants/clock.hpp"
 #include "grants/store/store.hpp"
 
@@ -17,6 +18,13 @@ struct ServerOptions {
   std::function<void(Instant)> advance_clock;
   /// Unset: SQLite, in the state directory.
   std::function<Result<std::unique_ptr<Store>>(const config::Settings&)> open_store;
+  /// For `run`: no admin socket, and `listen` may be empty.
+  bool embedded = false;
+};
+
+struct StartedRun {
+  Grant grant;
+  std::string token;
 };
 
 /// A whole running hallpass: state directory, audit log, store, proxy and admin socket, on threads of its own.
@@ -31,6 +39,12 @@ class Server {
   /// The proxy's bound addresses, in the order of `listen`.
   const std::vector<Endpoint>& endpoints() const;
   std::filesystem::path admin_socket() const;
+
+  /// Issues a grant that ends when the server stops. Connections to `listener`, unless that is empty, are the grant's
+  /// without a token.
+  Result<StartedRun> start_run(GrantSpec spec, const std::string& actor, Descriptor listener);
+  /// Whether the grant has expired or was revoked.
+  bool has_ended(const std::string& grant) const;
 
   /// Puts new settings in force, or records why they could not be loaded and keeps the old.
   /// Returns the keys that changed but take effect only after a restart.

@@ -1,0 +1,46 @@
+#include "cli/run/directory.hpp"
+
+#include <fmt/core.h>
+#include <sys/stat.h>
+
+#include <cerrno>
+
+#include "cli/run/system.hpp"
+#include "config/text.hpp"
+#include "grants/token.hpp"
+
+namespace hallpass::cli {
+
+namespace fs = std::filesystem;
+
+Result<void> prepare_runs_directory(const fs::path& state_dir) {
+  std::error_code reported_by_mkdir;
+  fs::create_directories(state_dir.parent_path(), reported_by_mkdir);
+  for (const fs::path& folder : {state_dir, state_dir / "runs"}) {
+    if (::mkdir(folder.c_str(), S_IRWXU) != 0 && errno != EEXIST) {
+      return std::unexpected(system_fault("create", folder).error() + "; name another --state-dir");
+    }
+  }
+  return {};
+}
+
+fs::path new_run_directory(const fs::path& state_dir, Instant now) {
+  std::string time = format_instant(now);
+  std::erase_if(time, [](char c) { return c == '-' || c == ':'; });
+  return state_dir / "runs" / fmt::format("{}-{}", time, new_id("").substr(0, 6));
+}
+
+Result<fs::path> find_run_directory(const fs::path& state_dir, std::string_view id) {
+  const fs::path runs = state_dir / "runs";
+  fs::path found;
+  std::error_code error;
+  for (fs::directory_iterator entry(runs, error), end; !error && entry != end; entry.increment(error)) {
+    if (id == "last" ? entry->path() > found : entry->path().filename() == id) found = entry->path();
+  }
+  if (!found.empty()) return found;
+  if (id == "last") return std::unexpected(fmt::format("there is no run in {} yet", runs.native()));
+  return std::unexpected(
+      fmt::format("there is no run {}; name a folder of {}, or \"last\"", config::quote(id), runs.native()));
+}
+
+}  // namespace hallpass::cli
