@@ -21,6 +21,12 @@ bool is_supported(const Key& key) {
   return function == nullptr || *function != refuse_unsupported;
 }
 
+/// A misplaced URL may have a password in it.
+std::string quote_without_credentials(std::string_view text) {
+  const std::size_t at = text.rfind('@');
+  return at == std::string_view::npos ? quote(text) : quote("..." + std::string(text.substr(at)));
+}
+
 }  // namespace
 
 Key unsupported(std::string_view name) { return {name, refuse_unsupported}; }
@@ -56,14 +62,15 @@ void Field::refuse_unknown(const Node& node, std::initializer_list<Key> keys) co
   if (const auto meant = closest(node.key, all)) mend = fmt::format("did you mean \"{}\"?", *meant);
   if (node.key.contains(':')) mend = "put a space after the \":\"";
   if (node.key == "<<") mend = "YAML's merge keys are not read, so write the keys out";
-  note(node.key_line, fmt::format("unknown key {}; {}", quote(node.key), mend));
+  note(node.key_line, fmt::format("unknown key {}; {}", quote_without_credentials(node.key), mend));
 }
 
 void Field::section(std::initializer_list<Key> keys) const {
   if (is_empty()) return;
   if (!is_map()) {
     fail(fmt::format("keys are expected here, not {}; write lines such as \"{}: ...\", with a space after the \":\"",
-                     node_->kind == Node::Kind::list ? "a list" : quote(node_->text), keys.begin()->name));
+                     node_->kind == Node::Kind::list ? "a list" : quote_without_credentials(node_->text),
+                     keys.begin()->name));
     return;
   }
   for (const Node& node : node_->children) {

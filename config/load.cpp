@@ -7,7 +7,9 @@
 #include <array>
 #include <cstdlib>
 #include <system_error>
+#include <utility>
 
+#include "config/built_in_presets.hpp"
 #include "config/sections.hpp"
 
 namespace hallpass::config {
@@ -19,6 +21,13 @@ constexpr std::string_view system_file = "/etc/hallpass/hallpass.yaml";
 constexpr std::uint16_t default_port = 3128;
 constexpr unsigned max_threads = 1024;
 
+/// A profile that names a client's preset neither slows the start nor fails it where that client is missing.
+void read_profiles_lazily(const Field& field, Catalog& catalog) {
+  const auto built_in = std::exchange(catalog.built_in, listed_rules);
+  read_profiles(field, catalog);
+  catalog.built_in = built_in;
+}
+
 void read_settings(const Field& root, Settings& settings) {
   root.section({
       {"listen", [&](const Field& f) { read_listen(f, settings.listen); }},
@@ -28,7 +37,7 @@ void read_settings(const Field& root, Settings& settings) {
       // Before the sections whose rules may name presets.
       {"presets", [&](const Field& f) { read_presets(f, settings.catalog); }},
       {"policy", [&](const Field& f) { read_policy(f, settings.catalog, settings.policy); }},
-      {"profiles", [&](const Field& f) { read_profiles(f, settings.catalog); }},
+      {"profiles", [&](const Field& f) { read_profiles_lazily(f, settings.catalog); }},
       {"timeouts", [&](const Field& f) { read_timeouts(f, settings.timeouts); }},
       {"audit", [&](const Field& f) { read_audit(f, settings.audit); }},
       {"admin", [&](const Field& f) { read_admin(f, settings); }},
@@ -96,6 +105,8 @@ Result<fs::path> choose_state_dir(const Sources& sources, const fs::path& config
 
 /// Fills in as much of `settings` as the file gets right.
 Result<void> read_file(const Sources& sources, Settings& settings) {
+  forget_client_settings();
+  settings.catalog.built_in = built_in_rules;
   const auto file = choose_file(sources);
   if (!file) return {};
   const auto absolute = settle(*file);

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "config/built_in_presets.hpp"
 #include "config/rule_file.hpp"
 #include "config/sections.hpp"
 
@@ -13,7 +14,7 @@ namespace {
 constexpr std::size_t max_nesting = 16;
 constexpr std::size_t max_rules = 1'000'000;
 
-/// Replaces each reference to one of the file's presets by its rules.
+/// Replaces each reference to one of the file's presets by its rules. One to a built-in preset stays.
 class Flattener {
  public:
   Flattener(const std::vector<Field>& entries, Catalog& catalog) : catalog_(catalog) {
@@ -51,6 +52,8 @@ class Flattener {
       if (Rule::parse(*text, ListKind::deny) || item.accept(Rule::parse(*text, ListKind::allow))) return {*text};
       return {};
     }
+    // A preset that takes the place of a built-in one adds to it by naming it.
+    if (*name == trail_.back() && find_built_in_preset(*name) != nullptr) return {*text};
     if (std::ranges::find(trail_, *name) != trail_.end()) {
       item.fail(fmt::format("presets refer to each other in a cycle ({} -> {}); remove one reference",
                             fmt::join(trail_, " -> "), *name));
@@ -62,7 +65,7 @@ class Flattener {
     }
     flatten(*name);
     if (const auto found = catalog_.presets.find(*name); found != catalog_.presets.end()) return found->second;
-    if (item.accept(catalog_.expand(*text, ListKind::deny))) return {*text};
+    if (item.accept(listed_rules(*name))) return {*text};
     return {};
   }
 

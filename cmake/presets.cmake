@@ -1,0 +1,13 @@
+# Writes config/presets/*.txt as the rows of a table, which config/built_in_presets.cpp includes.
+function(hallpass_embed_presets target)
+  file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/config/presets/*.txt)
+  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
+  set(rows "")
+  foreach(file IN LISTS files)
+    cmake_path(GET file STEM name)
+    file(READ ${file} text)
+    string(APPEND rows "read_preset(\"${name}\", R\"preset(${text})preset\"),\n")
+  endforeach()
+  file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/preset_files.inc CONTENT "@rows@" @ONLY)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
+endfunction()
