@@ -8,6 +8,7 @@ set(HALLPASS_SANITIZE "" CACHE STRING "Sanitizers to build with, as for -fsaniti
 include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
+include(cmake/presets.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -25,6 +26,7 @@ pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
 hallpass_layer(grants FOLDERS grants PUBLIC Boost::json fmt::fmt PRIVATE OpenSSL::Crypto)
 hallpass_layer(store FOLDERS grants/store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3)
 hallpass_layer(config FOLDERS config PUBLIC hallpass_grants PRIVATE yaml-cpp OpenSSL::Crypto)
+hallpass_embed_presets(hallpass_config)
 hallpass_layer(audit FOLDERS audit PUBLIC hallpass_grants Threads::Threads
                PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)
 hallpass_layer(wire FOLDERS proxy/wire PUBLIC hallpass_grants)
