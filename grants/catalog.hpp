@@ -14,6 +14,7 @@ namespace hallpass {
 struct RuleSpec {
   std::string text;
   std::optional<Duration> ttl;
+  std::uint64_t max_uses = 0;  ///< 0 is no limit. Each rule of a preset gets this many.
 };
 
 /// A grant as a user asks for it, or the part of one that a profile supplies.
@@ -28,6 +29,11 @@ struct GrantSpec {
   std::optional<std::uint64_t> requests_per_second;
   std::optional<std::uint64_t> max_connections;
   std::optional<unsigned> delegation_depth;
+  std::optional<std::uint64_t> max_requests;
+  std::optional<std::uint64_t> max_bytes_up;
+  std::optional<std::uint64_t> max_bytes_down;
+  std::optional<Address> sandbox_address;
+  std::vector<std::string> secrets;
 };
 
 /// The named lists and profiles that grants may refer to.

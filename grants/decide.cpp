@@ -116,6 +116,7 @@ Decision decide(const Policy& policy, Chain chain, const Request& request, Insta
   if (const Reason standing = check_standing(chain, request.client, now); standing != Reason::allowed) {
     return {.reason = standing};
   }
+  if (policy.lockdown) return {.reason = Reason::lockdown};
   if (const Decision screened = screen(policy, chain, host, port); !screened.allowed()) return screened;
 
   const RuleMatch own = chain.front()->allow.find(host, port);
@@ -131,6 +132,16 @@ Decision decide(const Policy& policy, Chain chain, const Request& request, Insta
   Instant until = raw ? allowance.raw_until : allowance.until;
   for (const Grant* grant : chain) until = std::min(until, grant->expires_at);
   return {.reason = Reason::allowed, .rule = &(raw ? own.raw : own.rule)->rule, .raw = raw, .until = until};
+}
+
+Decision decide_name(const Policy& policy, Chain chain, const Host& host, const Address& client, Instant now) {
+  const TimedRule* own = chain.front()->allow.find(host, 0).host;
+  return decide(policy, chain, {{host, own == nullptr ? std::uint16_t{443} : own->rule.ports().front().first}, client},
+                now);
+}
+
+Reliance reliance(const Grant& grant, const Request& request, Instant now, bool raw) {
+  return grant.allow.reliance(request.destination, request.http, now, raw);
 }
 
 Guarded guard(const Policy& policy, Chain chain, const Destination& destination, std::span<const Address> answers,

@@ -18,13 +18,15 @@ using Chain = std::span<const Grant* const>;
 struct Request {
   Destination destination;
   Address client;
+  std::optional<HttpLine> http;  ///< Unset for a tunnel.
 };
 
 struct Decision {
   Reason reason = Reason::host_not_allowed;
   const Rule* rule = nullptr;  ///< The grant's rule that allowed, or the rule that denied or has expired.
-  bool raw = false;            ///< Every grant of the chain, and the ceiling, allows it by a tcp:// rule.
+  bool raw = false;            ///< Every grant of the chain, and the ceiling, allows the tunnel by a tcp:// rule.
   Instant until = never;       ///< For an allow: the first moment at which time alone can change this decision.
+  bool inspect = false;  ///< The tunnel may go on only if each request inside is decided. Never together with `raw`.
 
   bool allowed() const { return reason == Reason::allowed; }
 };
@@ -32,8 +34,16 @@ struct Decision {
 /// Whether every grant of the chain is live and may be used from `client`.
 Reason check_standing(Chain chain, const Address& client, Instant now);
 
-/// Everything that is decided before DNS: standing, metadata, deny rules, allow rules and the ceiling.
+/// Everything that is decided before DNS: standing, lockdown, metadata, deny rules, allow rules and the ceiling.
 Decision decide(const Policy& policy, Chain chain, const Request& request, Instant now);
+
+/// Whether a gateway may answer a query for `host`: every list allows it on some port, and none denies it on all.
+Decision decide_name(const Policy& policy, Chain chain, const Host& host, const Address& client, Instant now);
+
+/// What an allowed request rests on in one grant of its chain. Unless a rule is `free`, it takes a use of one that is
+/// `counted`. An inspected tunnel takes none, and is not asked about: each request inside is.
+/// Pass `Decision::raw` as `raw`, or a free rule beside a counted tcp:// one would open unchecked tunnels without end.
+Reliance reliance(const Grant& grant, const Request& request, Instant now, bool raw = false);
 
 /// The machine that the proxy runs on.
 struct Machine {

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -40,6 +41,8 @@ struct Grant {
   std::map<std::string, std::string> labels;
   Limits limits;  ///< With the policy's defaults filled in.
   unsigned delegation_depth = 0;
+  std::optional<Address> sandbox_address;  ///< Connections from it are this grant's without a token. Never IPv4-mapped.
+  std::vector<std::string> secrets;        ///< Names, each once and in order.
 
   GrantState state_at(Instant now) const;
 };

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
+#include <limits>
 #include <unordered_map>
 
 #include "grants/json.hpp"
@@ -20,11 +21,26 @@ constexpr Duration expired_rules_kept = std::chrono::hours(1);
 constexpr std::size_t most_rules = 100'000;
 constexpr std::size_t most_sources = 256;
 constexpr std::size_t most_labels = 64;
+constexpr std::size_t most_secrets = 64;
+constexpr std::uint64_t most_uses = std::numeric_limits<std::int64_t>::max();
 constexpr std::size_t longest_name = 128;
 constexpr std::size_t longest_label_value = 1024;
 // A task writes a child's terms, and each child costs memory, a row in the store and at least two records.
 constexpr std::size_t most_rules_of_child = 256;
 constexpr std::size_t largest_child = std::size_t{16} * 1024;
+
+struct LimitField {
+  std::optional<std::uint64_t> GrantSpec::* asked;
+  std::uint64_t Limits::* granted;
+};
+
+constexpr std::array<LimitField, 5> limit_fields{{
+    {&GrantSpec::requests_per_second, &Limits::requests_per_second},
+    {&GrantSpec::max_connections, &Limits::max_connections},
+    {&GrantSpec::max_requests, &Limits::max_requests},
+    {&GrantSpec::max_bytes_up, &Limits::max_bytes_up},
+    {&GrantSpec::max_bytes_down, &Limits::max_bytes_down},
+}};
 
 /// What new terms are held against.
 struct Bounds {
@@ -62,16 +78,19 @@ bool is_label_value(const std::string& text) {
   return boost::json::parse(boost::json::serialize(boost::json::string_view(text)), error).is_string();
 }
 
-/// Collects one list of a grant, each rule once and with its latest expiry.
+/// Collects one list of a grant, each rule once, with its latest expiry and the sum of its uses. A rule with
+/// `max_uses` stays apart from the same one without: merged, the unlimited one could gain the other's time.
 class RuleList {
  public:
   explicit RuleList(std::size_t room) : room_(room) {}
 
   Checked add(TimedRule rule) {
-    const auto [entry, is_new] = positions_.try_emplace(rule.rule.text(), rules_.size());
+    auto& positions = rule.max_uses > 0 ? counted_positions_ : positions_;
+    const auto [entry, is_new] = positions.try_emplace(rule.rule.text(), rules_.size());
     if (!is_new) {
-      Instant& expires_at = rules_[entry->second].expires_at;
-      expires_at = std::max(expires_at, rule.expires_at);
+      TimedRule& kept = rules_[entry->second];
+      kept.expires_at = std::max(kept.expires_at, rule.expires_at);
+      kept.max_uses = std::min(kept.max_uses + rule.max_uses, most_uses);
       return {};
     }
     if (rules_.size() >= room_) return malformed("a grant holds at most 100000 rules: use wildcards or networks");
@@ -85,6 +104,7 @@ class RuleList {
   std::size_t room_;
   std::vector<TimedRule> rules_;
   std::unordered_map<std::string, std::size_t> positions_;
+  std::unordered_map<std::string, std::size_t> counted_positions_;
 };
 
 std::expected<std::vector<TimedRule>, Objection> expand_all(const std::vector<RuleSpec>& specs, ListKind list,
@@ -101,7 +121,15 @@ std::expected<std::vector<TimedRule>, Objection> expand_all(const std::vector<Ru
       return malformed("a request may list at most " + std::to_string(bounds.rules_in_list) +
                        " rules, with presets expanded: use wildcards or networks");
     }
-    for (Rule& rule : *expanded) rules.push_back({std::move(rule), spec.ttl ? after(bounds.now, *spec.ttl) : never});
+    const Instant expires_at = spec.ttl ? after(bounds.now, *spec.ttl) : never;
+    for (Rule& rule : *expanded) {
+      if (rule.is_http() && !bounds.policy.inspect) {
+        return malformed("rule " + quote(rule.text()) +
+                         " has methods or a path, which needs inspection: set inspect.enabled in the configuration, "
+                         "or name only the host and its ports");
+      }
+      rules.push_back({std::move(rule), expires_at, std::min(spec.max_uses, most_uses)});
+    }
   }
   return rules;
 }
@@ -123,12 +151,13 @@ Checked add_denials(Grant& grant, const std::vector<std::string>& lines, const B
 Checked check_reach(const Rule& rule, const Bounds& bounds) {
   for (const Grant* ancestor : bounds.ancestors) {
     if (ancestor->allow.covers(rule, bounds.now)) continue;
-    return beyond_parent("rule " + quote(rule.text()) + " reaches beyond grant " + ancestor->id +
-                         ": name only hosts and ports that it allows, and tcp:// only where it has that");
+    return beyond_parent(
+        "rule " + quote(rule.text()) + " reaches beyond grant " + ancestor->id +
+        ": name only hosts, ports, methods and paths that it allows, and tcp:// only where it has that");
   }
   if (bounds.policy.ceiling && !bounds.policy.ceiling->covers(rule, bounds.now)) {
     return beyond_policy("rule " + quote(rule.text()) +
-                         " reaches beyond policy.ceiling: narrow its hosts or ports, or have the ceiling raised");
+                         " reaches beyond policy.ceiling: narrow it, or have the ceiling raised");
   }
   return {};
 }
@@ -138,7 +167,8 @@ Checked add_allowances(Grant& grant, const std::vector<RuleSpec>& specs, const B
   if (!rules) return std::unexpected(std::move(rules.error()));
   RuleList list(most_rules - std::min(most_rules, grant.deny.rules().size()));
   for (const TimedRule& rule : grant.allow.rules()) {
-    if (rule.expires_at < bounds.now - expired_rules_kept) continue;
+    // Spent uses are remembered by the rule's text, so a counted rule that is added again must find its old sum.
+    if (rule.max_uses == 0 && rule.expires_at < bounds.now - expired_rules_kept) continue;
     if (auto added = list.add(rule); !added) return added;
   }
   for (TimedRule& rule : *rules) {
@@ -146,6 +176,28 @@ Checked add_allowances(Grant& grant, const std::vector<RuleSpec>& specs, const B
     if (auto added = list.add(std::move(rule)); !added) return added;
   }
   grant.allow = std::move(list).finish();
+  return {};
+}
+
+Checked add_secrets(Grant& grant, std::vector<std::string> names, const Bounds& bounds) {
+  std::ranges::sort(names);
+  names.erase(std::unique(names.begin(), names.end()), names.end());
+  if (names.size() > most_secrets) return malformed("a grant has at most 64 secrets");
+  for (const std::string& secret : names) {
+    // Before the policy is asked, so that a task cannot learn which secrets exist.
+    for (const Grant* ancestor : bounds.ancestors) {
+      if (std::ranges::find(ancestor->secrets, secret) != ancestor->secrets.end()) continue;
+      return beyond_parent("grant " + ancestor->id + " lacks secret " + quote(secret) +
+                           ": name only those that it has");
+    }
+    if (!bounds.policy.secret_hosts.contains(secret)) {
+      return malformed("unknown secret " + quote(secret) + ": define it under secrets in the configuration");
+    }
+    if (!bounds.policy.inspect) {
+      return malformed("secret " + quote(secret) + " needs inspection: set inspect.enabled in the configuration");
+    }
+  }
+  grant.secrets = std::move(names);
   return {};
 }
 
@@ -175,8 +227,10 @@ std::expected<GrantSpec, Objection> with_profile(GrantSpec spec, const Catalog& 
   if (spec.sources.empty()) spec.sources = profile.sources;
   spec.labels.insert(profile.labels.begin(), profile.labels.end());
   if (!spec.ttl) spec.ttl = profile.ttl;
-  if (!spec.requests_per_second) spec.requests_per_second = profile.requests_per_second;
-  if (!spec.max_connections) spec.max_connections = profile.max_connections;
+  for (const LimitField& limit : limit_fields) {
+    if (!(spec.*limit.asked)) spec.*limit.asked = profile.*limit.asked;
+  }
+  spec.secrets.insert(spec.secrets.end(), profile.secrets.begin(), profile.secrets.end());
   if (!spec.delegation_depth) spec.delegation_depth = profile.delegation_depth;
   return spec;
 }
@@ -189,6 +243,9 @@ Checked check_form(const GrantSpec& spec) {
   if (spec.ttl && *spec.ttl <= Duration::zero()) return malformed("ttl must be above zero");
   if (spec.delegation_depth.value_or(0) > max_delegation_depth) {
     return malformed("delegation_depth is at most " + std::to_string(max_delegation_depth));
+  }
+  if (spec.sandbox_address && spec.sandbox_address->unmapped().is_unspecified()) {
+    return malformed("sandbox_address must be the address of one sandbox, as in 10.200.0.5");
   }
   if (spec.sources.size() > most_sources) return malformed("a grant has at most 256 sources: use wider networks");
   if (spec.labels.size() > most_labels) return malformed("a grant has at most 64 labels");
@@ -254,6 +311,7 @@ std::expected<Grant, Objection> draft(GrantSpec spec, const Bounds& bounds) {
   Checked checked = check_form(spec);
   if (checked) checked = add_denials(grant, spec.deny, bounds);
   if (checked) checked = add_allowances(grant, spec.allow, bounds);
+  if (checked) checked = add_secrets(grant, std::move(spec.secrets), bounds);
   if (!checked) return std::unexpected(std::move(checked.error()));
   if (ttl > policy.max_ttl) {
     return beyond_policy("ttl " + format_duration(ttl) + " is over policy.max_ttl: ask for at most " +
@@ -268,13 +326,26 @@ std::expected<Grant, Objection> draft(GrantSpec spec, const Bounds& bounds) {
     if (std::ranges::find(grant.sources, source) == grant.sources.end()) grant.sources.push_back(source);
   }
   grant.labels = std::move(spec.labels);
-  grant.limits.requests_per_second = spec.requests_per_second.value_or(policy.default_limits.requests_per_second);
-  grant.limits.max_connections = spec.max_connections.value_or(policy.default_limits.max_connections);
+  for (const LimitField& limit : limit_fields) {
+    grant.limits.*limit.granted = (spec.*limit.asked).value_or(policy.default_limits.*limit.granted);
+  }
+  if (spec.sandbox_address) grant.sandbox_address = spec.sandbox_address->unmapped();
   grant.delegation_depth = spec.delegation_depth.value_or(0);
   return grant;
 }
 
 }  // namespace
+
+bool needs_inspection(const GrantSpec& spec, const Catalog& catalog) {
+  const GrantSpec full = with_profile(spec, catalog).value_or(spec);
+  const auto has_http = [&](const std::string& text, ListKind list) {
+    const auto rules = catalog.expand(text, list);
+    return rules && std::ranges::any_of(*rules, &Rule::is_http);
+  };
+  return !full.secrets.empty() ||
+         std::ranges::any_of(full.allow, [&](const RuleSpec& rule) { return has_http(rule.text, ListKind::allow); }) ||
+         std::ranges::any_of(full.deny, [&](const std::string& text) { return has_http(text, ListKind::deny); });
+}
 
 std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy& policy, const Catalog& catalog,
                                             Instant now) {
@@ -286,6 +357,7 @@ std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy&
 std::expected<Grant, Objection> draft_child(const GrantSpec& spec, Chain ancestors, const Policy& policy,
                                             const Catalog& catalog, Instant now) {
   if (auto may = check_may_delegate(ancestors, now); !may) return std::unexpected(std::move(may.error()));
+  if (spec.sandbox_address) return beyond_parent("a delegated grant has no sandbox_address: it is used by its token");
   const Grant& parent = *ancestors.front();
   const unsigned deepest = parent.delegation_depth - 1;
   if (spec.delegation_depth.value_or(0) > deepest) {
@@ -302,8 +374,9 @@ std::expected<Grant, Objection> draft_child(const GrantSpec& spec, Chain ancesto
   if (!child) return child;
   child->parent = parent.id;
   child->issued_by = "grant:" + parent.id + "(" + parent.task + ")";
-  child->limits.requests_per_second = tighter(child->limits.requests_per_second, parent.limits.requests_per_second);
-  child->limits.max_connections = tighter(child->limits.max_connections, parent.limits.max_connections);
+  for (const LimitField& limit : limit_fields) {
+    child->limits.*limit.granted = tighter(child->limits.*limit.granted, parent.limits.*limit.granted);
+  }
   if (auto fits = check_size(*child); !fits) return std::unexpected(std::move(fits.error()));
   return child;
 }

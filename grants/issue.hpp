@@ -18,6 +18,9 @@ struct Objection {
   std::string detail;
 };
 
+/// Whether `spec` or its profile has a secret, or a rule with methods or a path.
+bool needs_inspection(const GrantSpec& spec, const Catalog& catalog);
+
 /// Applies the profile, presets and defaults, and holds the result against the policy.
 /// The caller fills in `id`, `token_hash` and `issued_by`.
 std::expected<Grant, Objection> draft_grant(const GrantSpec& spec, const Policy& policy, const Catalog& catalog,

@@ -20,7 +20,7 @@ std::string policy_digest(const Policy& policy);
 /// The body of a request for a grant. An unknown field or a wrong type is an error.
 Result<GrantSpec> spec_from_json(const boost::json::value& json);
 boost::json::object to_json(const GrantSpec& spec);
-/// An "allow" list: strings, or {"rule", "ttl"} objects.
+/// An "allow" list: strings, or {"rule", "ttl", "max_uses"} objects.
 Result<std::vector<RuleSpec>> rule_specs_from_json(const boost::json::value& json);
 
 }  // namespace hallpass

@@ -50,13 +50,6 @@ class Field {
     return std::move(*member);
   }
 
-  /// Refuses the fields of the interface that nothing enforces: ignoring one would grant more than was asked for.
-  void refuse_unsupported(Keys keys) const {
-    for (const std::string_view key : keys) {
-      if (object().contains(key)) fail(std::string(key) + " is not supported by this version");
-    }
-  }
-
   void allow_only(Keys keys) const {
     for (const auto& member : object()) {
       const std::string_view key = member.key();
@@ -94,6 +87,19 @@ class Field {
     return static_cast<T>(number);
   }
 
+  bool flag() const {
+    if (!value_->is_bool()) fail("expected true or false");
+    return value_->get_bool();
+  }
+
+  std::uint64_t size() const { return value_->is_string() ? unwrap(parse_size(string())) : number(); }
+
+  Address address() const {
+    const auto parsed = Address::parse(string());
+    if (!parsed) fail("expected one IP address, as in \"10.200.0.5\"");
+    return *parsed;
+  }
+
   Duration duration() const {
     if (!value_->is_string()) fail("expected a duration with a unit, as in \"15m\"");
     return unwrap(parse_duration(string()));
@@ -125,6 +131,10 @@ std::vector<Network> read_networks(const Field& field) {
   return field.list([](const Field& item) { return item.unwrap(Network::parse(item.string())); });
 }
 
+std::vector<std::string> read_strings(const Field& field) {
+  return field.list([](const Field& item) { return item.string(); });
+}
+
 RuleSet read_rules(const Field& field, ListKind kind) {
   return RuleSet(field.list([kind](const Field& item) { return TimedRule{item.rule(kind)}; }));
 }
@@ -138,15 +148,22 @@ std::map<std::string, std::string> read_labels(const Field& field) {
   return labels;
 }
 
-void check_limit_names(const Field& field) {
-  field.refuse_unsupported({"max_requests", "max_bytes_up", "max_bytes_down"});
-  field.allow_only({"requests_per_second", "max_connections"});
+/// `limits` is a Limits or a GrantSpec.
+template <class Target>
+void read_given_limits(const Field& field, Target& limits) {
+  field.allow_only({"requests_per_second", "max_connections", "max_requests", "max_bytes_up", "max_bytes_down"});
+  if (const auto rate = field.find("requests_per_second")) limits.requests_per_second = rate->number();
+  if (const auto connections = field.find("max_connections")) limits.max_connections = connections->number();
+  if (const auto requests = field.find("max_requests")) limits.max_requests = requests->number();
+  if (const auto up = field.find("max_bytes_up")) limits.max_bytes_up = up->size();
+  if (const auto down = field.find("max_bytes_down")) limits.max_bytes_down = down->size();
 }
 
 Limits read_limits(const Field& field) {
-  check_limit_names(field);
-  return {.requests_per_second = field.at("requests_per_second").number(),
-          .max_connections = field.at("max_connections").number()};
+  Limits limits{.requests_per_second = field.at("requests_per_second").number(),
+                .max_connections = field.at("max_connections").number()};
+  read_given_limits(field, limits);
+  return limits;
 }
 
 GrantState read_state(const Field& field) {
@@ -158,15 +175,15 @@ GrantState read_state(const Field& field) {
 }
 
 TimedRule read_timed_rule(const Field& field) {
-  field.refuse_unsupported({"max_uses"});
-  field.allow_only({"rule", "expires_at"});
-  const auto expires_at = field.find("expires_at");
-  return {field.at("rule").rule(ListKind::allow), expires_at ? expires_at->instant() : never};
+  field.allow_only({"rule", "expires_at", "max_uses"});
+  TimedRule timed{field.at("rule").rule(ListKind::allow)};
+  if (const auto expires_at = field.find("expires_at")) timed.expires_at = expires_at->instant();
+  if (const auto uses = field.find("max_uses")) timed.max_uses = uses->number();
+  return timed;
 }
 
 // Other fields are passed over, so that an answer of the API, which adds some, reads as a grant too.
 Grant read_grant(const Field& field) {
-  field.refuse_unsupported({"sandbox_address", "secrets"});
   Grant grant;
   grant.id = field.at("id").string();
   grant.task = field.at("task").string();
@@ -183,6 +200,8 @@ Grant read_grant(const Field& field) {
   grant.profile = field.at("profile").string_or_null();
   grant.issued_by = field.at("issued_by").string();
   grant.delegation_depth = field.at("delegation_depth").number<unsigned>();
+  if (const auto address = field.find("sandbox_address")) grant.sandbox_address = address->address();
+  if (const auto secrets = field.find("secrets")) grant.secrets = read_strings(*secrets);
   return grant;
 }
 
@@ -195,44 +214,50 @@ InternalEntry read_internal_entry(const Field& field) {
 }
 
 Policy read_policy(const Field& field) {
-  field.allow_only({"max_ttl", "default_limits", "ceiling", "deny", "internal"});
+  field.allow_only({"max_ttl", "default_limits", "ceiling", "deny", "internal", "lockdown", "inspect", "secret_hosts"});
   Policy policy;
   policy.max_ttl = field.at("max_ttl").duration();
   policy.default_limits = read_limits(field.at("default_limits"));
   if (const auto ceiling = field.find("ceiling")) policy.ceiling = read_rules(*ceiling, ListKind::allow);
   policy.deny = read_rules(field.at("deny"), ListKind::deny);
   policy.internal = field.at("internal").list(read_internal_entry);
+  if (const auto lockdown = field.find("lockdown")) policy.lockdown = lockdown->flag();
+  if (const auto inspect = field.find("inspect")) policy.inspect = inspect->flag();
+  if (const auto secrets = field.find("secret_hosts")) {
+    for (const auto& member : secrets->object()) {
+      const std::string_view secret = member.key();
+      policy.secret_hosts.emplace(secret, read_rules(secrets->at(secret), ListKind::deny));
+    }
+  }
   return policy;
 }
 
 RuleSpec read_rule_spec(const Field& field) {
   if (!field.is_object()) return {.text = field.string()};
-  field.refuse_unsupported({"max_uses"});
-  field.allow_only({"rule", "ttl"});
+  field.allow_only({"rule", "ttl", "max_uses"});
   RuleSpec spec{.text = field.at("rule").string()};
   if (const auto ttl = field.find("ttl")) spec.ttl = ttl->duration();
+  if (const auto uses = field.find("max_uses")) spec.max_uses = uses->number();
   return spec;
 }
 
 std::vector<RuleSpec> read_rule_specs(const Field& field) { return field.list(read_rule_spec); }
 
 GrantSpec read_spec(const Field& field) {
-  field.refuse_unsupported({"sandbox_address", "secrets"});
-  field.allow_only({"task", "profile", "ttl", "allow", "deny", "sources", "labels", "limits", "delegation_depth"});
+  field.allow_only({"task", "profile", "ttl", "allow", "deny", "sources", "labels", "limits", "delegation_depth",
+                    "sandbox_address", "secrets"});
   GrantSpec spec;
   spec.task = field.at("task").string();
   if (const auto profile = field.find("profile")) spec.profile = profile->string();
   if (const auto ttl = field.find("ttl")) spec.ttl = ttl->duration();
   if (const auto allow = field.find("allow")) spec.allow = read_rule_specs(*allow);
-  if (const auto deny = field.find("deny")) spec.deny = deny->list([](const Field& item) { return item.string(); });
+  if (const auto deny = field.find("deny")) spec.deny = read_strings(*deny);
   if (const auto sources = field.find("sources")) spec.sources = read_networks(*sources);
   if (const auto labels = field.find("labels")) spec.labels = read_labels(*labels);
   if (const auto depth = field.find("delegation_depth")) spec.delegation_depth = depth->number<unsigned>();
-  if (const auto limits = field.find("limits")) {
-    check_limit_names(*limits);
-    if (const auto rate = limits->find("requests_per_second")) spec.requests_per_second = rate->number();
-    if (const auto connections = limits->find("max_connections")) spec.max_connections = connections->number();
-  }
+  if (const auto limits = field.find("limits")) read_given_limits(*limits, spec);
+  if (const auto address = field.find("sandbox_address")) spec.sandbox_address = address->address();
+  if (const auto secrets = field.find("secrets")) spec.secrets = read_strings(*secrets);
   return spec;
 }
 

@@ -24,6 +24,7 @@ json::array timed_rules(const RuleSet& rules) {
     json::object entry;
     entry["rule"] = timed.rule.text();
     if (timed.expires_at != never) entry["expires_at"] = format_instant(timed.expires_at);
+    if (timed.max_uses > 0) entry["max_uses"] = timed.max_uses;
     out.emplace_back(std::move(entry));
   }
   return out;
@@ -45,17 +46,24 @@ json::object limits_object(const Limits& limits) {
   json::object out;
   out["requests_per_second"] = limits.requests_per_second;
   out["max_connections"] = limits.max_connections;
+  if (limits.max_requests > 0) out["max_requests"] = limits.max_requests;
+  if (limits.max_bytes_up > 0) out["max_bytes_up"] = limits.max_bytes_up;
+  if (limits.max_bytes_down > 0) out["max_bytes_down"] = limits.max_bytes_down;
   return out;
 }
 
 json::array rule_specs(const std::vector<RuleSpec>& rules) {
   json::array out;
   for (const RuleSpec& rule : rules) {
-    if (rule.ttl) {
-      out.emplace_back(json::object{{"rule", rule.text}, {"ttl", format_duration(*rule.ttl)}});
-    } else {
+    if (!rule.ttl && rule.max_uses == 0) {
       out.emplace_back(rule.text);
+      continue;
     }
+    json::object entry;
+    entry["rule"] = rule.text;
+    if (rule.ttl) entry["ttl"] = format_duration(*rule.ttl);
+    if (rule.max_uses > 0) entry["max_uses"] = rule.max_uses;
+    out.emplace_back(std::move(entry));
   }
   return out;
 }
@@ -79,6 +87,8 @@ json::object to_json(const Grant& grant) {
   out["profile"] = string_or_null(grant.profile);
   out["issued_by"] = grant.issued_by;
   out["delegation_depth"] = grant.delegation_depth;
+  if (grant.sandbox_address) out["sandbox_address"] = grant.sandbox_address->text();
+  if (!grant.secrets.empty()) out["secrets"] = json::array(grant.secrets.begin(), grant.secrets.end());
   return out;
 }
 
@@ -96,6 +106,12 @@ json::object to_json(const Policy& policy) {
   if (policy.ceiling) out["ceiling"] = rule_texts(*policy.ceiling);
   out["deny"] = rule_texts(policy.deny);
   out["internal"] = std::move(internal);
+  if (policy.lockdown) out["lockdown"] = true;
+  if (policy.inspect) out["inspect"] = true;
+  if (!policy.secret_hosts.empty()) {
+    json::object& secrets = out["secret_hosts"].emplace_object();
+    for (const auto& [secret, hosts] : policy.secret_hosts) secrets[secret] = rule_texts(hosts);
+  }
   return out;
 }
 
@@ -118,6 +134,9 @@ json::object to_json(const GrantSpec& spec) {
   json::object limits;
   if (spec.requests_per_second) limits["requests_per_second"] = *spec.requests_per_second;
   if (spec.max_connections) limits["max_connections"] = *spec.max_connections;
+  if (spec.max_requests) limits["max_requests"] = *spec.max_requests;
+  if (spec.max_bytes_up) limits["max_bytes_up"] = *spec.max_bytes_up;
+  if (spec.max_bytes_down) limits["max_bytes_down"] = *spec.max_bytes_down;
 
   json::object out;
   out["task"] = spec.task;
@@ -129,6 +148,8 @@ json::object to_json(const GrantSpec& spec) {
   if (!spec.labels.empty()) out["labels"] = labels_object(spec.labels);
   if (!limits.empty()) out["limits"] = std::move(limits);
   if (spec.delegation_depth) out["delegation_depth"] = *spec.delegation_depth;
+  if (spec.sandbox_address) out["sandbox_address"] = spec.sandbox_address->text();
+  if (!spec.secrets.empty()) out["secrets"] = json::array(spec.secrets.begin(), spec.secrets.end());
   return out;
 }
 

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <map>
 #include <optional>
+#include <string>
 #include <vector>
 
 #include "grants/grant.hpp"
@@ -20,6 +22,10 @@ struct Policy {
   std::optional<RuleSet> ceiling;
   RuleSet deny;
   std::vector<InternalEntry> internal;
+  bool lockdown = false;
+  bool inspect = false;
+  /// Where each secret may go, by its name. Parsed as a deny list is. A policy is recorded, so it holds no value.
+  std::map<std::string, RuleSet> secret_hosts;
 };
 
 }  // namespace hallpass

@@ -211,6 +211,7 @@ Result<Rule> Rule::parse(std::string_view text, ListKind list) {
   rule.network_ = hosts->network;
   rule.ports_ = std::move(*ports);
   rule.scope_ = hosts->scope;
+  rule.list_ = list;
   rule.raw_ = parts->scheme == "tcp";
   return rule;
 }

@@ -19,6 +19,12 @@ struct PortRange {
   bool operator==(const PortRange&) const = default;
 };
 
+/// What rules see of one HTTP request.
+struct HttpLine {
+  std::string_view method;
+  std::string_view path;  ///< As it is forwarded, without its query. Empty stands for "/".
+};
+
 /// One line of an allow or deny list.
 class Rule {
  public:
@@ -35,6 +41,13 @@ class Rule {
   const std::vector<PortRange>& ports() const { return ports_; }
   /// A tcp:// rule: what the tunnel carries is not checked.
   bool raw() const { return raw_; }
+  ListKind list() const { return list_; }
+  /// In capitals and in order. Empty: every method.
+  const std::vector<std::string>& methods() const { return methods_; }
+  /// "/repos/*/issues/**". Empty: every path.
+  const std::string& path() const { return path_; }
+  /// Whether it has methods or a path, and so needs inspection.
+  bool is_http() const { return !methods_.empty() || !path_.empty(); }
 
   bool covers_host(const Host& host) const;
   bool covers_port(std::uint16_t port) const;
@@ -44,9 +57,12 @@ class Rule {
 
   std::string text_;
   std::string name_;
+  std::vector<std::string> methods_;
+  std::string path_;
   Network network_;
   std::vector<PortRange> ports_;
   Scope scope_ = Scope::name;
+  ListKind list_ = ListKind::allow;
   bool raw_ = false;
 };
 

@@ -109,6 +109,7 @@ RuleSet::RuleSet(std::vector<TimedRule> rules) {
   index->rules = std::move(rules);
   for (const TimedRule& rule : index->rules) index->add(rule);
   index->seal();
+  has_counted_ = std::ranges::any_of(index->rules, &TimedRule::max_uses);
   index_ = std::move(index);
 }
 
@@ -132,6 +133,18 @@ RuleMatch RuleSet::find(const Address& address, std::uint16_t port) const {
   if (!index_) return match;
   index_->visit_around(address.unmapped(), 128, [&](const PortTable& table) { improve(match, table, port); });
   return match;
+}
+
+Reliance RuleSet::reliance(const Destination& destination, const std::optional<HttpLine>&, Instant now,
+                           bool raw) const {
+  Reliance found;
+  for (const TimedRule& timed : rules()) {
+    if (timed.expires_at <= now || (raw && !timed.rule.raw())) continue;
+    if (!timed.rule.covers_host(destination.host) || !timed.rule.covers_port(destination.port)) continue;
+    if (timed.max_uses == 0) found.free = longer_lived(found.free, &timed);
+    if (timed.max_uses > 0) found.counted.push_back(&timed);
+  }
+  return found;
 }
 
 bool RuleSet::covers(const Rule& rule, Instant now) const {
