@@ -1,5 +1,6 @@
 """Collects the figures of bench_micro."""
 import json
+import re
 from collections.abc import Iterator
 from statistics import median
 
@@ -15,4 +16,5 @@ def steps(scale: Scale) -> Iterator[Figure]:
     for result in sorted(results, key=lambda result: (result["family_index"], result["per_family_instance_index"])):
         times.setdefault(result["label"], []).append(result["cpu_time"])
     for label, samples in times.items():
-        yield Figure("micro", label, median(samples), "ns", samples=samples)
+        row = re.sub(r"\d{4,}", lambda digits: f"{int(digits[0]):,}", label)
+        yield Figure("micro", row, median(samples), "ns", samples=samples)
