@@ -105,7 +105,8 @@ Result<void> mount_own_proc() {
 Result<void> apply_mounts(const MountPlan& plan) {
   std::map<fs::path, Descriptor> sockets;
   for (const fs::path& path : plan.sockets) {
-    if (!(sockets[path] = Descriptor(::open(path.c_str(), O_PATH | O_CLOEXEC)))) return system_fault("open", path);
+    sockets[path] = Descriptor(::open(path.c_str(), O_PATH | O_CLOEXEC));
+    if (!sockets[path]) return system_fault("open", path);
   }
   Result<void> done = for_each(plan.read_only, make_read_only);
   if (done) done = for_each(plan.hidden, [&](const fs::path& path) { return hide(path, plan); });
