@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "grants/lexical.hpp"
+#include "grants/path.hpp"
 
 namespace hallpass {
 namespace {
@@ -13,12 +14,15 @@ using Scope = Rule::Scope;
 constexpr std::size_t npos = std::string_view::npos;
 constexpr std::size_t longest_rule = 1024;
 constexpr std::size_t most_port_ranges = 64;
+constexpr std::size_t most_methods = 16;
+constexpr std::size_t most_segments = 32;
 
 /// A rule cut into its parts, none of them checked yet.
 struct Parts {
   std::string_view scheme;
   std::string_view host;  ///< With the prefix length, for a network.
   std::optional<std::string_view> ports;
+  std::size_t path_size = 0;  ///< The path ends the rule.
 };
 
 struct Hosts {
@@ -30,23 +34,62 @@ struct Hosts {
 
 std::unexpected<std::string> fault(std::string sentence) { return std::unexpected(std::move(sentence)); }
 
-std::unexpected<std::string> needs_inspection(std::string_view what) {
-  return fault("a rule with " + std::string(what) +
-               " needs inspection, which is not supported by this version: name only the host and its ports");
+/// Removes the methods, and the space after them, from the front of `text`.
+std::string_view take_methods(std::string_view& text) {
+  std::string_view rest = text;
+  const std::string_view methods =
+      take_while(rest, [](char c) { return is_letter(c) || c == ',' || c == '-' || c == '_'; });
+  if (!rest.starts_with(' ') && !rest.starts_with('\t')) return {};
+  text = trimmed(rest);
+  return methods;
 }
 
-bool starts_with_methods(std::string_view text) {
-  const std::string_view methods = take_while(text, [](char c) { return is_letter(c) || c == ','; });
-  return !methods.empty() && (text.starts_with(' ') || text.starts_with('\t'));
+Result<std::vector<std::string>> parse_methods(std::string_view text, ListKind list) {
+  std::vector<std::string> methods;
+  for (std::size_t from = 0; !text.empty() && from <= text.size();) {
+    const std::string_view written = text.substr(from, text.find(',', from) - from);
+    from += written.size() + 1;
+    if (written.empty()) return fault("its methods are not a list: join them with commas alone, as in GET,HEAD");
+    const std::string& method = methods.emplace_back(in_capitals(written));
+    if (list == ListKind::allow && method != written) {
+      return fault(
+          "it has a space inside: write one rule for each entry, and methods in capitals, as in GET example.com");
+    }
+    if (method == "CONNECT") return fault("CONNECT only opens a tunnel: name the methods inside it, or none");
+  }
+  std::ranges::sort(methods);
+  methods.erase(std::unique(methods.begin(), methods.end()), methods.end());
+  if (methods.size() > most_methods) return fault("it lists over 16 methods: split it into several rules");
+  return methods;
+}
+
+/// With a final / spelled /**. A / alone is no path.
+Result<std::string> parse_path(std::string_view text) {
+  if (text.size() <= 1) return std::string();
+  std::string path = std::string(text) + (text.ends_with('/') ? "**" : "");
+  const PathReading reading(path);
+  const auto& segments = reading.segments();
+  if (reading.unsafe())
+    return fault("its path has .., a NUL or overlong UTF-8, which no rule allows: write it plainly");
+  if (segments.size() > most_segments) return fault("its path has over 32 segments: end it sooner with /**");
+  const auto is_nameless = [](const PathReading::Piece& piece) { return piece.name.empty(); };
+  if (std::ranges::count(path, '/') != std::ssize(segments) || std::ranges::any_of(reading.pieces(), is_nameless)) {
+    return fault("its path has a segment without a name, such as // or /./: remove it");
+  }
+  for (const PathReading::Segment& segment : segments) {
+    if (!segment.text.contains('*') || segment.text == "*") continue;
+    if (segment.text == "**" && &segment == &segments.back()) continue;
+    return fault("in a path, * stands for one whole segment and a final /** for the rest: write /repos/*/issues/**");
+  }
+  return path;
 }
 
 Result<void> check_characters(std::string_view text) {
   if (text.empty()) return fault("it is empty: name a host, as in example.com");
-  if (text.size() > longest_rule) return fault("it is over 1024 characters long: split it into several rules");
   if (std::ranges::any_of(text, [](char c) { return static_cast<unsigned char>(c) > 127; })) {
-    return fault("it has characters outside ASCII: write an international name in its xn-- form");
+    return fault(
+        "it has characters outside ASCII: write an international name in its xn-- form, and a path with % escapes");
   }
-  if (starts_with_methods(text)) return needs_inspection("methods");
   if (std::ranges::any_of(text, [](char c) { return c <= ' ' || c > '~'; })) {
     return fault("it has a space or a control character inside: write one rule for each entry, without spaces");
   }
@@ -83,8 +126,11 @@ Result<Parts> split(std::string_view text) {
     text.remove_prefix(1);
     parts.ports = take_while(text, [](char c) { return c != '/' && c != '?' && c != '#'; });
   }
-  if (text.find_first_of("?#") != npos) return fault("it has a query or a fragment: name only the host and its ports");
-  if (!text.empty() && text != "/") return needs_inspection("a path");
+  if (text.find_first_of("?#") != npos) return fault("it has a query or a fragment: rules see neither, so remove it");
+  if (!text.empty() && !text.starts_with('/')) {
+    return fault("digits after an address and a / make a network: put a port before a path, as in 192.0.2.7:443/2fa");
+  }
+  parts.path_size = text.size();
   return parts;
 }
 
@@ -166,11 +212,17 @@ Result<std::vector<PortRange>> parse_ports(const Parts& parts, ListKind list) {
   return fault("it lists over 64 ports: use ranges, or split it into several rules");
 }
 
-std::string spell(const Parts& parts, const Hosts& hosts, const std::vector<PortRange>& ports) {
+std::string spell(const Parts& parts, const Hosts& hosts, const std::vector<PortRange>& ports,
+                  const std::string& path) {
   std::string out(parts.scheme);
   if (!out.empty()) out += "://";
   out += hosts.text;
-  if (!parts.ports) return out;
+  if (!parts.ports) {
+    // Without its prefix length, an address would take the digits of the path for one.
+    const bool is_lone_address = hosts.scope == Scope::network && !hosts.text.contains('/');
+    if (is_lone_address && path.size() > 1 && is_digit(path[1])) out += "/" + std::to_string(hosts.network.prefix());
+    return out + path;
+  }
   for (const PortRange& range : ports) {
     out += &range == ports.data() ? ':' : ',';
     append_number(out, range.first);
@@ -178,7 +230,7 @@ std::string spell(const Parts& parts, const Hosts& hosts, const std::vector<Port
     out += '-';
     append_number(out, range.last);
   }
-  return out;
+  return out + path;
 }
 
 std::unexpected<std::string> refuse(std::string_view text, const std::string& why) {
@@ -196,7 +248,12 @@ bool is_below(std::string_view name, std::string_view domain) {
 
 Result<Rule> Rule::parse(std::string_view text, ListKind list) {
   text = trimmed(text);
-  const std::string lower = lowered(text);
+  std::string_view target = text;
+  const auto too_long = [&] { return refuse(text, "it is over 1024 characters long: split it into several rules"); };
+  if (text.size() > longest_rule) return too_long();
+  auto methods = parse_methods(take_methods(target), list);
+  if (!methods) return refuse(text, methods.error());
+  const std::string lower = lowered(target);
   if (const auto checked = check_characters(lower); !checked) return refuse(text, checked.error());
   const auto parts = split(lower);
   if (!parts) return refuse(text, parts.error());
@@ -204,15 +261,24 @@ Result<Rule> Rule::parse(std::string_view text, ListKind list) {
   if (!hosts) return refuse(text, hosts.error());
   auto ports = parse_ports(*parts, list);
   if (!ports) return refuse(text, ports.error());
+  auto path = parse_path(target.substr(target.size() - parts->path_size));
+  if (!path) return refuse(text, path.error());
 
   Rule rule;
-  rule.text_ = spell(*parts, *hosts, *ports);
+  for (const std::string& method : *methods) rule.text_ += method + (&method == &methods->back() ? ' ' : ',');
+  rule.text_ += spell(*parts, *hosts, *ports, *path);
+  if (rule.text_.size() > longest_rule) return too_long();
+  rule.methods_ = std::move(*methods);
+  rule.path_ = std::move(*path);
   rule.name_ = std::move(hosts->name);
   rule.network_ = hosts->network;
   rule.ports_ = std::move(*ports);
   rule.scope_ = hosts->scope;
   rule.list_ = list;
   rule.raw_ = parts->scheme == "tcp";
+  if (rule.raw_ && rule.is_http()) {
+    return refuse(text, "nothing is checked under tcp://, so it has no methods or path: remove one or the other");
+  }
   return rule;
 }
 
