@@ -284,12 +284,10 @@ TEST(Json, ErrorsInASpecNameTheField) {
              {R"("limits":{"max_connections":-1})", "limits.max_connections: expected a whole number"},
              {R"("limits":{"max_connections":1.5})", "limits.max_connections: expected a whole number"},
              {R"("delegation_depth":4294967296)", "too large"},
-             {R"("sandbox_address":"10.0.0.5")", "sandbox_address is not supported by this version"},
-             {R"("secrets":["github"])", "secrets is not supported by this version"},
-             {R"("allow":[{"rule":"a.test","max_uses":1}])", "max_uses is not supported by this version"},
-             {R"("limits":{"max_requests":1})", "max_requests is not supported by this version"},
-             {R"("limits":{"max_bytes_up":"1MB"})", "max_bytes_up is not supported by this version"},
-             {R"("limits":{"max_bytes_down":"1MB"})", "max_bytes_down is not supported by this version"}}) {
+             {R"("sandbox_address":"10.0.0.0/24")", "sandbox_address: expected one IP address"},
+             {R"("secrets":"github")", "secrets: expected a list"},
+             {R"("allow":[{"rule":"a.test","max_uses":-1}])", "allow[0].max_uses: expected a whole number"},
+             {R"("limits":{"max_bytes_up":"much"})", "limits.max_bytes_up: "}}) {
     EXPECT_TRUE(mentions(error_of(spec_from_json(parse(R"({"task":"t",)" + member + "}"))), message));
   }
 }

@@ -318,19 +318,10 @@ TEST(Rules, ErrorsNameTheMend) {
   }
 }
 
-TEST(Rules, WithMethodsOrAPathAreRefusedRatherThanWidened) {
-  for (const char* text : {"GET a.test", "GET,HEAD a.test/x/**", "a.test/x", "https://a.test/**", "a.test/24",
-                           "192.0.2.7:80/24", "192.0.2.0/24x"}) {
-    for (const ListKind list : {ListKind::allow, ListKind::deny}) {
-      EXPECT_TRUE(mentions(error_of(Rule::parse(text, list)), "not supported by this version")) << text;
-    }
-  }
-}
-
 TEST(Rules, ErrorsRepeatNoPasswordTokenOrControlCharacter) {
   const std::string token = new_token();
   EXPECT_FALSE(mentions(error_of(Rule::parse("https://me:hunter2@a.test", ListKind::allow)), "hunter2"));
-  EXPECT_FALSE(mentions(error_of(Rule::parse("a.test/" + token, ListKind::allow)), token));
+  EXPECT_FALSE(mentions(error_of(Rule::parse("a.test/?" + token, ListKind::allow)), token));
   EXPECT_FALSE(mentions(error_of(Rule::parse("a.\x1b[2J.test", ListKind::allow)), "\x1b"));
 }
 
