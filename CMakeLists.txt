@@ -9,6 +9,7 @@ include(GNUInstallDirs)
 include(cmake/toolchain.cmake)
 include(cmake/layers.cmake)
 include(cmake/presets.cmake)
+include(cmake/console.cmake)
 
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
@@ -21,7 +22,9 @@ find_package(CLI11 REQUIRED)
 find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(yaml-cpp REQUIRED)
+pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2>=1.52)
 pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
+pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 
 hallpass_layer(grants FOLDERS grants PUBLIC Boost::json fmt::fmt PRIVATE OpenSSL::Crypto)
@@ -32,14 +35,17 @@ hallpass_layer(audit FOLDERS audit PUBLIC hallpass_grants Threads::Threads
                PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)
 hallpass_layer(wire FOLDERS proxy/wire PUBLIC hallpass_grants)
 hallpass_layer(net FOLDERS proxy/net PUBLIC hallpass_grants Threads::Threads)
+hallpass_layer(http2 FOLDERS proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE PkgConfig::nghttp2)
 hallpass_layer(dns FOLDERS proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
-hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry PUBLIC hallpass_wire hallpass_dns hallpass_audit
-               PRIVATE spdlog::spdlog)
-hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config PRIVATE spdlog::spdlog)
+hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry proxy/tls proxy/inspect PUBLIC hallpass_http2 hallpass_dns hallpass_audit
+               PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
+hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config
+               PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
 add_executable(hallpass ${cli_sources})
 hallpass_expose(hallpass cli)
+hallpass_embed_console()
 target_compile_definitions(hallpass PRIVATE HALLPASS_VERSION="${PROJECT_VERSION}")
 target_link_libraries(hallpass PRIVATE hallpass_control CLI11::CLI11 spdlog::spdlog PkgConfig::seccomp)
 install(TARGETS hallpass)

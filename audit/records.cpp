@@ -128,11 +128,21 @@ std::string_view without_query(std::string_view path) {
   return path.substr(0, path.find('#'));
 }
 
-bool holds_token(const Host& host) {
-  if (!host.text().contains('_')) return false;
-  std::string& masked = Writer::scratch().assign(host.text());
+bool holds_token(std::string_view text) {
+  if (!text.contains('_') && !text.contains('%')) return false;
+  std::string& masked = Writer::scratch().assign(text);
   mask_tokens(masked);
-  return masked != host.text();
+  return masked != text;
+}
+
+bool holds_token(const Host& host) { return holds_token(host.text()); }
+
+/// Whether the record's method or path is not the one that was decided on.
+bool is_line_altered(const DecisionRecord& record) {
+  const std::string_view path = record.path.substr(0, record.path.find('?'));
+  const auto is_ascii = [](char c) { return static_cast<unsigned char>(c) < 0x80; };
+  return record.method.size() > longest_method || path.size() > longest_path || path.contains('#') ||
+         (!is_plain(path) && !std::ranges::all_of(path, is_ascii)) || holds_token(path);
 }
 
 void write_facts(Writer& out, const DecisionRecord& record) {
@@ -141,7 +151,7 @@ void write_facts(Writer& out, const DecisionRecord& record) {
   const auto key = [&](std::string_view name) -> Writer& {
     return out.raw(std::exchange(first, false) ? "\"" : ",\"").raw(name).raw("\":");
   };
-  bool masked = record.destination != nullptr && holds_token(record.destination->host);
+  bool masked = facts.host_masked || (record.destination != nullptr && holds_token(record.destination->host));
   if (facts.machine != nullptr) {
     if (!facts.machine->addresses.empty()) key("own_addresses").addresses(facts.machine->addresses);
     if (!facts.machine->listeners.empty()) key("listeners").addresses(facts.machine->listeners);
@@ -155,8 +165,10 @@ void write_facts(Writer& out, const DecisionRecord& record) {
   }
   if (!facts.limit.empty()) key("limit").string(facts.limit);
   if (!facts.claimed_host.empty()) key("claimed_host").string(without_query(facts.claimed_host), longest_host);
+  if (!facts.secret.empty()) key("secret").string(facts.secret);
   if (!facts.upstream.empty()) key("upstream").string(facts.upstream);
   if (!facts.tunnel.empty()) key("tunnel").string(facts.tunnel);
+  if (facts.line_masked || is_line_altered(record)) key("line_altered").raw("true");
   if (masked) key("masked").raw("true");
 }
 

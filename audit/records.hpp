@@ -34,8 +34,11 @@ struct Facts {
   const Opening* opening = nullptr;  ///< How a refused tunnel began.
   std::string_view limit;            ///< The name of the limit that was reached.
   std::string_view claimed_host;     ///< For `host_mismatch`: the host that the request named.
+  std::string_view secret;           ///< The names of the secrets that were set in the request, joined by commas.
   std::string_view upstream;  ///< What an upstream proxy is sent: "address", or "name", which it resolves and guards.
   std::string_view tunnel;    ///< The id of the decision that opened the tunnel which this one concerns.
+  bool host_masked = false;   ///< The caller has masked a secret in the host.
+  bool line_masked = false;   ///< The same for the method or the path.
 };
 
 /// A field that is empty or null is not known, because the request was refused before it was read.

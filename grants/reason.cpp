@@ -120,6 +120,9 @@ constexpr auto table = std::to_array<Row>({
      {"client_reset", 0, "error", "connection_terminated", "The client broke off the connection."}},
     {Reason::upstream_reset,
      {"upstream_reset", 0, "error", "connection_terminated", "The destination broke off the connection."}},
+    {Reason::client_tls_failed,
+     {"client_tls_failed", 0, "error", "connection_terminated",
+      "The client did not finish TLS with the proxy. It may not trust the inspection CA; see `hallpass ca`."}},
     {Reason::shutdown,
      {"shutdown", 0, "error", "connection_terminated", "The proxy stopped while the connection was open."}},
 });

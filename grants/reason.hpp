@@ -49,6 +49,7 @@ enum class Reason : std::uint8_t {
   idle_timeout,
   client_reset,
   upstream_reset,
+  client_tls_failed,
   shutdown,
 };
 

@@ -41,7 +41,8 @@ Result<std::unique_ptr<Proxy>> Proxy::start(const std::vector<Endpoint>& listen,
   }
   auto addresses = net::interface_addresses();
   if (!addresses) return std::unexpected("cannot list this machine's addresses, which the address guard must know");
-  const Machine machine{std::move(*addresses), state->endpoints};
+  Machine machine{std::move(*addresses), state->endpoints};
+  machine.listeners.insert(machine.listeners.end(), services.other_listeners.begin(), services.other_listeners.end());
 
   const unsigned count = threads != 0 ? threads : usable_cores();
   for (unsigned i = 0; i < count; ++i) {

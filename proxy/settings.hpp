@@ -19,6 +19,7 @@ struct ProxySettings {
   Duration idle_timeout = std::chrono::hours(2);
   std::uint64_t denials_per_second = 100;
   std::optional<UpstreamProxy> upstream;
+  std::shared_ptr<const inspect::Inspection> inspection;  ///< Null unless inspection is enabled.
 };
 
 /// A request for http://hallpass.internal/ with a known token, from a source that the grant allows.
@@ -42,11 +43,15 @@ struct Services {
   audit::Log& log;
   const Clock& clock;
   TaskHandler task_api;
-  // These two are called on workers, must not block, and may be empty.
+  // These are called on workers, must not block, and may be empty.
   /// A connection wanted more bytes than this grant had left. It and its descendants should be re-checked.
   std::function<void(const std::string& grant)> on_overrun;
   /// Every decision, also a denial that is only counted.
   std::function<void(const Ruling&)> on_decision;
+  /// Something that inspection saw: "secret", "token" or "executable".
+  std::function<void(std::string_view kind, const std::string& grant, std::string detail)> on_alert;
+  /// The server's other ports, which the address guard keeps closed like the proxy's own.
+  std::vector<Endpoint> other_listeners;
 };
 
 }  // namespace hallpass

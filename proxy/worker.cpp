@@ -33,7 +33,7 @@ Worker::Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, Shared& 
       settings_(std::move(settings)),
       gate_(*loop_, shared.services, settings_, shared.tally, machine, std::move(resolver)),
       pool_(*loop_),
-      site_{*loop_, buffers_, gate_, pool_, connections_, shared.lobby, settings_, shared.services} {}
+      site_{*loop_, buffers_, reaper_, gate_, pool_, connections_, shared.lobby, settings_, shared.services} {}
 
 Worker::~Worker() {
   if (!thread_.joinable()) return;

@@ -44,6 +44,7 @@ class Worker {
   net::Poster post_;
   ProxySettings settings_;
   net::Buffers buffers_;
+  net::Reaper reaper_{*loop_};
   Gate gate_;
   UpstreamPool pool_;
   Connections connections_{gate_.statistics().connections};

@@ -1,4 +1,5 @@
 #include "proxy/entry/http.hpp"
+#include "proxy/entry/inspected.hpp"
 #include "proxy/entry/tunnel.hpp"
 #include "proxy/gate/dial.hpp"
 #include "proxy/wire/client_hello.hpp"
@@ -23,14 +24,15 @@ Content classify(std::string_view input) {
   return settled ? Content::other : Content::undecided;
 }
 
-/// Reads until it is clear what a tunnel to port 80 carries. Undecided if the client leaves or takes too long.
+/// Reads until it is clear what a tunnel carries. Undecided if the client leaves or takes too long.
 net::Task<Content> await_content(Session& session) {
   net::Timer deadline(session);
   deadline.start(session.loop(), session.site.settings.request_timeout);
   for (;;) {
     const Content content = session.input.empty() ? Content::undecided : classify(session.input);
     if (content != Content::undecided) co_return content;
-    if (session.input.size() > wire::max_head_size) co_return Content::http;  // Which then refuses it for its size.
+    if (session.input.size() > wire::max_head_size && !session.input.starts_with('\x16'))
+      co_return Content::http;  // Which then refuses it for its size.
     const net::Status status = session.receive();
     if (status == net::Status::ok) continue;
     if (deadline.expired()) session.permit->end(Reason::request_timeout);
@@ -75,18 +77,24 @@ net::Task<Next> serve_connect(Session& session, HttpRequest& request) {
 net::Task<Next> open_tunnel(Session& session) {
   Site& site = session.site;
   const bool screen = !session.permit->raw();
-  if (screen && session.permit->destination().port == http_port) {
+  Permit& permit = *session.permit;
+  if (permit.inspected() || (screen && permit.destination().port == http_port)) {
     const Content content = co_await await_content(session);
-    if (content == Content::http) {
-      const HttpTunnel tunnel{session.permit->destination(), session.permit->attempt().credential};
-      site.pool.keep(*session.permit, std::move(session.upstream));
-      session.tunnel_permit = std::move(session.permit);
-      co_return co_await serve_http(session, &tunnel);
-    }
-    if (content != Content::tls) {
-      if (content == Content::other) site.gate.refuse_protocol(*session.permit);
+    if (content == Content::other) site.gate.refuse_protocol(permit);
+    bool admitted = content == Content::http || content == Content::tls;
+    const bool relayed = content == Content::tls && !permit.inspected();
+    if (admitted && !relayed) admitted = site.gate.admit_opening(permit, wire::sniff_opening(session.input).opening);
+    if (!admitted) {
       session.release(Reason::done);
       co_return Next::close;
+    }
+    if (!relayed) {
+      HttpTunnel tunnel{permit.destination(), permit.attempt().credential, permit.id()};
+      if (permit.inspected()) tunnel.via = "inspect";
+      if (content == Content::tls) co_return co_await serve_inspected(session, tunnel);
+      site.pool.keep(permit, std::move(session.upstream));
+      session.tunnel_permit = std::move(session.permit);
+      co_return co_await serve_http(session, &tunnel);
     }
   }
   Tunnel::start(site, {.client = std::move(session.client),

@@ -8,6 +8,7 @@
 #include "proxy/gate/gate.hpp"
 #include "proxy/gate/upstream_pool.hpp"
 #include "proxy/net/buffers.hpp"
+#include "proxy/net/reaper.hpp"
 
 namespace hallpass {
 
@@ -66,6 +67,7 @@ class Connections {
 struct Site {
   net::Loop& loop;
   net::Buffers& buffers;
+  net::Reaper& reaper;
   Gate& gate;
   UpstreamPool& pool;
   Connections& connections;

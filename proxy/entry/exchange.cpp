@@ -10,18 +10,18 @@ constexpr unsigned max_interim_replies = 100;
 
 }  // namespace
 
-Exchange::Exchange(Session& session, std::string_view start, wire::BodyCopier& body, const wire::ReplyStyle& style,
-                   bool wants_websocket, wire::ReplyHead& reply_storage)
+Exchange::Exchange(Session& session, Outgoing& request, const wire::ReplyStyle& style, wire::ReplyHead& reply_storage)
     : session_(session),
-      request_body_(body),
+      request_body_(request.body),
+      screen_(request.screen),
       style_(style),
       reply_(reply_storage),
       up_(session.site.buffers),
       down_(session.site.buffers),
       timer_(session),
       active_at_(session.loop().now()),
-      wants_websocket_(wants_websocket) {
-  if (session.permit->up.charge(start.size())) up_.send(session.upstream, start);
+      wants_websocket_(request.wants_websocket) {
+  if (session.permit->up.charge(request.start.size())) up_.send(session.upstream, request.start);
   timer_.start(session.loop(), session.site.settings.idle_timeout);
 }
 
@@ -70,7 +70,7 @@ net::Transfer Exchange::move_request_body() {
     if (!session_.permit->up.charge(out.size())) return {Status::failed};
     up_.send(session_.upstream, out);
   } else {
-    fail(Reason::bad_request);
+    fail(screen_ != nullptr && screen_->stopped_a_secret() ? Reason::secret_in_request : Reason::bad_request);
   }
   return read;
 }
@@ -155,29 +155,45 @@ void Exchange::read_heads(std::string_view input, std::string& out) {
     // The upstream proxy wants other credentials from us, which the client cannot supply.
     if (reply_.status == 407 && session_.permit->link()->forwards) break;
     if (reply_.status >= 200) {
-      begin_body(out);
+      if (!begin_body(out)) break;
       copy_body(input, out);
       return;
     }
     if (reply_.status == 101) {
       // Any other upgrade would turn a checked request into an unchecked tunnel.
       if (!wants_websocket_ || !reply_.websocket) break;
-      wire::append_forwarded_reply(out, reply_, {});
-      out += input;
+      append_head(out, {});
+      partial_head_ = input;
       session_.permit->status = reply_.status;
       switching_ = true;
       return;
     }
     if (++interim_replies_ > max_interim_replies) break;
     // RFC 9110 section 15.2: no 1xx to an HTTP/1.0 client.
-    if (style_.client_minor_version > 0) wire::append_forwarded_reply(out, reply_, {});
+    if (style_.client_minor_version > 0) append_head(out, {});
     if (input.empty()) return;
   }
   fail(Reason::upstream_invalid);
 }
 
-void Exchange::begin_body(std::string& out) {
-  const bool unsized = reply_.framing.kind == Kind::chunked || reply_.framing.kind == Kind::until_close;
+void Exchange::append_head(std::string& out, const wire::Delivery& delivery) {
+  const std::size_t start = out.size();
+  wire::append_forwarded_reply(out, reply_, delivery);
+  if (screen_ != nullptr) screen_->pass_reply_head(out, start);
+}
+
+/// False if the reply cannot be screened.
+bool Exchange::begin_body(std::string& out) {
+  bool unsized = reply_.framing.kind == Kind::chunked || reply_.framing.kind == Kind::until_close;
+  wire::ContentFilter* filter = nullptr;
+  if (screen_ != nullptr) {
+    filter = screen_->reply_filter(reply_);
+    if (filter == nullptr) return false;
+    if (screen_->changes_reply_length()) {
+      unsized = true;
+      reply_.content_length.reset();
+    }
+  }
   delivery_.client_minor_version = style_.client_minor_version;
   delivery_.chunked = unsized && style_.client_minor_version > 0;
   ends_with_close_ = unsized && !delivery_.chunked;
@@ -185,8 +201,9 @@ void Exchange::begin_body(std::string& out) {
       style_.keep_alive && !ends_with_close_ && request_body_.done() && !session_.site.connections.draining();
   upstream_reusable_ = reply_.keep_alive && reply_.framing.kind != Kind::until_close;
   session_.permit->status = reply_.status;
-  wire::append_forwarded_reply(out, reply_, delivery_);
-  reply_body_.emplace(reply_.framing, delivery_.chunked);
+  append_head(out, delivery_);
+  reply_body_.emplace(reply_.framing, delivery_.chunked, filter);
+  return true;
 }
 
 void Exchange::copy_body(std::string_view input, std::string& out) {

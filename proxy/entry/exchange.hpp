@@ -4,12 +4,21 @@
 #include <string>
 
 #include "proxy/entry/session.hpp"
+#include "proxy/inspect/screen.hpp"
 #include "proxy/net/outlet.hpp"
 #include "proxy/wire/http_body.hpp"
 #include "proxy/wire/http_forward.hpp"
 #include "proxy/wire/http_reply.hpp"
 
 namespace hallpass {
+
+/// A request on its way out.
+struct Outgoing {
+  std::string_view start;  ///< Its head, and as much of its body as `body` has copied.
+  wire::BodyCopier body;
+  inspect::Screen* screen = nullptr;
+  bool wants_websocket = false;
+};
 
 /// One request and its reply between a session's client and its upstream connection. Both bodies stream at once,
 /// since an origin may answer before it has read, or while it reads.
@@ -24,9 +33,7 @@ class Exchange {
     broken,      ///< It failed, and the client's connection can only be ended.
   };
 
-  /// `start` is the request's head and as much of its body as `body` has copied.
-  Exchange(Session& session, std::string_view start, wire::BodyCopier& body, const wire::ReplyStyle& style,
-           bool wants_websocket, wire::ReplyHead& reply_storage);
+  Exchange(Session& session, Outgoing& request, const wire::ReplyStyle& style, wire::ReplyHead& reply_storage);
 
   /// Moves what can be moved. While it says `running`, the session is woken when there is more.
   State step();
@@ -36,6 +43,8 @@ class Exchange {
   bool upstream_reusable() const { return upstream_reusable_ && request_sent_ && !half_closed_; }
   /// Whether a plain close would pass for the end of the reply.
   bool ends_with_close() const { return ends_with_close_; }
+  /// What the origin sent behind its 101.
+  const std::string& after_upgrade() const { return partial_head_; }
 
  private:
   void pump_request();
@@ -44,7 +53,8 @@ class Exchange {
   void pump_reply();
   net::Transfer move_reply();
   void read_heads(std::string_view input, std::string& out);
-  void begin_body(std::string& out);
+  bool begin_body(std::string& out);
+  void append_head(std::string& out, const wire::Delivery& delivery);
   void copy_body(std::string_view input, std::string& out);
   void upstream_ended(net::Status status);
   void check_silence();
@@ -52,6 +62,7 @@ class Exchange {
 
   Session& session_;
   wire::BodyCopier& request_body_;
+  inspect::Screen* screen_;
   const wire::ReplyStyle& style_;
   wire::ReplyHead& reply_;
   net::Outlet up_;

@@ -54,8 +54,10 @@ void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunne
   request.style = {};
   request.known_client = true;
   request.attempt = {.via = "http", .client = session.address, .credential = session.own_credential};
-  if (tunnel != nullptr) request.attempt.credential = tunnel->credential;
-  if (session.tunnel_permit) request.attempt.tunnel = session.tunnel_permit->id();
+  if (tunnel == nullptr) return;
+  request.attempt.via = tunnel->via;
+  request.attempt.credential = tunnel->credential;
+  request.attempt.tunnel = tunnel->id;
 }
 
 /// Fills in the request from its head, as far as that can be read.
@@ -74,11 +76,20 @@ std::expected<void, Reason> parse(HttpRequest& request, Session& session, const 
                    .plain_text = head.find("User-Agent").value_or("").starts_with("git/"),
                    .client_minor_version = head.minor_version};
 
-  auto target = tunnel != nullptr ? wire::tunnelled_target(head, tunnel->destination) : wire::proxy_target(head);
+  auto target =
+      tunnel != nullptr ? wire::tunnelled_target(head, tunnel->destination, tunnel->tls) : wire::proxy_target(head);
   if (!target) return std::unexpected(target.error());
+  if (target->tls && tunnel == nullptr && !session.site.settings.inspection)
+    return std::unexpected(Reason::bad_request);
+  attempt.tls = target->tls;
+  if (target->tls) attempt.via = "inspect";
   attempt.path = target->path.substr(0, target->path.find('?'));
+  if (attempt.path.empty() && head.method != "CONNECT") attempt.path = "/";
   attempt.destination = tunnel != nullptr ? tunnel->destination : target->destination;
-  if (target->destination != *attempt.destination) attempt.claimed_host = target->destination.text();
+  if (target->destination != *attempt.destination) {
+    attempt.claimed_host = target->destination.text();
+    attempt.objection = Reason::host_mismatch;
+  }
   request.target = std::move(*target);
   return {};
 }
@@ -92,7 +103,7 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
     const HeadLength length = co_await read_head(session, patience, idling);
     if (length == 0) co_return Next::close;
     begin(request, session, tunnel);
-    request.attempt.prepaid = request.attempt.tunnel && !idling;
+    request.attempt.prepaid = request.attempt.tunnel && tunnel->prepaid && !idling;
     if (!length) co_return co_await reject(session, request, length.error());
     request.head_size = *length;
     const std::expected<void, Reason> parsed = parse(request, session, tunnel);
@@ -106,7 +117,7 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
     } else {
       next = co_await serve_plain(session, request);
     }
-    if (next != Next::request) co_return next;
+    if (next != Next::request || (tunnel != nullptr && tunnel->one_request)) co_return next;
 
     // A client without a token gets no longer to find one than it got for its first request.
     const ProxySettings& settings = session.site.settings;

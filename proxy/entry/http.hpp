@@ -9,12 +9,6 @@
 // The HTTP ways in. `serve_http` reads each request's head and passes it to one of the others.
 namespace hallpass {
 
-/// A tunnel whose content is read as HTTP requests. They carry no credentials: the tunnel's are theirs.
-struct HttpTunnel {
-  Destination destination;
-  Credential credential;
-};
-
 /// One request. `head` and `target` point into the session's input, so they last until `consume_head`.
 struct HttpRequest {
   wire::RequestHead head;

@@ -3,8 +3,8 @@
 
 #include "proxy/entry/exchange.hpp"
 #include "proxy/entry/http.hpp"
+#include "proxy/entry/origin.hpp"
 #include "proxy/entry/tunnel.hpp"
-#include "proxy/gate/dial.hpp"
 
 namespace hallpass {
 namespace {
@@ -17,92 +17,129 @@ bool is_idempotent(std::string_view method) {
   return std::ranges::find(methods, method) != methods.end();
 }
 
-/// A request that cannot be sent twice gets only a connection that the kernel says is still open.
-net::Socket pooled_connection(Session& session, bool repeatable) {
-  for (;;) {
-    net::Socket socket = session.site.pool.take(*session.permit, session);
-    if (!socket || repeatable || socket.peek() == net::Status::blocked) return socket;
+/// Writes the request's head and as much of its body as has come, so that an origin sees nothing of a request that is
+/// already known to be bad. False if the body is malformed.
+bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
+  std::string& start = request.forwarded;
+  start.clear();
+  wire::append_forwarded_request(start, request.head, *request.target);
+  request.consume_head(session);
+
+  inspect::Screen* screen = outgoing.screen;
+  if (screen != nullptr && !screen->pass_request_head(start)) request.attempt.objection = Reason::secret_in_request;
+  const wire::Framing framing = request.head.framing;
+  outgoing.body = wire::BodyCopier(framing, framing.kind == wire::Framing::Kind::chunked,
+                                   screen != nullptr ? &screen->request_filter() : nullptr);
+  const std::optional<std::size_t> used = outgoing.body.copy(session.input, start);
+  request.body_pending = !outgoing.body.done();
+  if (used) {
+    session.input.erase(0, *used);
+  } else if (screen != nullptr && screen->stopped_a_secret()) {
+    request.attempt.objection = Reason::secret_in_request;
+  } else {
+    return false;
   }
+  return true;
 }
 
-Next conclude(Session& session, const Exchange& exchange, State state, bool body_read) {
+void raise_alerts(const Session& session, const inspect::Screen& screen) {
+  const auto& on_alert = session.site.services.on_alert;
+  if (!on_alert) return;
+  const Permit& permit = *session.permit;
+  const auto raise = [&](std::string_view kind, const std::string& what) {
+    on_alert(kind, permit.grant(), what + " (decision " + std::string(permit.id().text()) + ")");
+  };
+  if (screen.saw_token()) raise("token", "the task's token was masked in a request");
+  if (screen.saw_executable()) raise("executable", "an executable was downloaded");
+  for (const inspect::HeldSecret* secret : permit.secrets())
+    raise("secret", "the secret " + secret->name + " was used");
+}
+
+Next conclude(Session& session, const Exchange& exchange, State state, const Outgoing& outgoing) {
   if (state == State::upgraded) {
-    Tunnel::start(session.site, {.client = std::move(session.client),
-                                 .upstream = std::move(session.upstream),
-                                 .permit = std::move(session.permit),
-                                 .outer_permit = std::move(session.tunnel_permit),
-                                 .from_client = std::move(session.input),
-                                 .screen = false});
+    TunnelParts parts{.client = std::move(session.client),
+                      .upstream = std::move(session.upstream),
+                      .permit = std::move(session.permit),
+                      .outer_permit = std::move(session.tunnel_permit),
+                      .from_client = std::move(session.input),
+                      .from_upstream = exchange.after_upgrade(),
+                      .screen = false};
+    if (outgoing.screen != nullptr)
+      parts.masked.assign(outgoing.screen->echoes().begin(), outgoing.screen->echoes().end());
+    Tunnel::start(session.site, std::move(parts));
     return Next::close;
   }
   if (state == State::broken) {
     // A reply with a length or with chunks shows by itself that it was cut, and a reset could cost its last bytes.
-    if (exchange.ends_with_close() || exchange.failure() == Reason::client_reset || session.permit->over_budget())
+    if (exchange.ends_with_close() || exchange.failure() == Reason::client_reset || session.permit->over_budget()) {
       session.client.reset();
+    }
     session.upstream.reset();
   } else if (exchange.upstream_reusable()) {
     session.site.pool.keep(*session.permit, std::move(session.upstream));
   }
   session.release(exchange.failure());
   if (state == State::finished && exchange.client_reusable()) return Next::request;
-  return body_read ? Next::close : Next::linger;
+  return outgoing.body.done() ? Next::close : Next::linger;
 }
 
-}  // namespace
-
-net::Task<Next> serve_plain(Session& session, HttpRequest& request) {
-  const wire::Framing framing = request.head.framing;
-  const bool wants_websocket = request.head.websocket;
-  std::string& start = request.forwarded;
-  start.clear();
-  wire::append_forwarded_request(start, request.head, *request.target);
-  request.consume_head(session);
-
-  // What has come of the body is checked first, so that an origin sees nothing of a request known to be malformed.
-  wire::BodyCopier body(framing, framing.kind == wire::Framing::Kind::chunked);
-  const std::optional<std::size_t> used = body.copy(session.input, start);
-  if (!used) co_return co_await reject(session, request, Reason::bad_request);
-  session.input.erase(0, *used);
-  request.body_pending = !body.done();
-
-  Admission admission = co_await session.site.gate.admit(session, session, request.attempt);
-  if (!admission) co_return co_await send_refusal(session, request, admission.error());
-  session.hold(std::move(*admission));
-
-  const bool repeatable = body.done() && is_idempotent(request.attempt.method);
-  const Purpose purpose = wants_websocket ? Purpose::tunnel : Purpose::plain_request;
-  if (!wants_websocket || !session.permit->upstream()) session.upstream = pooled_connection(session, repeatable);
-  for (;;) {
-    const bool reused = static_cast<bool>(session.upstream);
+/// Carries an allowed request to its origin and the reply back.
+net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoing) {
+  Permit& permit = *session.permit;
+  const OriginNeeds needs{.tls = request.attempt.tls,
+                          .upgradable = outgoing.wants_websocket,
+                          .repeatable = outgoing.body.done() && is_idempotent(request.attempt.method)};
+  for (bool reused = reuse_origin(session, needs);; reused = false) {
     if (!reused) {
-      Dialled dialled = co_await dial(session.site.gate, session, *session.permit, purpose);
-      if (!dialled) co_return co_await send_failure(session, request, dialled.error());
-      session.upstream = std::move(*dialled);
+      const Reason connected = co_await connect_to_origin(session, needs);
+      if (connected != Reason::allowed) co_return co_await send_failure(session, request, connected);
     }
     std::string readdressed;
-    std::string_view outgoing = start;
-    if (const Link& link = *session.permit->link(); link.forwards) {
-      readdressed = wire::for_proxy(start, link.authority(session.permit->destination()), link.upstream->authorization);
-      outgoing = readdressed;
+    outgoing.start = request.forwarded;
+    if (const Link& link = *permit.link(); link.forwards) {
+      readdressed = wire::for_proxy(outgoing.start, link.authority(permit.destination()), link.upstream->authorization);
+      outgoing.start = readdressed;
     }
-    Exchange exchange(session, outgoing, body, request.style, wants_websocket, request.reply);
+    Exchange exchange(session, outgoing, request.style, request.reply);
     State state = exchange.step();
     while (state == State::running) {
       co_await session.woken();
       state = exchange.step();
     }
     // RFC 9112 section 9.3.1: the origin may have closed the idle connection just as the request was sent.
-    if (state == State::unanswered && reused && repeatable) {
+    if (state == State::unanswered && reused && needs.repeatable) {
       session.upstream.close();
-      session.permit->disconnected();
+      permit.disconnected();
       continue;
     }
-    request.body_pending = !body.done();
-    if (state == State::unanswered || state == State::refused) {
-      co_return co_await send_failure(session, request, exchange.failure());
-    }
-    co_return conclude(session, exchange, state, body.done());
+    if (outgoing.screen != nullptr) raise_alerts(session, *outgoing.screen);
+    if (exchange.failure() == Reason::secret_in_request) session.site.gate.refuse_midway(permit, exchange.failure());
+    request.body_pending = !outgoing.body.done();
+    if (state != State::unanswered && state != State::refused) co_return conclude(session, exchange, state, outgoing);
+    session.upstream.reset();
+    co_return co_await send_failure(session, request, exchange.failure());
   }
+}
+
+}  // namespace
+
+net::Task<Next> serve_plain(Session& session, HttpRequest& request) {
+  std::unique_ptr<inspect::Screen> screen;
+  if (const auto& inspection = session.site.settings.inspection) {
+    screen = std::make_unique<inspect::Screen>(inspection, *request.attempt.destination, session.token_spellings());
+  }
+  Outgoing outgoing{.screen = screen.get(), .wants_websocket = request.head.websocket};
+  if (!prepare(session, request, outgoing)) co_return co_await reject(session, request, Reason::bad_request);
+
+  // The secrets that are set must be the ones that the screen looks for, also across a reload.
+  request.attempt.inspection = session.site.settings.inspection;
+  Admission admission = co_await session.site.gate.admit(session, session, request.attempt);
+  if (!admission) co_return co_await send_refusal(session, request, admission.error());
+  session.hold(std::move(*admission));
+  for (const inspect::HeldSecret* secret : session.permit->secrets()) {
+    wire::set_field(request.forwarded, secret->header, secret->header_value);
+  }
+  co_return co_await forward(session, request, outgoing);
 }
 
 }  // namespace hallpass

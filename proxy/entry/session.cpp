@@ -44,6 +44,15 @@ void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
+void Session::start_stream(const Session& parent, net::Socket stream, const HttpTunnel& tunnel) {
+  auto* session = new Session(parent.site, parent.address, tunnel.credential);
+  session->token_ = parent.token_;
+  session->token_spellings_ = parent.token_spellings_;
+  session->client = std::move(stream);
+  session->client.hand_to(*session);
+  if (session->task_.emplace(session->run_stream(tunnel)).await_ready()) delete session;
+}
+
 Session::Session(Site& lent, const Endpoint& peer, const Credential& own)
     : Connection(lent.connections), Fiber(lent.loop), site(lent), address(peer), own_credential(own) {}
 
@@ -90,6 +99,12 @@ net::Task<bool> Session::run() {
   co_return true;
 }
 
+net::Task<bool> Session::run_stream(HttpTunnel tunnel) {
+  tunnel.one_request = true;
+  co_await serve_http(*this, &tunnel);
+  co_return true;
+}
+
 /// RFC 9112 section 9.6: closing with unread input sends a reset, which can cost the client the last reply.
 net::Task<bool> Session::linger() {
   client.finish_sending();
@@ -130,7 +145,16 @@ Credential Session::credential_for(std::string_view password) {
   if (own_credential && !password.starts_with("hp_")) return own_credential;
   const TokenHash token = hash_token(password);
   if (seat_ && site.services.registry.knows(token)) leave_lobby();
+  if (site.settings.inspection && password != token_ && site.services.registry.knows(token)) {
+    token_ = password;
+    token_spellings_.clear();
+  }
   return token;
+}
+
+const std::vector<std::string>& Session::token_spellings() {
+  if (token_spellings_.empty() && !token_.empty()) token_spellings_ = inspect::spellings_of(token_);
+  return token_spellings_;
 }
 
 Duration Session::first_request_time_left() const {

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "proxy/entry/connection.hpp"
+#include "proxy/inspect/inspection.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/net/task.hpp"
 
@@ -18,11 +19,25 @@ enum class Next : std::uint8_t {
   linger,  ///< It is closed, but the client may still be sending, and must first get to read the reply.
 };
 
+/// A tunnel whose content is read as HTTP requests. They carry no credentials: the tunnel's are theirs.
+struct HttpTunnel {
+  Destination destination;
+  Credential credential;
+  std::optional<audit::DecisionId> id;  ///< Unset for the task API, which needs no decision.
+  std::string_view via = "http";
+  bool tls = false;
+  bool prepaid = true;       ///< Its own decision paid for the next request.
+  bool one_request = false;  ///< It is one stream of HTTP/2.
+};
+
 /// A client's connection until it ends or becomes a tunnel. The ways in are coroutines that run on it.
 class Session final : public Connection, public net::Fiber {
  public:
   /// `own` is the token that the connection has without showing one.
   static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own);
+
+  /// Serves the one request of an HTTP/2 stream of `parent`'s client.
+  static void start_stream(const Session& parent, net::Socket stream, const HttpTunnel& tunnel);
 
   void wake() override;
   void cut(Reason reason) override;
@@ -36,6 +51,8 @@ class Session final : public Connection, public net::Fiber {
   Credential credential_for(std::string_view password);
   /// The client has shown that it is some task, and no longer counts against its source.
   void leave_lobby() { seat_.reset(); }
+  /// The ways in which the token that the client last showed can be written.
+  const std::vector<std::string>& token_spellings();
   Duration first_request_time_left() const;
   void hold(std::unique_ptr<Permit> admitted) {
     permit = std::move(admitted);
@@ -57,8 +74,11 @@ class Session final : public Connection, public net::Fiber {
   Session(Site& lent, const Endpoint& peer, const Credential& own);
   void take_seat();
   net::Task<bool> run();
+  net::Task<bool> run_stream(HttpTunnel tunnel);
   net::Task<bool> linger();
 
+  std::string token_;  ///< Kept only under inspection, which masks it.
+  std::vector<std::string> token_spellings_;
   net::SteadyTime accepted_at_ = loop().now();
   std::shared_ptr<Session*> self_ = std::make_shared<Session*>(this);  ///< For an eviction that comes too late.
   std::optional<Lobby::Seat> seat_;

@@ -44,6 +44,7 @@ net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   TaskRequest asked{.client = session.address, .method = request.attempt.method};
   if (!request.target->path.starts_with('/')) asked.path = "/";
   asked.path += request.target->path;
+  asked.local = session.client.local_endpoint();
   request.consume_head(session);
 
   auto grant = co_await session.site.gate.identify(session, request.attempt);

@@ -34,6 +34,14 @@ Tunnel::Tunnel(Site& site, TunnelParts parts)
   client_.hand_to(*this);
   upstream_.hand_to(*this);
   timer_.start(site.loop, std::min(probe_after, site.settings.idle_timeout));
+  std::string& greeting = site.buffers.for_writing();
+  if (parts.masked.empty()) {
+    greeting = parts.from_upstream;
+  } else {
+    down_.masking = std::make_unique<Masking>(std::move(parts.masked));
+    down_.masking->sieve.pass(parts.from_upstream, greeting);
+  }
+  down_.outlet.send(client_, greeting);
   if (screening_) {
     opening_ = parts.from_client;
   } else if (permit_->up.charge(parts.from_client.size())) {
@@ -44,8 +52,9 @@ Tunnel::Tunnel(Site& site, TunnelParts parts)
 void Tunnel::cut(Reason reason) {
   permit_->end(reason);
   if (outer_permit_) outer_permit_->end(reason);
-  client_.reset();
-  upstream_.reset();
+  client_.break_off();
+  site_.reaper.reset_soon(std::move(upstream_));
+  site_.reaper.reset_soon(std::move(client_));
   delete this;
 }
 
@@ -104,7 +113,9 @@ void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, net:
       site_.loop.wake_next_turn(*this);
       return;
     }
-    const net::Transfer read = direction.outlet.relay(from, to, std::numeric_limits<std::uint64_t>::max(), meter);
+    const net::Transfer read = direction.masking
+                                   ? relay_masked(direction, from, to, meter)
+                                   : direction.outlet.relay(from, to, std::numeric_limits<std::uint64_t>::max(), meter);
     if (read.status == Status::blocked) return;
     active_at_ = site_.loop.now();
     moved += read.bytes;
@@ -113,6 +124,17 @@ void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, net:
     // A half-close is passed on. If the other direction has finished too, closing does that.
     if (direction.finished && !(up_.finished && down_.finished)) to.finish_sending();
   }
+}
+
+net::Transfer Tunnel::relay_masked(Direction& direction, net::Socket& from, net::Socket& to, net::Meter& meter) {
+  const auto buffer = site_.buffers.for_reading();
+  const net::Transfer read = from.read(buffer);
+  if (read.status != Status::ok) return read;
+  if (!meter.charge(read.bytes)) return {Status::failed};
+  std::string& out = site_.buffers.for_writing();
+  direction.masking->sieve.pass({buffer.data(), read.bytes}, out);
+  direction.outlet.send(to, out);
+  return read;
 }
 
 std::optional<Reason> Tunnel::ending() {

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "proxy/entry/connection.hpp"
+#include "proxy/inspect/sieve.hpp"
 #include "proxy/net/outlet.hpp"
 
 namespace hallpass {
@@ -15,7 +16,9 @@ struct TunnelParts {
   std::unique_ptr<Permit> permit;
   std::unique_ptr<Permit> outer_permit;  ///< For a WebSocket that began inside another tunnel.
   std::string from_client;               ///< Read already, and not yet passed on.
+  std::string from_upstream;             ///< The same, and already counted.
   bool screen = true;                    ///< Hold the client's first bytes back until the gate has seen them.
+  std::vector<std::string> masked;       ///< To be masked in what the origin sends.
 };
 
 /// Relays bytes both ways until both sides have finished. Idle, it holds no buffer.
@@ -27,9 +30,18 @@ class Tunnel final : public Connection, net::Waiter {
   void drain() override {}
 
  private:
+  struct Masking {
+    explicit Masking(std::vector<std::string> texts) : spellings(std::move(texts)) {}
+    const std::vector<std::string> spellings;
+    const inspect::Needles needles{spellings.begin(), spellings.end()};
+    const inspect::Needles none;
+    inspect::Sieve sieve{needles, none};
+  };
+
   struct Direction {
     explicit Direction(net::Buffers& buffers) : outlet(buffers) {}
     net::Outlet outlet;
+    std::unique_ptr<Masking> masking;
     bool finished = false;
     bool source_failed = false;
   };
@@ -39,6 +51,7 @@ class Tunnel final : public Connection, net::Waiter {
   void wake() override;
   bool screen();
   void pump(Direction& direction, net::Socket& from, net::Socket& to, net::Meter& meter);
+  net::Transfer relay_masked(Direction& direction, net::Socket& from, net::Socket& to, net::Meter& meter);
   std::optional<Reason> ending();
   std::optional<Reason> check_silence();
 

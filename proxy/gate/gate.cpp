@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "proxy/inspect/inspection.hpp"
 #include "proxy/net/socket_address.hpp"
+#include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass {
 namespace {
@@ -12,6 +14,21 @@ constexpr auto tally_interval = std::chrono::seconds(1);
 
 /// Lends a small vector of grants as a Chain.
 Chain view(const boost::container::small_vector<const Grant*, 4>& grants) { return {grants.data(), grants.size()}; }
+
+/// Only a request that goes out over verified TLS gets any. Of two for one header, the grant's first is set.
+void choose_secrets(Ruling& ruling) {
+  const Attempt& attempt = ruling.attempt;
+  if (!attempt.tls || !attempt.inspection) return;
+  const auto& held = attempt.inspection->secrets();
+  for (const std::string& name : ruling.authority.grants.front()->grant.secrets) {
+    const auto secret = std::ranges::find(held, name, &inspect::HeldSecret::name);
+    if (secret == held.end() || !secret->belongs_to(*attempt.destination)) continue;
+    const auto same_header = [&](const inspect::HeldSecret* other) {
+      return wire::equals_any_case(other->header, secret->header);
+    };
+    if (std::ranges::none_of(ruling.secrets, same_header)) ruling.secrets.push_back(&*secret);
+  }
+}
 
 bool sources_admit(Chain chain, const Address& client) {
   return std::ranges::all_of(chain, [&](const Grant* grant) {
@@ -45,11 +62,14 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   ruling.attempt = attempt;
 
   Decision decision = decide_name(ruling);
-  if (decision.allowed() && !attempt.claimed_host.empty()) ruling.reason = Reason::host_mismatch;
+  if (decision.allowed() && attempt.objection) ruling.reason = *attempt.objection;
+  permit->raw_ = decision.raw;
+  permit->inspected_ = decision.inspect;
   if (ruling.reason == Reason::allowed) ruling.reason = permit->take_limits();
   if (ruling.reason == Reason::allowed) {
     // Before the first wait, so that no revocation can slip past.
-    open_.add(*permit, decision.until);
+    open_.add(*permit);
+    follow(*permit, decision);
     // Only after the name is allowed: a query for a denied name would itself carry data out.
     choose_route(ruling);
     while (!ruling.answer) {
@@ -68,9 +88,8 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
       fresh.answer = ruling.answer;
       fresh.upstream = ruling.upstream;
       ruling = std::move(fresh);
-      open_.schedule(*permit, decision.until);
+      follow(*permit, decision);
     }
-    permit->raw_ = decision.raw;
     if (ruling.answer) guard_addresses(*permit);
   }
   if (ruling.reason != Reason::allowed) {
@@ -79,6 +98,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
     co_return std::unexpected(co_await record_denial(fiber, denial));
   }
 
+  choose_secrets(ruling);
   ruling.id = ids_.next(ruling.decided_at);
   Journal::Ticket& ticket = permit->record_.emplace(fiber);
   journal_.write(ruling, ticket);
@@ -88,7 +108,16 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   co_return std::move(permit);
 }
 
+/// Holds a permit that is still being decided to the latest decision.
+void Gate::follow(Permit& permit, const Decision& decision) {
+  const Ruling& ruling = permit.ruling_;
+  permit.raw_ = permit.raw_ && decision.raw;
+  permit.inspected_ = permit.inspected_ || decision.inspect;
+  open_.schedule(permit, std::min(decision.until, permit.covered_until(ruling.authority, ruling.decided_at)));
+}
+
 void Gate::look_up_authority(Ruling& ruling) const {
+  if (!ruling.attempt.inspection) ruling.attempt.inspection = settings_.inspection;
   const Credential& credential = ruling.attempt.credential;
   ruling.authority =
       credential ? services_.registry.by_token(*credential) : Authority{.policy = services_.registry.policy()};
@@ -100,7 +129,7 @@ void Gate::look_up_authority(Ruling& ruling) const {
 Decision Gate::decide_name(Ruling& ruling) const {
   look_up_authority(ruling);
   if (ruling.reason != Reason::allowed) return {.reason = ruling.reason};
-  const Request request{*ruling.attempt.destination, ruling.attempt.client.address};
+  const Request request = ruling.attempt.request();
   const Decision decision =
       decide(ruling.authority.policy->policy, view(ruling.authority.chain()), request, ruling.decided_at);
   ruling.reason = decision.reason;
@@ -220,6 +249,12 @@ void Gate::refuse_protocol(Permit& permit) {
   refuse_opening(permit, ruling, Opening{});
 }
 
+void Gate::refuse_midway(const Permit& permit, Reason reason) {
+  Ruling ruling = permit.ruling_;
+  ruling.reason = reason;
+  record_denial_now(ruling);
+}
+
 void Gate::refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening) {
   ruling.attempt.tunnel = permit.id();
   ruling.opening = opening;
@@ -311,8 +346,10 @@ void Gate::recheck(Permit& permit) {
 /// Only `reason` and `until` of the result may be used.
 Decision Gate::decide_again(const Permit& permit) {
   Ruling ruling{.attempt = permit.attempt()};
-  const Decision decision = decide_name(ruling);
+  Decision decision = decide_name(ruling);
   if (!decision.allowed()) return decision;
+  decision.until = std::min(decision.until, permit.covered_until(ruling.authority, ruling.decided_at));
+  if (decision.until <= ruling.decided_at) return {.reason = Reason::rule_expired};
   for (const auto& published : ruling.authority.grants) {
     const Usage& usage = *published->usage;
     if (usage.is_overrun(Counter::bytes_up) || usage.is_overrun(Counter::bytes_down)) {
@@ -320,7 +357,7 @@ Decision Gate::decide_again(const Permit& permit) {
     }
   }
   const Policy& policy = ruling.authority.policy->policy;
-  if (permit.raw_ && !decision.raw) {
+  if ((permit.raw_ && !decision.raw) || (decision.inspect && !permit.inspected_)) {
     const bool same_policy = ruling.authority.policy->digest == permit.ruling_.authority.policy->digest;
     return {.reason = same_policy ? Reason::rule_expired : Reason::exceeds_policy};
   }

@@ -41,6 +41,8 @@ class Gate final : net::Waiter {
   bool admit_opening(Permit& permit, const Opening& opening);
   /// For a tunnel that had to carry HTTP and did not.
   void refuse_protocol(Permit& permit);
+  /// Records that a request which was allowed has been stopped for what came later in it.
+  void refuse_midway(const Permit& permit, Reason reason);
 
   void recheck(const std::string& grant, net::SteadyTime announced) { open_.make_due(grant, announced); }
   void recheck_all(net::SteadyTime announced) { open_.make_all_due(announced); }
@@ -56,6 +58,7 @@ class Gate final : net::Waiter {
   void wake() override;
 
   void look_up_authority(Ruling& ruling) const;
+  void follow(Permit& permit, const Decision& decision);
   Decision decide_name(Ruling& ruling) const;
   void choose_route(Ruling& ruling);
   dns::SharedAnswer known_answer(const Host& host);

@@ -16,10 +16,9 @@ std::size_t key_of(const std::string& grant) { return std::hash<std::string>{}(g
 OpenPermits::OpenPermits(net::Loop& loop, const Clock& clock, std::function<void(Permit&)> recheck)
     : loop_(loop), clock_(clock), recheck_(std::move(recheck)) {}
 
-void OpenPermits::add(Permit& permit, Instant until) {
+void OpenPermits::add(Permit& permit) {
   permit.grant_key_ = key_of(permit.grant());
   by_grant_.insert(permit);
-  schedule(permit, until);
 }
 
 void OpenPermits::schedule(Permit& permit, Instant until) {

@@ -15,7 +15,8 @@ class OpenPermits final : net::Waiter {
   /// `recheck` must either destroy the permit or `schedule` it again.
   OpenPermits(net::Loop& loop, const Clock& clock, std::function<void(Permit&)> recheck);
 
-  void add(Permit& permit, Instant until);
+  /// `schedule` must follow.
+  void add(Permit& permit);
   void schedule(Permit& permit, Instant until);
 
   /// These make permits due at once. They are worked off a few in each turn, so other tasks' traffic goes on.

@@ -72,6 +72,7 @@ Reason Permit::take_limits() {
     if (is_used_up(*published, Counter::bytes_up)) return refuse_for(Reason::quota_exceeded, "max_bytes_up");
     if (is_used_up(*published, Counter::bytes_down)) return refuse_for(Reason::quota_exceeded, "max_bytes_down");
   }
+  if (const Reason used = take_uses(); used != Reason::allowed) return used;
   // The first request inside a tunnel uses what the tunnel was counted for.
   if (ruling_.attempt.prepaid) return Reason::allowed;
   for (const auto& published : grants) {
@@ -95,6 +96,40 @@ Reason Permit::take_limits() {
     return refuse_for(Reason::rate_limited, "requests_per_second");
   }
   return Reason::allowed;
+}
+
+/// An inspected tunnel takes no use, and each request inside it does. Any other tunnel pays for its first request.
+bool Permit::takes_uses() const { return !inspected_ && !(attempt().prepaid && attempt().via != "inspect"); }
+
+Reason Permit::take_uses() {
+  const auto& grants = ruling_.authority.grants;
+  for (std::size_t i = 0; i < grants.size() && takes_uses(); ++i) {
+    if (!grants[i]->grant.allow.has_counted()) continue;
+    const Reliance relied_on = reliance(grants[i]->grant, attempt().request(), ruling_.decided_at, raw_);
+    if (relied_on.free != nullptr) continue;
+    const auto used = std::ranges::find_if(relied_on.counted, [&](const TimedRule* rule) {
+      return grants[i]->usage->take_use(rule->rule.text(), rule->max_uses);
+    });
+    if (used == relied_on.counted.end()) return refuse_for(Reason::quota_exceeded, "max_uses");
+    uses_.push_back({i, (*used)->rule.text()});
+  }
+  return Reason::allowed;
+}
+
+Instant Permit::covered_until(const Authority& authority, Instant now) const {
+  Instant until = never;
+  for (std::size_t i = 0; i < authority.grants.size() && takes_uses(); ++i) {
+    const Grant& grant = authority.grants[i]->grant;
+    if (!grant.allow.has_counted()) continue;
+    const Reliance relied_on = reliance(grant, attempt().request(), now, raw_);
+    Instant covered = relied_on.free != nullptr ? relied_on.free->expires_at : now;
+    for (const TimedRule* rule : relied_on.counted) {
+      const auto paid = [&](const Use& use) { return use.grant == i && use.rule == rule->rule.text(); };
+      if (std::ranges::any_of(uses_, paid)) covered = std::max(covered, rule->expires_at);
+    }
+    until = std::min(until, covered);
+  }
+  return until;
 }
 
 Reason Permit::refuse_for(Reason reason, std::string_view limit) {

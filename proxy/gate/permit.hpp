@@ -28,6 +28,8 @@ struct Link {
   std::optional<Address> address;  ///< The destination's; unset if an upstream proxy was sent the name.
   std::shared_ptr<const UpstreamProxy> upstream;
   bool forwards = false;  ///< The peer is the upstream proxy itself, and takes requests with absolute URLs.
+  bool tls = false;       ///< It runs verified TLS to the origin.
+  bool shared = false;    ///< It is HTTP/2, and each request has a stream of it.
 
   /// The destination as the upstream proxy is told it.
   std::string authority(const Destination& destination) const;
@@ -73,6 +75,9 @@ class Permit {
   const std::optional<Link>& link() const { return link_; }
   /// What the tunnel carries is not checked.
   bool raw() const { return raw_; }
+  /// The tunnel may carry only requests that are decided one by one.
+  bool inspected() const { return inspected_; }
+  const std::vector<const inspect::HeldSecret*>& secrets() const { return ruling_.secrets; }
   /// A charge has failed, so the connection must be cut.
   bool over_budget() const { return end_ == Reason::quota_exceeded; }
 
@@ -107,6 +112,10 @@ class Permit {
   /// Counts the request against every grant of the chain. On a refusal it names the limit that was reached, and what
   /// was taken goes back when the permit is destroyed.
   Reason take_limits();
+  Reason take_uses();
+  bool takes_uses() const;
+  /// Until when the rules that it took uses of, or rules without `max_uses`, cover it under these grants.
+  Instant covered_until(const Authority& authority, Instant now) const;
   Reason refuse_for(Reason reason, std::string_view limit);
   void give_back();
 
@@ -129,6 +138,7 @@ class Permit {
   std::uint8_t connections_taken_ = 0;
   std::uint8_t requests_taken_ = 0;
   bool raw_ = false;
+  bool inspected_ = false;
   bool ever_connected_ = false;
   std::optional<Journal::Ticket> record_;  ///< Set once it is decided.
 };

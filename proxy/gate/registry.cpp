@@ -48,10 +48,11 @@ void Registry::publish(Grant terms, std::optional<std::uint64_t> record) {
 }
 
 std::shared_ptr<Usage> Registry::new_usage(const std::string& id) {
-  return std::make_shared<Usage>([this, id] {
+  auto on_change = [this, id] {
     const std::lock_guard lock(used_mutex_);
     used_.push_back(id);
-  });
+  };
+  return std::make_shared<Usage>(std::move(on_change), on_use_);
 }
 
 std::vector<std::shared_ptr<const PublishedGrant>> Registry::take_used() {

@@ -65,6 +65,8 @@ class Registry {
 
   /// The grants whose Usage has changed since the last call. Read it after this returns.
   std::vector<std::shared_ptr<const PublishedGrant>> take_used();
+  /// `notice` is called on a worker when a rule with `max_uses` was used. Set it before any grant is published.
+  void on_use(std::function<void()> notice) { on_use_ = std::move(notice); }
 
  private:
   struct FirstBytes {
@@ -73,6 +75,7 @@ class Registry {
 
   std::shared_ptr<Usage> new_usage(const std::string& id);
 
+  std::function<void()> on_use_;
   std::mutex used_mutex_;
   std::vector<std::string> used_;
   mutable std::shared_mutex mutex_;

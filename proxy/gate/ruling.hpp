@@ -10,6 +10,11 @@
 #include "proxy/dns/resolver.hpp"
 #include "proxy/gate/registry.hpp"
 
+namespace hallpass::inspect {
+class Inspection;
+struct HeldSecret;
+}  // namespace hallpass::inspect
+
 namespace hallpass {
 
 /// The hash of the token that a client showed, or why there is none.
@@ -22,10 +27,16 @@ struct Attempt {
   Credential credential = std::unexpected(Reason::token_missing);
   std::string method;
   std::optional<Destination> destination;
-  std::string path;
+  std::string path;                         ///< Without its query. Empty for a tunnel.
+  bool tls = false;                         ///< hallpass itself will speak verified TLS to the origin.
   std::optional<audit::DecisionId> tunnel;  ///< The tunnel that it came through.
   bool prepaid = false;                     ///< It is the first through that tunnel, which was counted in its place.
   std::string claimed_host;                 ///< Another host than the tunnel's, if the request named one.
+  std::optional<Reason> objection;          ///< What its way in holds against it, if its destination is allowed.
+  std::shared_ptr<const inspect::Inspection> inspection;
+
+  /// What `decide` is asked. It points into the attempt, which must have a destination.
+  Request request() const;
 };
 
 /// An attempt, what was decided, and all that the decision rests on.
@@ -37,7 +48,8 @@ struct Ruling {
   Reason reason = Reason::host_not_allowed;
   const Rule* rule = nullptr;  ///< Kept alive by `authority`.
   dns::SharedAnswer answer;
-  std::shared_ptr<const UpstreamProxy> upstream;  ///< Set if the connection is to go through it.
+  std::shared_ptr<const UpstreamProxy> upstream;    ///< Set if the connection is to go through it.
+  std::vector<const inspect::HeldSecret*> secrets;  ///< To be set in the request. Kept alive by the attempt.
   Machine machine;
   std::optional<Opening> opening;
   std::string_view limit;  ///< A literal.

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "proxy/http2/client.hpp"
+
 namespace hallpass {
 namespace {
 
@@ -16,32 +18,60 @@ bool may_use(const Permit& permit, const Link& link) {
 }  // namespace
 
 void UpstreamPool::Idle::wake() {
-  if (timer.expired() || (socket.readable() && socket.peek() != net::Status::blocked)) pool.remove(*this);
+  if (shared && shared->open_streams() > 0 && !shared->ended()) {
+    timer.start(pool.loop_, idle_time);
+  } else if (shared || timer.expired() || (socket.readable() && socket.peek() != net::Status::blocked)) {
+    pool.remove(*this);
+  }
 }
 
-net::Socket UpstreamPool::take(Permit& permit, net::Waiter& waiter) {
+UpstreamPool::Idle* UpstreamPool::find(const Permit& permit, bool tls) {
   const std::string& key = key_for(permit);
   for (auto idle = by_key_.upper_bound(key); idle != by_key_.begin() && (--idle)->key == key;) {
-    if (idle->socket.readable() || !may_use(permit, idle->link)) continue;
-    net::Socket socket = std::move(idle->socket);
-    socket.hand_to(waiter);
-    permit.connected(std::move(idle->link));
-    remove(*idle);
-    return socket;
+    const bool ready = idle->shared ? idle->shared->usable() : !idle->socket.readable();
+    if (ready && idle->link.tls == tls && may_use(permit, idle->link)) return &*idle;
   }
-  return {};
+  return nullptr;
+}
+
+net::Socket UpstreamPool::take(Permit& permit, bool tls, net::Waiter& waiter) {
+  Idle* idle = find(permit, tls);
+  if (idle == nullptr) return {};
+  permit.connected(idle->link);
+  if (idle->shared) {
+    idle->timer.start(loop_, idle_time);
+    return idle->shared->open_stream(waiter);
+  }
+  net::Socket socket = std::move(idle->socket);
+  socket.hand_to(waiter);
+  remove(*idle);
+  return socket;
+}
+
+bool UpstreamPool::has_shared(const Permit& permit) {
+  const Idle* idle = find(permit, true);
+  return idle != nullptr && idle->shared;
 }
 
 void UpstreamPool::keep(const Permit& permit, net::Socket socket) {
-  if (socket.readable() && socket.peek() != net::Status::blocked) return;
+  if (permit.link()->shared || (socket.readable() && socket.peek() != net::Status::blocked)) return;
+  Idle& idle = add(permit);
+  idle.socket = std::move(socket);
+  idle.socket.hand_to(idle);
+}
+
+void UpstreamPool::share(const Permit& permit, std::shared_ptr<http2::Client> connection) {
+  add(permit).shared = std::move(connection);
+}
+
+UpstreamPool::Idle& UpstreamPool::add(const Permit& permit) {
   if (by_age_.size() == max_idle) remove(by_age_.front());
   Idle& idle = *new Idle(*this, key_for(permit));
   idle.link = *permit.link();
-  idle.socket = std::move(socket);
-  idle.socket.hand_to(idle);
   idle.timer.start(loop_, idle_time);
   by_key_.insert(idle);
   by_age_.push_back(idle);
+  return idle;
 }
 
 void UpstreamPool::close_all_of(const std::string& grant) {

@@ -7,6 +7,10 @@
 #include "proxy/gate/permit.hpp"
 #include "proxy/net/socket.hpp"
 
+namespace hallpass::http2 {
+class Client;
+}
+
 namespace hallpass {
 
 /// One worker's idle connections to origins. Two are interchangeable only for the same grant, host and port, and only
@@ -19,9 +23,13 @@ class UpstreamPool {
   ~UpstreamPool() { clear(); }
 
   /// The most recently used connection that the permit may have, or an empty socket.
-  net::Socket take(Permit& permit, net::Waiter& waiter);
+  net::Socket take(Permit& permit, bool tls, net::Waiter& waiter);
+  /// Whether there is an HTTP/2 connection on which the permit could open a stream.
+  bool has_shared(const Permit& permit);
   /// Keeps the permit's connection, which must be between two exchanges.
   void keep(const Permit& permit, net::Socket socket);
+  /// Offers the permit's HTTP/2 connection to later requests.
+  void share(const Permit& permit, std::shared_ptr<http2::Client> connection);
 
   void close_all_of(const std::string& grant);
   void clear();
@@ -35,7 +43,8 @@ class UpstreamPool {
     UpstreamPool& pool;
     std::string key;
     Link link;
-    net::Socket socket;
+    net::Socket socket;  ///< One of these two.
+    std::shared_ptr<http2::Client> shared;
     net::Timer timer{*this};
     boost::intrusive::set_member_hook<> by_key;
     boost::intrusive::list_member_hook<> by_age;
@@ -46,6 +55,8 @@ class UpstreamPool {
   };
 
   const std::string& key_for(const Permit& permit);
+  Idle* find(const Permit& permit, bool tls);
+  Idle& add(const Permit& permit);
   void remove(Idle& idle);
 
   net::Loop& loop_;

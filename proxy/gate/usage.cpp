@@ -64,6 +64,7 @@ bool Usage::take_use(const std::string& rule, std::uint64_t max_uses) {
     ++uses;
   }
   changed();
+  if (on_use_) on_use_();
   return true;
 }
 

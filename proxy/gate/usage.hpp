@@ -29,8 +29,9 @@ enum class Counter : std::uint8_t { requests, bytes_up, bytes_down };
 /// What one grant and its descendants have used, across all workers. Throughout, a limit of 0 is no limit.
 class Usage {
  public:
-  /// `on_change` is called at the first change after each `mark_seen`.
-  explicit Usage(std::function<void()> on_change = {}) : on_change_(std::move(on_change)) {}
+  /// `on_change` is called at the first change after each `mark_seen`, and `on_use` after each use that is taken.
+  explicit Usage(std::function<void()> on_change = {}, std::function<void()> on_use = {})
+      : on_change_(std::move(on_change)), on_use_(std::move(on_use)) {}
 
   /// Takes one request from a bucket that holds one second's worth.
   bool take_request(std::uint64_t per_second, Instant now);
@@ -72,6 +73,7 @@ class Usage {
   std::array<std::atomic<bool>, 3> overrun_{};
   std::atomic<bool> changed_{false};
   std::function<void()> on_change_;
+  std::function<void()> on_use_;
 
   mutable std::mutex mutex_;
   std::map<std::string, std::uint64_t> uses_;

@@ -48,6 +48,12 @@ std::expected<Socket, Reason> Socket::connect(Loop& loop, const Endpoint& peer, 
   return Socket(loop, std::move(descriptor));
 }
 
+std::optional<Endpoint> Socket::local_endpoint() const {
+  SocketAddress address;
+  if (::getsockname(descriptor_.get(), address.data(), &address.size()) != 0) return std::nullopt;
+  return address.endpoint();
+}
+
 void Socket::hand_to(Waiter& waiter) {
   if (stream_) return stream_->hand_to(waiter);
   state().waiter = &waiter;
@@ -142,6 +148,11 @@ void Socket::close() {
   if (!descriptor_) return;
   state() = {};
   descriptor_.close();
+}
+
+void Socket::break_off() {
+  const sockaddr nowhere{.sa_family = AF_UNSPEC};
+  if (!descriptor_ || ::connect(descriptor_.get(), &nowhere, sizeof(nowhere)) != 0) reset();
 }
 
 void Socket::reset() {

@@ -42,6 +42,8 @@ class Socket {
   Status peek();
 
   bool can_splice() const;
+  /// Nothing for a socket that stands for a Stream.
+  std::optional<Endpoint> local_endpoint() const;
   // Not for a socket that stands for a Stream.
   bool writable() const;
   Transfer peek(std::span<char> into);
@@ -54,6 +56,8 @@ class Socket {
   void close();
   /// Closes with a reset, so that the peer cannot take what it has for the whole.
   void reset();
+  /// Sends the reset and leaves the rest of the work to a later `close`.
+  void break_off();
 
  private:
   Socket(Loop& loop, Descriptor descriptor) : loop_(&loop), descriptor_(std::move(descriptor)) {}

@@ -29,7 +29,8 @@ void append_size_line(std::string& out, std::uint64_t size) {
 
 }  // namespace
 
-BodyCopier::BodyCopier(Framing framing, bool write_chunks) : write_chunks_(write_chunks) {
+BodyCopier::BodyCopier(Framing framing, bool write_chunks, ContentFilter* filter)
+    : write_chunks_(write_chunks), filter_(filter) {
   if (framing.kind == Framing::Kind::chunked) {
     state_ = State::size_line;
   } else if (framing.kind == Framing::Kind::until_close) {
@@ -51,16 +52,14 @@ std::optional<std::size_t> BodyCopier::copy(std::string_view input, std::string&
 }
 
 bool BodyCopier::finish_at_close(std::string& out) {
-  if (state_ == State::until_close) {
-    if (write_chunks_) out.append(last_chunk).append(crlf);
-    state_ = State::done;
-  }
+  if (state_ == State::until_close) state_ = finish(out);
   return done();
 }
 
 bool BodyCopier::done() const { return state_ == State::done; }
 
 std::uint64_t BodyCopier::verbatim() const {
+  if (filter_ != nullptr) return 0;
   if (state_ == State::chunk) return remaining_;
   if (write_chunks_) return 0;
   if (state_ == State::until_close) return UINT64_MAX;
@@ -75,14 +74,38 @@ void BodyCopier::skip(std::uint64_t bytes) {
 
 std::size_t BodyCopier::copy_content(std::string_view input, std::string& out) {
   if (state_ != State::until_close) input = input.substr(0, remaining_);
-  // A chunk keeps its size, whose line is already written. Other content becomes one chunk for each piece.
-  const bool wrap = write_chunks_ && state_ != State::chunk;
-  if (wrap) append_size_line(out, input.size());
-  out += input;
-  if (wrap) out += crlf;
+  if (filter_ != nullptr) {
+    std::string filtered;
+    if (!filter_->pass(input, filtered)) {
+      state_ = State::failed;
+      return 0;
+    }
+    write_content(filtered, out);
+  } else if (state_ == State::chunk) {
+    out += input;  // Its size is already written.
+  } else {
+    write_content(input, out);
+  }
   skip(input.size());
-  if (wrap && done()) out.append(last_chunk).append(crlf);
+  if (done()) state_ = finish(out);
   return input.size();
+}
+
+void BodyCopier::write_content(std::string_view content, std::string& out) const {
+  if (content.empty()) return;
+  if (write_chunks_) append_size_line(out, content.size());
+  out += content;
+  if (write_chunks_) out += crlf;
+}
+
+BodyCopier::State BodyCopier::finish(std::string& out) {
+  if (filter_ != nullptr) {
+    std::string rest;
+    if (!filter_->finish(rest, trailers_)) return State::failed;
+    write_content(rest, out);
+  }
+  if (write_chunks_) out.append(last_chunk).append(trailers_).append(crlf);
+  return State::done;
 }
 
 std::size_t BodyCopier::line_limit() const {
@@ -112,7 +135,7 @@ std::size_t BodyCopier::read_line(std::string_view input, std::string& out) {
   } else if (state_ == State::trailer) {
     state_ = after_trailer(line, out);
   } else {
-    if (write_chunks_) out += crlf;
+    if (keeps_chunks()) out += crlf;
     state_ = State::size_line;
   }
   line_.clear();
@@ -132,16 +155,13 @@ BodyCopier::State BodyCopier::after_size_line(std::string_view line, std::string
   if (extension_debt_ > max_extension_debt) return State::failed;
 
   if (remaining_ == 0) return State::trailer;
-  if (write_chunks_) append_size_line(out, remaining_);
+  if (keeps_chunks()) append_size_line(out, remaining_);
   return State::chunk;
 }
 
 BodyCopier::State BodyCopier::after_trailer(std::string_view line, std::string& out) {
-  if (line.empty()) {
-    // Only now: the last chunk makes the body look complete.
-    if (write_chunks_) out.append(last_chunk).append(trailers_).append(crlf);
-    return State::done;
-  }
+  // Only now: the last chunk makes the body look complete.
+  if (line.empty()) return finish(out);
   trailer_bytes_ += line.size() + crlf.size();
   const std::string_view name = line.substr(0, line.find(':'));
   if (name.size() == line.size() || !is_token(name)) return State::failed;

@@ -9,13 +9,25 @@
 
 namespace hallpass::wire {
 
+/// Sees a body's content on its way, and may change it or stop it, by returning false.
+class ContentFilter {
+ public:
+  virtual bool pass(std::string_view content, std::string& out) = 0;
+  /// Appends what is left. `trailers` are whole lines.
+  virtual bool finish(std::string& out, std::string& trailers) = 0;
+
+ protected:
+  ~ContentFilter() = default;
+};
+
 /// Reads one body in pieces of any size, and writes it out again with framing of our own, so that the next reader
 /// cannot find another end to it than we did. Chunk extensions are dropped; harmless trailers are kept.
 class BodyCopier {
  public:
   BodyCopier() = default;
   /// With `write_chunks` the output is chunked; otherwise it is the bare content.
-  BodyCopier(Framing framing, bool write_chunks);
+  /// A filter that stops the body makes it count as malformed.
+  BodyCopier(Framing framing, bool write_chunks, ContentFilter* filter = nullptr);
 
   /// Appends what `input` yields to `out`. Returns how much was consumed, which is all of it unless the body ended;
   /// nothing if the framing is malformed.
@@ -38,9 +50,14 @@ class BodyCopier {
   State after_size_line(std::string_view line, std::string& out);
   State after_trailer(std::string_view line, std::string& out);
   std::size_t line_limit() const;
+  void write_content(std::string_view content, std::string& out) const;
+  State finish(std::string& out);
+  /// Whether a chunk goes out with the size that it came with.
+  bool keeps_chunks() const { return write_chunks_ && filter_ == nullptr; }
 
   State state_ = State::done;
   bool write_chunks_ = false;
+  ContentFilter* filter_ = nullptr;
   std::uint64_t remaining_ = 0;       ///< Of the body, or of the chunk.
   std::uint64_t extension_debt_ = 0;  ///< Bytes of chunk extensions that content has not outweighed yet.
   std::size_t trailer_bytes_ = 0;

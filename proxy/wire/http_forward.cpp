@@ -42,9 +42,10 @@ bool accepts_trailers(const RequestHead& head) {
   });
 }
 
-void append_host(std::string& out, const Destination& destination) {
+void append_host(std::string& out, const Target& target) {
+  const Destination& destination = target.destination;
   out.append("Host: ").append(destination.host.text());
-  if (destination.port != 80) {
+  if (destination.port != (target.tls ? 443 : 80)) {
     out += ':';
     append_number(out, destination.port);
   }
@@ -65,7 +66,7 @@ void append_forwarded_request(std::string& out, const RequestHead& head, const T
   out.append(head.method).push_back(' ');
   if (target.path.empty() || target.path.front() == '?') out += '/';
   out.append(target.path).append(" HTTP/1.1\r\n");
-  append_host(out, target.destination);
+  append_host(out, target);
   append_end_to_end_fields(out, head);
 
   if (head.framing.kind == Framing::Kind::chunked) out += chunked_field;
@@ -76,6 +77,20 @@ void append_forwarded_request(std::string& out, const RequestHead& head, const T
     out += "Connection: TE\r\nTE: trailers\r\n";  // RFC 9110 section 10.1.4 wants both.
   }
   out += crlf;
+}
+
+void set_field(std::string& request, std::string_view name, std::optional<std::string_view> value) {
+  std::size_t line = request.find('\n') + 1;
+  while (request[line] != '\r') {
+    const std::size_t size = request.find('\n', line) + 1 - line;
+    const std::string_view text = std::string_view(request).substr(line, size);
+    if (equals_any_case(text.substr(0, text.find(':')), name)) {
+      request.erase(line, size);
+    } else {
+      line += size;
+    }
+  }
+  if (value) request.insert(line, std::string(name).append(": ").append(*value).append(crlf));
 }
 
 std::string for_proxy(std::string_view request, std::string_view authority, std::string_view authorization) {

@@ -10,6 +10,9 @@ namespace hallpass::wire {
 /// Appends the request for the origin, as HTTP/1.1 in origin form, with a Host field made from the target.
 void append_forwarded_request(std::string& out, const RequestHead& head, const Target& target);
 
+/// In a request that `append_forwarded_request` began, replaces all fields of that name with one, or with none.
+void set_field(std::string& request, std::string_view name, std::optional<std::string_view> value);
+
 /// A request that `append_forwarded_request` began, as another proxy takes it: with an absolute URL, and with
 /// `authorization` unless that is empty.
 std::string for_proxy(std::string_view request, std::string_view authority, std::string_view authorization);

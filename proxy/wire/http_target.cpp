@@ -16,13 +16,14 @@ std::expected<Target, Reason> target_at(std::string_view authority, std::optiona
   return Target{std::move(*destination), path};
 }
 
-/// An https:// URL is refused: forwarding it would send in the clear what the client meant for TLS.
 std::expected<Target, Reason> absolute_target(std::string_view url) {
-  constexpr std::string_view scheme = "http://";
-  if (!starts_with_any_case(url, scheme) || url.contains('#')) return bad_request;
-  url.remove_prefix(scheme.size());
+  const bool tls = starts_with_any_case(url, "https://");
+  if ((!tls && !starts_with_any_case(url, "http://")) || url.contains('#')) return bad_request;
+  url.remove_prefix(url.find("//") + 2);
   const auto end = std::ranges::find_if(url, [](char c) { return c == '/' || c == '?'; });
-  return target_at({url.begin(), end}, 80, {end, url.end()});
+  auto target = target_at({url.begin(), end}, tls ? 443 : 80, {end, url.end()});
+  if (target) target->tls = tls;
+  return target;
 }
 
 int base64_digit(char c) {
@@ -71,16 +72,19 @@ std::expected<Target, Reason> proxy_target(const RequestHead& head) {
   return absolute_target(head.target);
 }
 
-std::expected<Target, Reason> tunnelled_target(const RequestHead& head, const Destination& tunnel) {
+std::expected<Target, Reason> tunnelled_target(const RequestHead& head, const Destination& tunnel, bool tls) {
   if (head.method == "CONNECT" || head.target.contains('#')) return bad_request;
 
   const bool is_path = head.target.starts_with('/') || (head.target == "*" && head.method == "OPTIONS");
-  std::expected<Target, Reason> target = is_path ? Target{tunnel, head.target} : absolute_target(head.target);
+  std::expected<Target, Reason> target = is_path ? Target{tunnel, head.target, tls} : absolute_target(head.target);
+  // Forwarding it could send in the clear what the client meant for TLS.
+  if (target && target->tls != tls) return bad_request;
   const std::optional<std::string_view> host = head.find("host");
   if (!target || !host) return target;
 
-  auto by_host = target_at(*host, tunnel.port, target->path);
-  if (!by_host || target->destination == tunnel) return by_host;
+  auto by_host = Destination::parse(*host, tunnel.port);
+  if (!by_host) return bad_request;
+  if (target->destination == tunnel) target->destination = std::move(*by_host);
   return target;
 }
 

@@ -238,7 +238,6 @@ TEST(ProxyTarget, IsRefusedWhereItCouldNameAnotherHost) {
   for (const std::string line : {"GET /",
                                  "OPTIONS *",
                                  "GET a.test:80",
-                                 "GET https://a.test/",
                                  "GET ftp://a.test/",
                                  "GET http:/a.test/",
                                  "GET http:///x",

@@ -1,0 +1,70 @@
+#include "proxy/entry/inspected.hpp"
+
+#include "proxy/entry/http.hpp"
+#include "proxy/entry/origin.hpp"
+#include "proxy/http2/server.hpp"
+#include "proxy/tls/handshake.hpp"
+
+namespace hallpass {
+namespace {
+
+/// Makes the connection that was dialled for the tunnel ready for its requests. If that fails, the first of them tries
+/// again and is told why inside TLS, where its client shows it.
+net::Task<bool> prepare_origin(Session& session) {
+  UpstreamPool& pool = session.site.pool;
+  if (!pool.has_shared(*session.permit)) {
+    const Reason secured = co_await secure_origin(session, tls::Protocols::http1_and_2);
+    if (secured == Reason::allowed) pool.keep(*session.permit, std::move(session.upstream));
+  }
+  session.upstream.close();
+  co_return true;
+}
+
+/// Gives each stream a session of its own, until the client leaves or has asked for nothing for too long.
+net::Task<Next> serve_http2(Session& session, HttpTunnel& tunnel) {
+  const Site& site = session.site;
+  http2::Server server(site.loop, std::move(session.client), session, [&session, &tunnel](net::Socket stream) {
+    Session::start_stream(session, std::move(stream), tunnel);
+    tunnel.prepaid = false;
+  });
+  // A cut destroys this task, and must reach the client as a reset.
+  std::unique_ptr<http2::Server, void (*)(http2::Server*)> reset_if_cut(&server,
+                                                                        [](http2::Server* cut) { cut->reset(); });
+  net::Timer silence(session);
+  while (!server.ended()) {
+    const bool idle = server.open_streams() == 0;
+    if (idle && (silence.expired() || site.connections.draining())) break;
+    if (site.connections.draining()) server.go_away();
+    silence.start(site.loop, site.settings.idle_timeout);
+    session.set_idle(idle);
+    co_await session.woken();
+  }
+  session.set_idle(false);
+  server.go_away();
+  std::ignore = reset_if_cut.release();
+  co_return Next::close;
+}
+
+}  // namespace
+
+net::Task<Next> serve_inspected(Session& session, HttpTunnel& tunnel) {
+  const Site& site = session.site;
+  tls::Ssl connection;
+  if (site.settings.inspection) {
+    connection = site.settings.inspection->interceptor().accept_as(tunnel.destination.host, site.services.clock.now());
+  }
+  std::optional<tls::Secured> secured =
+      co_await tls::shake_hands(session, connection, session.client, session.input, site.settings.request_timeout);
+  if (!secured) {
+    session.release(Reason::client_tls_failed);
+    co_return Next::close;
+  }
+  session.client = std::move(secured->socket);
+  co_await prepare_origin(session);
+  session.tunnel_permit = std::move(session.permit);
+  tunnel.tls = true;
+  if (secured->http2) co_return co_await serve_http2(session, tunnel);
+  co_return co_await serve_http(session, &tunnel);
+}
+
+}  // namespace hallpass

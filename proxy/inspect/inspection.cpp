@@ -1,0 +1,36 @@
+#include "proxy/inspect/inspection.hpp"
+
+#include "proxy/wire/http_syntax.hpp"
+
+namespace hallpass::inspect {
+namespace {
+
+std::string header_value(const Secret& secret) {
+  if (!secret.basic_user.empty()) return "Basic " + base64(secret.basic_user + ':' + secret.value);
+  std::string value = secret.format;
+  const std::size_t place = value.find("{}");
+  return place == std::string::npos ? secret.value : value.replace(place, 2, secret.value);
+}
+
+}  // namespace
+
+Inspection::Inspection(std::unique_ptr<tls::Interceptor> interceptor, const std::vector<Secret>& secrets)
+    : interceptor_(std::move(interceptor)) {
+  for (const Secret& secret : secrets) {
+    secrets_.push_back({secret.name, secret.hosts, secret.header, header_value(secret), spellings_of(secret.value)});
+    std::string& lower = lower_case_.emplace_back(secret.value);
+    std::ranges::transform(lower, lower.begin(), wire::to_lower);
+  }
+  for (const HeldSecret& secret : secrets_) {
+    needles_.insert(needles_.end(), secret.spellings.begin(), secret.spellings.end());
+  }
+  needles_in_any_case_ = needles_;
+  needles_in_any_case_.insert(needles_in_any_case_.end(), lower_case_.begin(), lower_case_.end());
+}
+
+std::string Inspection::without_secrets(std::string text) const {
+  mask(text, needles_in_any_case_);
+  return text;
+}
+
+}  // namespace hallpass::inspect

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "grants/secret.hpp"
+#include "proxy/inspect/sieve.hpp"
+#include "proxy/tls/contexts.hpp"
+
+namespace hallpass::inspect {
+
+/// A secret, ready to be set and to be looked for.
+struct HeldSecret {
+  std::string name;
+  RuleSet hosts;
+  std::string header;
+  std::string header_value;
+  std::vector<std::string> spellings;
+
+  bool belongs_to(const Destination& destination) const {
+    return hosts.find(destination.host, destination.port).rule != nullptr;
+  }
+};
+
+/// All that `inspect.enabled` adds to the proxy. It does not change, and any thread may use it.
+class Inspection {
+ public:
+  Inspection(std::unique_ptr<tls::Interceptor> interceptor, const std::vector<Secret>& secrets);
+  Inspection(const Inspection&) = delete;
+  Inspection& operator=(const Inspection&) = delete;
+
+  const tls::Interceptor& interceptor() const { return *interceptor_; }
+  const std::vector<HeldSecret>& secrets() const { return secrets_; }
+  /// Every spelling of every secret.
+  const Needles& needles() const { return needles_; }
+  /// `text` with the secrets masked, also where they were put in lower case, as in a host.
+  std::string without_secrets(std::string text) const;
+
+ private:
+  std::unique_ptr<tls::Interceptor> interceptor_;
+  std::vector<HeldSecret> secrets_;
+  std::vector<std::string> lower_case_;
+  Needles needles_;
+  Needles needles_in_any_case_;
+};
+
+}  // namespace hallpass::inspect

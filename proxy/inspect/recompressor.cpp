@@ -1,0 +1,87 @@
+#include "proxy/inspect/recompressor.hpp"
+
+#define ZLIB_CONST
+#include <zlib.h>
+
+#include <array>
+
+namespace hallpass::inspect {
+namespace {
+
+constexpr std::size_t block_size = std::size_t{16} * 1024;
+// A reply may swell to this much, plus this many times its size. That bounds the work for one read.
+constexpr std::uint64_t free_size = std::uint64_t{4} << 20;
+constexpr std::uint64_t max_ratio = 200;
+
+void point(z_stream& stream, std::string_view input) {
+  stream.next_in = reinterpret_cast<const Bytef*>(input.data());
+  stream.avail_in = static_cast<uInt>(input.size());
+}
+
+void aim(z_stream& stream, std::array<char, block_size>& block) {
+  stream.next_out = reinterpret_cast<Bytef*>(block.data());
+  stream.avail_out = block_size;
+}
+
+}  // namespace
+
+struct Recompressor::Zlib {
+  z_stream unpacker{};
+  z_stream packer{};
+};
+
+Recompressor::Recompressor(Format format, Sieve& sieve) : sieve_(sieve), zlib_(std::make_unique<Zlib>()) {
+  // If either fails, so does every later call on it.
+  const int window = format == Format::gzip ? MAX_WBITS + 16 : MAX_WBITS;
+  inflateInit2(&zlib_->unpacker, window);
+  deflateInit2(&zlib_->packer, Z_BEST_SPEED, Z_DEFLATED, window, 8, Z_DEFAULT_STRATEGY);
+}
+
+Recompressor::~Recompressor() {
+  inflateEnd(&zlib_->unpacker);
+  deflateEnd(&zlib_->packer);
+}
+
+bool Recompressor::pass(std::string_view piece, std::string& out) {
+  z_stream& unpacker = zlib_->unpacker;
+  point(unpacker, piece);
+  packed_size_ += piece.size();
+  std::array<char, block_size> block;
+  std::string sifted;
+  do {
+    if (at_end_) inflateReset(&unpacker);  // RFC 1952 section 2.2: members may follow one another.
+    aim(unpacker, block);
+    const int result = inflate(&unpacker, Z_NO_FLUSH);
+    if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) return false;
+    at_end_ = result == Z_STREAM_END;
+    const std::size_t size = block_size - unpacker.avail_out;
+    unpacked_size_ += size;
+    sifted.clear();
+    if (unpacked_size_ > free_size + (max_ratio * packed_size_) || !sieve_.pass({block.data(), size}, sifted) ||
+        !pack(sifted, Z_NO_FLUSH, out)) {
+      return false;
+    }
+  } while (unpacker.avail_in > 0 || (unpacker.avail_out == 0 && !at_end_));
+  return pack({}, Z_SYNC_FLUSH, out);
+}
+
+bool Recompressor::finish(std::string& out) {
+  if (packed_size_ == 0) return true;
+  std::string rest;
+  sieve_.finish(rest);
+  return at_end_ && pack(rest, Z_FINISH, out);
+}
+
+bool Recompressor::pack(std::string_view text, int flush, std::string& out) {
+  z_stream& packer = zlib_->packer;
+  point(packer, text);
+  std::array<char, block_size> block;
+  do {
+    aim(packer, block);
+    if (deflate(&packer, flush) == Z_STREAM_ERROR) return false;
+    out.append(block.data(), block_size - packer.avail_out);
+  } while (packer.avail_out == 0);
+  return true;
+}
+
+}  // namespace hallpass::inspect

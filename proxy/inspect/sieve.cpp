@@ -1,0 +1,121 @@
+#include "proxy/inspect/sieve.hpp"
+
+#include <fmt/format.h>
+#include <openssl/evp.h>
+
+#include <algorithm>
+#include <cctype>
+#include <cstring>
+
+namespace hallpass::inspect {
+namespace {
+
+/// One message in 256 ends with a needle's first byte. Holding that back would stall a stream whose peer waits for
+/// the whole message, and so few bytes give nothing away.
+constexpr std::size_t shortest_held = 4;
+
+std::size_t locate(std::string_view text, std::string_view needle, std::size_t from) {
+  const void* found = ::memmem(text.data() + from, text.size() - from, needle.data(), needle.size());
+  return found == nullptr ? std::string_view::npos : static_cast<const char*>(found) - text.data();
+}
+
+/// The length of the longest end of `text` that a needle starts with.
+std::size_t open_end(std::string_view text, const Needles& needles) {
+  std::size_t longest = 0;
+  for (const std::string_view needle : needles) {
+    std::size_t at = text.size() - std::min(text.size(), needle.size() - 1);
+    while ((at = text.find(needle.front(), at)) != std::string_view::npos && !needle.starts_with(text.substr(at))) ++at;
+    if (at != std::string_view::npos) longest = std::max(longest, text.size() - at);
+  }
+  return longest;
+}
+
+std::string percent_encoded(std::string_view value, bool upper_case) {
+  std::string out;
+  for (const unsigned char c : value) {
+    if (std::isalnum(c) != 0 || std::string_view("-._~").contains(static_cast<char>(c))) {
+      out += static_cast<char>(c);
+    } else {
+      out += upper_case ? fmt::format("%{:02X}", c) : fmt::format("%{:02x}", c);
+    }
+  }
+  return out;
+}
+
+std::string backslashed(std::string_view value, std::string_view special) {
+  std::string out;
+  for (const char c : value) {
+    if (special.contains(c)) out += '\\';
+    out += c;
+  }
+  return out;
+}
+
+/// The characters that depend on the value alone, when `offset` other bytes come before it.
+std::string base64_core(std::string_view value, std::size_t offset) {
+  const std::string whole = base64(std::string(offset, '\0').append(value));
+  const std::size_t first = ((offset * 8) + 5) / 6;
+  return whole.substr(first, ((offset + value.size()) * 8 / 6) - first);
+}
+
+}  // namespace
+
+std::string base64(std::string_view bytes) {
+  std::string out((4 * ((bytes.size() + 2) / 3)) + 1, '\0');
+  out.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(out.data()),
+                             reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size())));
+  return out;
+}
+
+std::vector<std::string> spellings_of(std::string_view value) {
+  std::vector<std::string> all{std::string(value), percent_encoded(value, true), percent_encoded(value, false),
+                               backslashed(value, "\"\\"), backslashed(value, "\"\\/")};
+  for (std::size_t offset = 0; offset < 3; ++offset) {
+    std::string core = base64_core(value, offset);
+    all.push_back(core);
+    std::ranges::replace(core, '+', '-');
+    std::ranges::replace(core, '/', '_');
+    all.push_back(std::move(core));
+  }
+  std::ranges::sort(all);
+  all.erase(std::ranges::unique(all).begin(), all.end());
+  return all;
+}
+
+bool contains_any(std::string_view text, const Needles& needles) {
+  return std::ranges::any_of(
+      needles, [&](std::string_view needle) { return locate(text, needle, 0) != std::string_view::npos; });
+}
+
+bool mask(std::string& text, const Needles& needles, std::size_t from) {
+  // All are found before any is overwritten, since one needle may overlap or lie inside another.
+  std::vector<std::pair<std::size_t, std::size_t>> found;
+  for (const std::string_view needle : needles) {
+    for (std::size_t at = from; (at = locate(text, needle, at)) != std::string_view::npos; ++at) {
+      found.emplace_back(at, needle.size());
+    }
+  }
+  for (const auto& [at, size] : found) text.replace(at, size, size, 'x');
+  return !found.empty();
+}
+
+bool Sieve::pass(std::string_view piece, std::string& out) {
+  window_ += piece;
+  if (contains_any(window_, refused_)) return false;
+  has_masked_ = mask(window_, masked_) || has_masked_;
+  const std::size_t open = std::max(open_end(window_, masked_), open_end(window_, refused_));
+  const std::size_t settled = window_.size() - open;
+  const std::size_t end = std::max(sent_, open < shortest_held ? window_.size() : settled);
+  out.append(window_, sent_, end - sent_);
+  sent_ = end - settled;
+  window_ = window_.substr(settled);
+  return true;
+}
+
+void Sieve::finish(std::string& out) {
+  out.append(window_, sent_);
+  window_.clear();
+  sent_ = 0;
+}
+
+}  // namespace hallpass::inspect

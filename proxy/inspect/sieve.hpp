@@ -1,0 +1,41 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Finding and masking known strings in a stream. No I/O.
+namespace hallpass::inspect {
+
+using Needles = std::vector<std::string_view>;
+
+/// A value as it is, and as it looks inside a URL, a JSON string or base64 text.
+std::vector<std::string> spellings_of(std::string_view value);
+std::string base64(std::string_view bytes);
+
+bool contains_any(std::string_view text, const Needles& needles);
+/// Overwrites each needle in `text` from `from` on, at equal length. True if there was one.
+bool mask(std::string& text, const Needles& needles, std::size_t from = 0);
+
+/// Passes a stream on with some needles masked, and stops at others, wherever its pieces divide them.
+class Sieve {
+ public:
+  /// Both lists must outlive it.
+  Sieve(const Needles& masked, const Needles& refused) : masked_(masked), refused_(refused) {}
+
+  /// Appends to `out` all but what may be the start of a needle. False, with nothing appended, at a refused one.
+  bool pass(std::string_view piece, std::string& out);
+  /// Appends what was held back.
+  void finish(std::string& out);
+
+  bool has_masked() const { return has_masked_; }
+
+ private:
+  const Needles& masked_;
+  const Needles& refused_;
+  std::string window_;    ///< The end of the stream so far, as far as it may be the start of a needle.
+  std::size_t sent_ = 0;  ///< How much of the window has been passed on all the same.
+  bool has_masked_ = false;
+};
+
+}  // namespace hallpass::inspect

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "proxy/net/socket.hpp"
+#include "proxy/net/task.hpp"
+#include "proxy/tls/openssl.hpp"
+
+namespace hallpass::tls {
+
+struct Secured {
+  net::Socket socket;  ///< Reads and writes plain text.
+  bool http2 = false;
+};
+
+/// Runs TLS over `socket`, whose first bytes `read_already` are. It takes both. Nothing if `connection` is null, or if
+/// the handshake fails or takes longer than `timeout`. A task that is destroyed meanwhile resets the socket.
+net::Task<std::optional<Secured>> shake_hands(net::Fiber& fiber, Ssl& connection, net::Socket& socket,
+                                              std::string& read_already, Duration timeout);
+
+}  // namespace hallpass::tls

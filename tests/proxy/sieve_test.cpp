@@ -1,0 +1,93 @@
+#include "proxy/inspect/sieve.hpp"
+
+#include <gtest/gtest.h>
+#include <zlib.h>
+
+#include "proxy/inspect/recompressor.hpp"
+
+namespace hallpass::inspect {
+namespace {
+
+const Needles secret{"sesame-open-sesame"};
+const Needles none;
+
+std::string packed(std::string_view text) {
+  uLongf size = compressBound(text.size());
+  std::string out(size, '\0');
+  compress(reinterpret_cast<Bytef*>(out.data()), &size, reinterpret_cast<const Bytef*>(text.data()), text.size());
+  return out.substr(0, size);
+}
+
+std::string unpacked(std::string_view bytes) {
+  uLongf size = 1 << 20;
+  std::string out(size, '\0');
+  const int result = uncompress(reinterpret_cast<Bytef*>(out.data()), &size,
+                                reinterpret_cast<const Bytef*>(bytes.data()), bytes.size());
+  return result == Z_OK ? out.substr(0, size) : "damaged";
+}
+
+TEST(Sieve, MasksANeedleWhereverThePiecesDivideIt) {
+  const std::string text = "ses sesame-sesame-open-sesame! sesame-open";
+  for (std::size_t first = 0; first <= text.size(); ++first) {
+    for (std::size_t second = first; second <= text.size(); ++second) {
+      Sieve sieve(secret, none);
+      std::string out;
+      for (const auto& piece : {text.substr(0, first), text.substr(first, second - first), text.substr(second)}) {
+        ASSERT_TRUE(sieve.pass(piece, out));
+      }
+      sieve.finish(out);
+      // At most the needle's first three bytes may have gone out before it was known.
+      ASSERT_EQ(out.substr(0, 11) + out.substr(14), "ses sesame-xxxxxxxxxxxxxxx! sesame-open")
+          << first << ' ' << second;
+    }
+  }
+}
+
+TEST(Sieve, PassesOnAtOnceWhatOnlyBeginsLikeANeedle) {
+  Sieve sieve(secret, none);
+  std::string out;
+  ASSERT_TRUE(sieve.pass("message ses", out));
+  EXPECT_EQ(out, "message ses");
+}
+
+TEST(Sieve, StopsBeforeARefusedNeedleHasLeft) {
+  Sieve sieve(none, secret);
+  std::string out;
+  EXPECT_TRUE(sieve.pass("key=sesame-open", out));
+  EXPECT_FALSE(sieve.pass("-sesame", out));
+  EXPECT_EQ(out, "key=");
+}
+
+TEST(Spellings, FindAValueInsideUrlsJsonAndBase64) {
+  const auto spellings = spellings_of("a/b+c\"d>>>???");
+  const Needles needles(spellings.begin(), spellings.end());
+  EXPECT_TRUE(contains_any("?k=a%2Fb%2Bc%22d%3E%3E%3E%3F%3F%3F&", needles));
+  EXPECT_TRUE(contains_any(R"({"k":"a\/b+c\"d>>>???"})", needles));
+  for (const std::string user : {"u:", "us:", "use:"}) {
+    EXPECT_TRUE(contains_any(base64(user + "a/b+c\"d>>>???" + "tail"), needles)) << user;
+  }
+  EXPECT_FALSE(contains_any(base64("a/b+c\"e>>>???"), needles));
+}
+
+TEST(Recompressor, MasksInsideAStreamThatComesByteByByte) {
+  Sieve sieve(secret, none);
+  Recompressor recompressor(Recompressor::Format::deflate, sieve);
+  const std::string filler(100'000, '.');
+  std::string out;
+  for (const char byte : packed(filler + "sesame-open-sesame" + filler))
+    ASSERT_TRUE(recompressor.pass({&byte, 1}, out));
+  ASSERT_TRUE(recompressor.finish(out));
+  EXPECT_EQ(unpacked(out).substr(filler.size() + 3), std::string(15, 'x') + filler);
+}
+
+TEST(Recompressor, RefusesABombAndAStreamThatIsCutShort) {
+  Sieve sieve(secret, none);
+  std::string out;
+  EXPECT_FALSE(Recompressor(Recompressor::Format::deflate, sieve).pass(packed(std::string(8 << 20, '\0')), out));
+  Recompressor cut(Recompressor::Format::deflate, sieve);
+  EXPECT_TRUE(cut.pass(packed("some text").substr(0, 8), out));
+  EXPECT_FALSE(cut.finish(out));
+}
+
+}  // namespace
+}  // namespace hallpass::inspect
