@@ -11,13 +11,14 @@ namespace {
 using Record = boost::json::object;
 
 struct Recorded {
-  Request request;
+  Request request;  ///< Its method and path point into the record.
   Instant decided_at;
   Reason reason;
   std::vector<Address> addresses;
   Machine machine;
   std::optional<Opening> opening;
   bool settled_outside = false;  ///< By a counter, a header or the network, after the name was allowed.
+  bool is_name_query = false;
 };
 
 template <class T>
@@ -41,10 +42,17 @@ std::optional<Recorded> parse_decision(const Record& record) {
   const auto client = Endpoint::parse(text_field(record, "client"));
   const auto decided_at = parse_instant(text_field(record, "decided_at"));
   const auto reason = parse_reason(text_field(record, "reason"));
-  if (!host || port == 0 || port > 65535 || !client || !decided_at || !reason) return std::nullopt;
+  const std::string_view via = text_field(record, "via");
+  if (!host || (port == 0) != (via == "dns") || port > 65535 || !client || !decided_at || !reason) return std::nullopt;
   if (info(*reason).verdict != text_field(record, "verdict")) return std::nullopt;
 
   Recorded recorded{{{*host, static_cast<std::uint16_t>(port)}, client->address}, *decided_at, *reason};
+  recorded.is_name_query = via == "dns";
+  const std::string_view method = text_field(record, "method");
+  const std::string_view path = text_field(record, "path");
+  if ((via == "http" || via == "inspect" || !path.empty()) && !method.empty() && method != "CONNECT") {
+    recorded.request.http = HttpLine{method, path};
+  }
   const Record& facts = object_field(record, "facts");
   if (!parse_list(array_field(record, "addresses"), recorded.addresses) ||
       !parse_list(array_field(facts, "own_addresses"), recorded.machine.addresses) ||
@@ -60,18 +68,29 @@ std::optional<Recorded> parse_decision(const Record& record) {
   // No fact can stand for an allow: that always has to pass the guard.
   recorded.settled_outside =
       *reason != Reason::allowed && (facts.contains("limit") || facts.contains("claimed_host") ||
-                                     *reason == Reason::host_mismatch || info(*reason).verdict == "error");
+                                     *reason == Reason::host_mismatch || *reason == Reason::secret_in_request ||
+                                     *reason == Reason::upstream_tls_failed || info(*reason).verdict == "error");
   return recorded;
+}
+
+/// Whether a tunnel to its destination is allowed only with each request inside decided.
+bool is_inspected(const Policy& policy, Chain chain, const Recorded& recorded) {
+  return decide(policy, chain, {recorded.request.destination, recorded.request.client}, recorded.decided_at).inspect;
 }
 
 Reason decide_recorded(const Policy& policy, Chain chain, const Recorded& recorded) {
   const Destination& destination = recorded.request.destination;
-  const Decision by_name = decide(policy, chain, recorded.request, recorded.decided_at);
+  const Decision by_name = recorded.is_name_query ? decide_name(policy, chain, destination.host,
+                                                                recorded.request.client, recorded.decided_at)
+                                                  : decide(policy, chain, recorded.request, recorded.decided_at);
   if (!by_name.allowed()) return by_name.reason;
   if (recorded.settled_outside) return recorded.reason;
+  // The addresses that a gateway answers with stand for the name, and are never dialled.
+  if (recorded.is_name_query) return Reason::allowed;
+  if (recorded.reason == Reason::protocol_mismatch && is_inspected(policy, chain, recorded)) return recorded.reason;
   if (recorded.opening && recorded.reason != Reason::allowed) {
-    const bool was_not_http =
-        !recorded.opening->tls && destination.port == 80 && recorded.reason == Reason::protocol_mismatch;
+    const bool was_not_http = !recorded.opening->tls && (destination.port == 80 || by_name.inspect) &&
+                              recorded.reason == Reason::protocol_mismatch;
     return was_not_http ? recorded.reason : judge_opening(policy, chain, destination, *recorded.opening).reason;
   }
   // A name that was denied at the time was never looked up.
@@ -118,7 +137,6 @@ bool is_decidable(const Record& decision) {
     case Reason::bad_request:
     case Reason::request_timeout:
     case Reason::head_too_large:
-    case Reason::lockdown:
     case Reason::audit_unavailable:
     case Reason::store_unavailable:
       return false;
@@ -136,11 +154,23 @@ Result<std::optional<Reason>> decide_again(const Record& decision, const Grounds
   }
   const auto chain = chain_of(decision, grounds);
   if (!chain) return std::unexpected(chain.error());
-  if (is_true(object_field(decision, "facts"), "masked") &&
-      decide_recorded(policy->policy, *chain, *recorded) != recorded->reason) {
+  const Record& facts = object_field(decision, "facts");
+  if (is_true(facts, "masked") && decide_recorded(policy->policy, *chain, *recorded) != recorded->reason) {
     return std::nullopt;
   }
-  return decide_recorded(against != nullptr ? *against : policy->policy, *chain, *recorded);
+  // A lockdown is the operator's act of that moment, and no part of a configuration.
+  std::optional<Policy> other;
+  if (against != nullptr && against->lockdown != policy->policy.lockdown) {
+    against = &other.emplace(*against);
+    other->lockdown = policy->policy.lockdown;
+  }
+  const Policy& applied = against != nullptr ? *against : policy->policy;
+  const Reason reason = decide_recorded(applied, *chain, *recorded);
+  if (reason != recorded->reason && recorded->request.http && is_true(facts, "line_altered") &&
+      is_inspected(applied, *chain, *recorded)) {
+    return std::nullopt;
+  }
+  return reason;
 }
 
 }  // namespace hallpass::audit

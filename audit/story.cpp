@@ -13,10 +13,12 @@ std::string tell_outcome(const Record& decision) {
   const std::string_view task = text_field(decision, "task");
   const std::string who = task.empty() ? "a client without a known task" : fmt::format("task {}", task);
   const auto port = number_field(decision, "port");
-  const std::string where =
-      port ? fmt::format("{}:{}", text_field(decision, "host"), *port) : "a destination that was not read";
+  std::string where(text_field(decision, "host"));
+  if (port) where += fmt::format(":{}", *port);
+  if (where.empty()) where = "a destination that was not read";
   const std::string_view verdict = text_field(decision, "verdict");
   const std::string_view time = text_field(decision, "decided_at");
+  if (verdict == "allow" && !port) return fmt::format("At {}, {} was allowed to look up {}.", time, who, where);
   if (verdict == "allow") return fmt::format("At {}, {} was allowed to reach {}.", time, who, where);
   return fmt::format("At {}, {} {} {}: {}.", time, who, verdict == "deny" ? "was refused" : "could not reach", where,
                      text_field(decision, "reason"));
@@ -57,6 +59,13 @@ void tell_grant(Lines& lines, const Record& record) {
     lines.push_back(fmt::format("  It had last been recorded as {}, by {} at {}.", event, text_field(record, "actor"),
                                 text_field(record, "time")));
   }
+  if (const auto address = text_field(terms, "sandbox_address"); !address.empty()) {
+    lines.push_back(fmt::format("  It stands for the sandbox at {}.", address));
+  }
+  for (const auto& secret : array_field(terms, "secrets")) {
+    if (secret.is_string())
+      lines.push_back(fmt::format("  It may use the secret {}.", std::string_view(secret.get_string())));
+  }
   for (const auto& label : object_field(terms, "labels")) {
     const std::string_view key = label.key();
     lines.push_back(fmt::format("  It has the label {}={}.", key, text_field(object_field(terms, "labels"), key)));
@@ -76,9 +85,10 @@ Lines tell(const Proven& proven) {
     lines.push_back(
         fmt::format("The policy was {}, loaded at {}.", text_field(record, "digest"), text_field(record, "time")));
   }
-  lines.emplace_back(proven.decided_again
-                         ? "Decided again from these records, the request has the same result."
-                         : "It was not decided again: no grant was asked, or a token had to be masked in its host.");
+  lines.emplace_back(
+      proven.decided_again
+          ? "Decided again from these records, the request has the same result."
+          : "It was not decided again: no grant was asked, or its host or path is not recorded as it was sent.");
   lines.push_back(fmt::format("Decision {} is record {} of {} that the log {} has signed.",
                               text_field(proven.decision, "id"), number_field(proven.decision, "seq").value_or(0),
                               proven.checkpoint.head.size, proven.checkpoint.origin));

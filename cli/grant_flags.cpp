@@ -69,6 +69,34 @@ Result<void> read_limit(const Arguments& arguments, std::string_view flag, std::
   return {};
 }
 
+Result<void> read_size(const Arguments& arguments, std::string_view flag, std::optional<std::uint64_t>& limit) {
+  const auto text = arguments.get(flag);
+  if (!text) return {};
+  const auto size = parse_size(*text);
+  if (!size) return bad(flag, size.error());
+  limit = *size;
+  return {};
+}
+
+/// After the rules have been read.
+Result<void> read_uses(const Arguments& arguments, GrantSpec& spec) {
+  std::optional<std::uint64_t> uses;
+  auto read = read_limit(arguments, "--max-uses", uses);
+  if (!uses) return read;
+  if (spec.allow.empty()) return bad("--max-uses", "it counts the rules of --allow and --allow-file; give one");
+  for (RuleSpec& rule : spec.allow) rule.max_uses = *uses;
+  return {};
+}
+
+Result<void> read_sandbox_address(const Arguments& arguments, GrantSpec& spec) {
+  const auto text = arguments.get("--sandbox-address");
+  if (!text) return {};
+  spec.sandbox_address = Address::parse(*text);
+  if (spec.sandbox_address) return {};
+  return bad("--sandbox-address",
+             fmt::format("{} is not an IP address; write it like 10.200.0.5", config::quote(*text)));
+}
+
 Result<void> read_depth(const Arguments& arguments, GrantSpec& spec) {
   const auto text = arguments.get("--delegation-depth");
   if (!text) return {};
@@ -90,6 +118,10 @@ std::vector<Option> allow_options() {
   };
 }
 
+Option max_uses_option() {
+  return {"--max-uses", "N", "How often each rule of --allow and --allow-file may be used; 0 is no limit"};
+}
+
 std::vector<Option> reach_options() {
   auto options = allow_options();
   options.push_back({"--deny", "RULE", "Deny a host even where a rule allows it; repeats", true});
@@ -105,6 +137,13 @@ std::vector<Option> grant_options() {
   options.push_back({"--source", "NETWORK", "Accept the token only from this address or network; repeats", true});
   options.push_back({"--max-connections", "N", "The most connections open at once; 0 is no limit"});
   options.push_back({"--requests-per-second", "N", "The most requests a second; 0 is no limit"});
+  options.push_back({"--max-requests", "N", "The most requests and tunnels in all; 0 is no limit"});
+  options.push_back({"--max-bytes-up", "SIZE", "The most that it may send, such as 10MB; 0 is no limit"});
+  options.push_back({"--max-bytes-down", "SIZE", "The most that it may receive, such as 2GB; 0 is no limit"});
+  options.push_back(max_uses_option());
+  options.push_back({"--secret", "NAME", "Put this secret into its requests to the secret's hosts; repeats", true});
+  options.push_back(
+      {"--sandbox-address", "IP", "Take connections from this address for this grant's, without a token"});
   options.push_back({"--delegation-depth", "N", "How many generations of sub-agents it may delegate to (default: 0)"});
   return options;
 }
@@ -113,12 +152,17 @@ Result<GrantSpec> grant_spec_from(const Arguments& arguments, const Catalog* cat
   GrantSpec spec;
   spec.task = arguments.get("--task").value_or("");
   spec.profile = arguments.get("--profile").value_or("");
+  spec.secrets = arguments.all("--secret");
   // An unset shell variable must not drop the profile's deny list and sources.
   if (arguments.has("--profile") && spec.profile.empty()) return bad("--profile", "the name is empty");
   for (const auto& step :
        {read_rules(arguments, catalog, spec), read_ttl(arguments, spec), read_labels(arguments, spec),
         read_sources(arguments, spec), read_limit(arguments, "--max-connections", spec.max_connections),
-        read_limit(arguments, "--requests-per-second", spec.requests_per_second), read_depth(arguments, spec)}) {
+        read_limit(arguments, "--requests-per-second", spec.requests_per_second),
+        read_limit(arguments, "--max-requests", spec.max_requests),
+        read_size(arguments, "--max-bytes-up", spec.max_bytes_up),
+        read_size(arguments, "--max-bytes-down", spec.max_bytes_down), read_uses(arguments, spec),
+        read_sandbox_address(arguments, spec), read_depth(arguments, spec)}) {
     if (!step) return std::unexpected(step.error());
   }
   return spec;

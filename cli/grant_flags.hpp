@@ -13,6 +13,8 @@ std::vector<Option> allow_options();
 std::vector<Option> reach_options();
 /// Those, and a flag for every other field of a grant.
 std::vector<Option> grant_options();
+/// --max-uses, which is among them.
+Option max_uses_option();
 
 /// The grant that the flags ask for; a flag that is absent leaves its field unset. Without a catalog, the names of
 /// presets are left for the server to judge.

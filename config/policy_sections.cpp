@@ -10,10 +10,32 @@
 namespace hallpass::config {
 namespace {
 
+constexpr std::uint64_t most_counted = 1'000'000'000'000;
+
+/// With or without methods and paths.
+RuleSet read_rules(const Field& field, const Catalog& catalog, ListKind list) {
+  std::vector<TimedRule> rules;
+  std::set<std::string> seen;
+  for (const Field& item : field.items()) {
+    const auto text = read_rule_text(item);
+    if (!text || !seen.insert(*text).second) continue;
+    if (auto expanded = item.accept(catalog.expand(*text, list))) {
+      for (Rule& rule : *expanded) rules.push_back({std::move(rule)});
+    }
+  }
+  return RuleSet(std::move(rules));
+}
+
+void refuse_http_rules(const Field& field, const RuleSet& rules, std::string_view mend) {
+  if (!rules.has_http()) return;
+  const Rule& rule = std::ranges::find_if(rules.rules(), &Rule::is_http, &TimedRule::rule)->rule;
+  field.fail_key(fmt::format("rule {} has methods or a path; {}", quote(rule.text()), mend));
+}
+
 /// For a list whose absence means "all". A key with nothing after it could be meant either way.
-RuleSet read_bound(const Field& field, const Catalog& catalog, ListKind list) {
+const Field& as_bound(const Field& field) {
   if (field.is_empty()) field.fail("the list is missing; write [] for no host at all, or remove the key for any host");
-  return read_rule_set(field, catalog, list);
+  return field;
 }
 
 std::vector<Network> read_networks(const Field& field) {
@@ -31,7 +53,7 @@ InternalEntry read_internal_entry(const Field& field, const Catalog& catalog) {
   InternalEntry entry;
   field.section({
       {"networks", [&](const Field& f) { entry.networks = read_networks(f); }},
-      {"hosts", [&](const Field& f) { entry.hosts = read_bound(f, catalog, ListKind::deny); }},
+      {"hosts", [&](const Field& f) { entry.hosts = read_rule_set(as_bound(f), catalog, ListKind::deny); }},
   });
   if (field.is_map() && !field.has("networks")) {
     field.fail("this entry opens no network; add \"networks: [10.20.0.0/16]\" to it, without a \"-\" of its own");
@@ -45,9 +67,9 @@ void read_limits(const Field& field, Target& limits) {
   field.section({
       {"requests_per_second", [&](const Field& f) { assign(limits.requests_per_second, f.number()); }},
       {"max_connections", [&](const Field& f) { assign(limits.max_connections, f.number()); }},
-      unsupported("max_requests"),
-      unsupported("max_bytes_up"),
-      unsupported("max_bytes_down"),
+      {"max_requests", [&](const Field& f) { assign(limits.max_requests, f.number(most_counted)); }},
+      {"max_bytes_up", [&](const Field& f) { assign(limits.max_bytes_up, f.size(0)); }},
+      {"max_bytes_down", [&](const Field& f) { assign(limits.max_bytes_down, f.size(0)); }},
   });
 }
 
@@ -61,13 +83,13 @@ std::optional<std::string> read_valid_rule(const Field& item, const Catalog& cat
 void read_allow_item(const Field& item, const Catalog& catalog, std::vector<RuleSpec>& allow) {
   RuleSpec spec;
   const auto read_text = [&](const Field& f) { assign(spec.text, read_valid_rule(f, catalog, ListKind::allow)); };
-  if (item.has("rule") || item.has("ttl")) {
+  if (item.has("rule") || item.has("ttl") || item.has("max_uses")) {
     item.section({
         {"rule", read_text},
         {"ttl", [&](const Field& f) { spec.ttl = f.duration(); }},
-        unsupported("max_uses"),
+        {"max_uses", [&](const Field& f) { assign(spec.max_uses, f.number(most_counted)); }},
     });
-    if (!item.has("rule")) item.fail("this item has a ttl but no rule; write {rule: example.com, ttl: 5m}");
+    if (!item.has("rule")) item.fail("this item has no rule; write {rule: example.com, ttl: 5m}");
   } else {
     read_text(item);
   }
@@ -82,6 +104,14 @@ void read_labels(const Field& field, std::map<std::string, std::string>& labels)
   for (const Field& entry : field.entries()) {
     if (auto value = entry.text("builder")) labels[entry.key()] = std::move(*value);
   }
+}
+
+std::vector<std::string> read_names(const Field& field) {
+  std::vector<std::string> names;
+  for (const Field& item : field.items()) {
+    if (auto text = item.text("github")) names.push_back(std::move(*text));
+  }
+  return names;
 }
 
 GrantSpec read_profile(const Field& field, const Catalog& catalog) {
@@ -103,8 +133,7 @@ GrantSpec read_profile(const Field& field, const Catalog& catalog) {
        [&](const Field& f) {
          if (const auto depth = f.number(max_delegation_depth)) spec.delegation_depth = static_cast<unsigned>(*depth);
        }},
-      unsupported("sandbox_address"),
-      unsupported("secrets"),
+      {"secrets", [&](const Field& f) { spec.secrets = read_names(f); }},
   });
   return spec;
 }
@@ -113,23 +142,30 @@ GrantSpec read_profile(const Field& field, const Catalog& catalog) {
 /// the policy must not fail, and leave the looser one running, because some profile now exceeds it.
 void try_profile(const Field& field, GrantSpec spec, const Catalog& catalog) {
   spec.task = "profile";
-  const auto grant = draft_grant(spec, Policy{}, catalog, Instant());
+  Policy lenient{.inspect = true};
+  for (const std::string& secret : spec.secrets) lenient.secret_hosts.try_emplace(secret);
+  const auto grant = draft_grant(spec, lenient, catalog, Instant());
   if (!grant && grant.error().reason == Reason::bad_request) field.fail_key(grant.error().detail);
 }
 
 }  // namespace
 
 RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list) {
-  std::vector<TimedRule> rules;
-  std::set<std::string> seen;
-  for (const Field& item : field.items()) {
-    const auto text = read_rule_text(item);
-    if (!text || !seen.insert(*text).second) continue;
-    if (auto expanded = item.accept(catalog.expand(*text, list))) {
-      for (Rule& rule : *expanded) rules.push_back({std::move(rule)});
+  RuleSet rules = read_rules(field, catalog, list);
+  refuse_http_rules(field, rules, "this list takes only hosts and ports");
+  return rules;
+}
+
+void check_inspection(const Field& root, const Policy& policy) {
+  if (policy.inspect || !root.has("policy")) return;
+  constexpr std::string_view mend = "set inspect.enabled, or name only the host and its ports";
+  for (const Field& section : root.entries()) {
+    if (section.key() != "policy" || !section.is_map()) continue;
+    for (const Field& list : section.entries()) {
+      if (list.key() == "deny") refuse_http_rules(list, policy.deny, mend);
+      if (list.key() == "ceiling" && policy.ceiling) refuse_http_rules(list, *policy.ceiling, mend);
     }
   }
-  return RuleSet(std::move(rules));
 }
 
 void check_name(const Field& entry) {
@@ -168,8 +204,8 @@ void read_policy(const Field& field, const Catalog& catalog, Policy& policy) {
   field.section({
       {"max_ttl", [&](const Field& f) { assign(policy.max_ttl, f.duration()); }},
       {"default_limits", [&](const Field& f) { read_limits(f, policy.default_limits); }},
-      {"ceiling", [&](const Field& f) { policy.ceiling = read_bound(f, catalog, ListKind::allow); }},
-      {"deny", [&](const Field& f) { policy.deny = read_rule_set(f, catalog, ListKind::deny); }},
+      {"ceiling", [&](const Field& f) { policy.ceiling = read_rules(as_bound(f), catalog, ListKind::allow); }},
+      {"deny", [&](const Field& f) { policy.deny = read_rules(f, catalog, ListKind::deny); }},
       {"internal", read_internal},
   });
 }

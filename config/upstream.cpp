@@ -41,6 +41,7 @@ Result<Rule> no_proxy_rule(std::string_view entry) {
     return Rule::parse(fmt::format("{}/{}", Host::of(network->base()).text(), network->prefix()), ListKind::deny);
   }
   auto rule = Rule::parse(entry, ListKind::deny);
+  if (rule && rule->is_http()) return std::unexpected("an entry has a space or a path; name only hosts and ports");
   if (rule && rule->scope() == Rule::Scope::name) return Rule::parse("." + rule->text(), ListKind::deny);
   return rule;
 }

@@ -63,8 +63,10 @@ class Evidence : public LogFixture {
                               .decided_at = clock.now(),
                               .task = by.grant.task,
                               .grant = by.grant.id,
-                              .via = "connect",
+                              .via = via,
+                              .method = line.method,
                               .destination = &destination,
+                              .path = line.path,
                               .addresses = addresses,
                               .reason = reason,
                               .policy = digest,
@@ -99,6 +101,8 @@ class Evidence : public LogFixture {
   }
 
   static constexpr const char* public_address = "8.8.8.8";
+  std::string_view via = "connect";
+  HttpLine line;
   Policy policy;
   std::uint64_t policy_seq = 0;
   DecisionIds ids;
@@ -198,6 +202,40 @@ TEST_F(Evidence, ReplayAgainstAnotherPolicyGroupsWhatWouldChange) {
   EXPECT_EQ(result.differing, 3U);
   EXPECT_EQ(result.differences.size(), 2U);
   EXPECT_EQ(result.differences.at({"one", "a.example.com", "allowed", "denied_by_rule"}).requests, 2U);
+}
+
+TEST_F(Evidence, ReplayDecidesMethodsAndPathsUnlessTheRecordLostThem) {
+  policy.inspect = true;
+  policy_seq = log->enter(policy_record(policy));
+  const Entered job = issue("job", {"GET a.example.com/f/*/raw"});
+  const std::string long_path = "/f/" + std::string(2000, 'x') + "/raw";
+  via = "inspect";
+  line = {"GET", "/f/x/raw"};
+  allowed(job);
+  line = {"PUT", "/f/x/raw"};
+  record(job, "a.example.com:443", Reason::method_not_allowed);
+  line = {"GET", "/f/x/raw#/.."};
+  record(job, "a.example.com:443", Reason::path_not_allowed);
+  line = {"GET", long_path};
+  allowed(job);
+  const Replayed result = must(replay(directory));
+  EXPECT_EQ(result.differing, 0U);
+  EXPECT_EQ(result.skipped, 2U);
+
+  record(job, "b.example.com:443", Reason::allowed, public_address);
+  line = {"GET", "/other"};
+  allowed(job);
+  EXPECT_EQ(must(replay(directory)).differing, 2U);
+}
+
+TEST_F(Evidence, ReplayAgainstAnotherPolicyKeepsTheLockdownOfItsTime) {
+  policy.lockdown = true;
+  policy_seq = log->enter(policy_record(policy));
+  record(issue("job", {"a.example.com"}), "a.example.com:443", Reason::lockdown);
+  const Policy open;
+  const Replayed result = must(replay(directory, &open));
+  EXPECT_EQ(result.replayed, 1U);
+  EXPECT_EQ(result.differing, 0U);
 }
 
 TEST_F(Evidence, CompressedFilesVerifyProveAndReplay) {
