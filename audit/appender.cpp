@@ -187,6 +187,16 @@ void Appender::fail_locked(const std::string& cause) {
   taken_.notify_all();
 }
 
+Progress Appender::progress(std::uint64_t signed_count) const {
+  const std::lock_guard lock(mutex_);
+  const std::string_view unsynced = std::string_view(written_).substr(synced_size_);
+  const auto oldest = parse_head((unsynced.empty() ? std::string_view(held_) : unsynced).substr(0, head_size));
+  const auto since = oldest ? parse_instant(oldest->time) : std::nullopt;
+  return {.written = numbering_.next() - held_count_,
+          .unsigned_count = numbering_.next() - signed_count,
+          .lag = since ? std::max(clock_.now() - *since, Duration()) : Duration()};
+}
+
 std::string Appender::failure() const {
   const std::lock_guard lock(mutex_);
   return failure_;

@@ -36,6 +36,8 @@ class Appender {
   /// Starts a new file if this one has reached `size`, or has a record from before `oldest`. Returns whether it did.
   Result<bool> rotate_if(std::uint64_t size, Instant oldest);
 
+  Progress progress(std::uint64_t signed_count) const;
+
   bool writable() const { return writable_.load(); }
   void fail(const std::string& cause);
   std::string failure() const;

@@ -270,6 +270,11 @@ std::uint64_t Log::enter(const Batch& batch) {
 
 bool Log::writable() const { return state_->appender.writable(); }
 
+Progress Log::progress() const {
+  const std::uint64_t signed_count = state_->sealer.signed_count();
+  return state_->appender.progress(signed_count);
+}
+
 void Log::reconfigure(const LogOptions& options) {
   {
     const std::lock_guard lock(state_->mutex);

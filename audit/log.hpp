@@ -36,6 +36,12 @@ struct LogOptions {
   Duration keep_ended_grants = std::chrono::days(7);
 };
 
+struct Progress {
+  std::uint64_t written = 0;         ///< Records below this `seq` are in a file for good.
+  std::uint64_t unsigned_count = 0;  ///< Records that no checkpoint covers.
+  Duration lag{};                    ///< The age of the oldest record that is not on disk.
+};
+
 /// The one writer of a log directory. Any thread may call it.
 class Log {
  public:
@@ -55,6 +61,9 @@ class Log {
 
   /// False from a failed write until the log has found itself writable again, which it keeps trying.
   bool writable() const;
+
+  /// Does not wait for the disk.
+  Progress progress() const;
 
   void reconfigure(const LogOptions& options);
 

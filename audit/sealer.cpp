@@ -166,6 +166,11 @@ Result<void> Sealer::follow_key(const KeyPaths& keys, const std::function<std::u
   return {};
 }
 
+std::uint64_t Sealer::signed_count() const {
+  const std::lock_guard lock(checkpoint_mutex_);
+  return checkpoint_.head.size;
+}
+
 std::string Sealer::checkpoint() const {
   const std::lock_guard lock(checkpoint_mutex_);
   return checkpoint_.note;

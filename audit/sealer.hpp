@@ -29,6 +29,7 @@ class Sealer {
   bool is_changing_key() const { return successor_.has_value(); }
 
   std::string checkpoint() const;
+  std::uint64_t signed_count() const;
   Result<Proof> consistency_proof(std::uint64_t from, std::uint64_t to) const;
 
  private:

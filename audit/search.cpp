@@ -16,21 +16,6 @@ bool has_host(const Record& record, const Rule& rule) {
   return host && rule.covers_host(*host) && rule.covers_port(port);
 }
 
-bool matches(const Query& query, std::string_view line) {
-  if (query.task.empty() && !query.host && query.verdict.empty() && query.reason.empty()) return true;
-  // Most lines are ruled out without parsing them.
-  if (!line.contains(query.task) || !line.contains(query.verdict) || !line.contains(query.reason)) return false;
-  if (query.host && !line.contains(query.host->name())) return false;
-  const auto record = parse_record(line);
-  if (!record) return false;
-  const auto either_is = [&](std::string_view first, std::string_view second, const std::string& wanted) {
-    return wanted.empty() || text_field(*record, first) == wanted || text_field(*record, second) == wanted;
-  };
-  return either_is("task", "root_task", query.task) && either_is("reason", "end", query.reason) &&
-         (query.verdict.empty() || text_field(*record, "verdict") == query.verdict) &&
-         (!query.host || has_host(*record, *query.host));
-}
-
 std::string_view or_dash(std::string_view text) { return text.empty() ? "-" : text; }
 
 std::string describe_decision(const Record& record) {
@@ -65,6 +50,21 @@ std::string describe_other(std::string_view type, const Record& record) {
 }
 
 }  // namespace
+
+bool matches(const Query& query, std::string_view line) {
+  if (query.task.empty() && !query.host && query.verdict.empty() && query.reason.empty()) return true;
+  // Most lines are ruled out without parsing them.
+  if (!line.contains(query.task) || !line.contains(query.verdict) || !line.contains(query.reason)) return false;
+  if (query.host && !line.contains(query.host->name())) return false;
+  const auto record = parse_record(line);
+  if (!record) return false;
+  const auto either_is = [&](std::string_view first, std::string_view second, const std::string& wanted) {
+    return wanted.empty() || text_field(*record, first) == wanted || text_field(*record, second) == wanted;
+  };
+  return either_is("task", "root_task", query.task) && either_is("reason", "end", query.reason) &&
+         (query.verdict.empty() || text_field(*record, "verdict") == query.verdict) &&
+         (!query.host || has_host(*record, *query.host));
+}
 
 Result<void> search(const std::filesystem::path& directory, const Query& query, const LineVisitor& visit) {
   auto reader = Reader::open(directory);

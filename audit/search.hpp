@@ -22,6 +22,9 @@ struct Query {
   std::optional<Instant> until;  ///< The first time that is left out.
 };
 
+/// Whether a line meets the conditions other than its type and time.
+bool matches(const Query& query, std::string_view line);
+
 /// Returns whether to go on.
 using LineVisitor = std::function<bool(std::string_view line)>;
 

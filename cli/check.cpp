@@ -21,6 +21,7 @@ struct Finding {
   std::string rule;
   std::string mend;
   std::optional<std::vector<Address>> passed;  ///< Set once the address guard has run.
+  bool inspected = false;                      ///< A tunnel to the destination would be.
 };
 
 std::optional<Destination> parse_destination(std::string_view text) {
@@ -35,6 +36,17 @@ std::optional<Destination> parse_destination(std::string_view text) {
   auto destination = Destination::parse(text, port);
   if (!destination) return std::nullopt;
   return std::move(*destination);
+}
+
+/// The request that DEST and --method stand for. A destination without either a web URL or a method is a tunnel.
+std::optional<HttpLine> parse_line(std::string_view text, const std::optional<std::string>& method) {
+  const std::size_t end = text.find("://");
+  const std::string scheme = end == std::string_view::npos ? "" : config::lowered(text.substr(0, end));
+  const bool is_web = scheme == "https" || scheme == "http" || scheme == "wss" || scheme == "ws";
+  if (method ? *method == "CONNECT" : !is_web) return std::nullopt;
+  if (!scheme.empty()) text.remove_prefix(end + 3);
+  text = text.substr(0, text.find_first_of("?#"));
+  return HttpLine{method ? std::string_view(*method) : "GET", text.substr(std::min(text.find('/'), text.size()))};
 }
 
 Result<std::vector<Address>> read_addresses(const Arguments& arguments) {
@@ -62,6 +74,10 @@ std::string mend_for(Reason reason, const Destination& destination) {
     case Reason::host_not_allowed:
     case Reason::port_not_allowed:
       return fmt::format("add --allow '{}'", destination.text());
+    case Reason::method_not_allowed:
+      return "add the method, in capitals, to a rule for this path";
+    case Reason::path_not_allowed:
+      return "add a rule that covers the path however an origin reads it; no rule with a path covers one with ..";
     case Reason::denied_by_rule:
       return "remove or narrow that rule in --deny, the profile or policy.deny; deny beats allow";
     case Reason::exceeds_policy:
@@ -77,11 +93,12 @@ std::string mend_for(Reason reason, const Destination& destination) {
 
 /// The steps of the live proxy, with `answers` in place of DNS.
 Finding judge(const config::Settings& settings, const Grant& grant, const Destination& destination,
-              std::vector<Address> answers) {
+              const std::optional<HttpLine>& line, std::vector<Address> answers) {
   const std::array<const Grant*, 1> chain{&grant};
   const Address client = grant.sources.empty() ? Address() : grant.sources.front().base();
-  const Decision decision = decide(settings.policy, chain, {destination, client}, grant.created_at);
+  const Decision decision = decide(settings.policy, chain, {destination, client, line}, grant.created_at);
   Finding finding{.reason = decision.reason};
+  finding.inspected = decide(settings.policy, chain, {destination, client}, grant.created_at).inspect;
   const Rule* rule = decision.rule;
 
   if (const auto& literal = destination.host.address()) answers = {*literal};
@@ -89,6 +106,9 @@ Finding judge(const config::Settings& settings, const Grant& grant, const Destin
     // Listing this machine's own addresses takes a netlink socket, and `check` opens none.
     Machine machine;
     for (const auto& listener : settings.listen) machine.listeners.push_back(listener.address);
+    for (const auto& other : {settings.admin_listener.address, settings.metrics_listen}) {
+      if (other) machine.listeners.push_back(*other);
+    }
     Guarded guarded = guard(settings.policy, chain, destination, answers, machine);
     finding.reason = guarded.reason;
     finding.passed = std::move(guarded.passed);
@@ -116,6 +136,7 @@ void print_json(const Finding& finding, const std::optional<Destination>& destin
     out["port"] = destination->port;
   }
   if (!finding.rule.empty()) out["rule"] = finding.rule;
+  if (finding.inspected) out["inspected"] = true;
   if (finding.passed) {
     const auto passed = texts(*finding.passed);
     out["passed"] = json::array(passed.begin(), passed.end());
@@ -131,18 +152,22 @@ void print_text(const Finding& finding, std::string subject) {
   if (!allowed) fmt::print("  reason:    {}\n", name(finding.reason));
   if (!finding.rule.empty()) fmt::print("  rule:      {}\n", finding.rule);
   if (!finding.mend.empty()) fmt::print("  mend:      {}\n", printable(finding.mend));
+  if (allowed && finding.inspected) fmt::print("  tunnel:    inspected; each request inside is decided\n");
   if (allowed && finding.passed) fmt::print("  addresses: {}\n", fmt::join(texts(*finding.passed), ", "));
   if (allowed && !finding.passed) fmt::print("  addresses: not judged; give --address IP to try a DNS answer\n");
 }
 
 int check(const Arguments& arguments) {
-  const auto settings = load_settings(arguments);
+  auto settings = load_settings(arguments);
   if (!settings) return fail(exit_usage, settings.error());
+  // With no configuration to hold them against, rules are tried for what they say.
+  if (settings->file.empty()) settings->policy.inspect = true;
   auto spec = grant_spec_from(arguments, &settings->catalog);
   if (!spec) return fail(exit_usage, spec.error());
   const auto answers = read_addresses(arguments);
   if (!answers) return fail(exit_usage, answers.error());
-  if (!is_method(arguments.get("--method").value_or("GET"))) {
+  const std::optional<std::string> method = arguments.get("--method");
+  if (!is_method(method.value_or("GET"))) {
     return fail(exit_usage, "--method: this is not an HTTP method; write one such as GET");
   }
   spec->task = "check";
@@ -158,7 +183,7 @@ int check(const Arguments& arguments) {
     finding.reason = grant.error().reason;
     finding.mend = "the server would not issue this grant: " + grant.error().detail;
   } else {
-    finding = judge(*settings, *grant, *destination, *answers);
+    finding = judge(*settings, *grant, *destination, parse_line(config::trimmed(text), method), *answers);
   }
 
   if (arguments.has("--json")) {
@@ -175,7 +200,7 @@ std::vector<Command> check_commands() {
   auto options = reach_options();
   options.push_back(
       {"--address", "IP", "Stands in for the DNS answer; without it only the name is judged; repeats", true});
-  options.push_back({"--method", "METHOD", "The request's method; rules for hosts and ports cover every method"});
+  options.push_back({"--method", "METHOD", "The request's method (default: GET for a URL, a tunnel for HOST:PORT)"});
   options.push_back({"--json", "", "Print the verdict as JSON"});
   options.push_back({.name = "DEST", .value_name = "DEST", .help = "HOST:PORT or a URL", .required = true});
   return {{"check", "Decide offline whether a grant would reach a destination",

@@ -5,6 +5,7 @@
 
 #include "cli/command.hpp"
 #include "config/text.hpp"
+#include "control/access.hpp"
 #include "grants/json.hpp"
 
 namespace hallpass::cli {
@@ -79,7 +80,11 @@ int check_config(const Arguments& arguments) {
     if (sources.file) return fail(exit_usage, "name the file once: as FILE, or with --config");
     sources.file = *file;
   }
-  const auto settings = config::load(sources);
+  auto settings = config::load(sources);
+  if (settings) {
+    const auto credentials = control::AdminCredentials::load(settings->admin_listener);
+    if (!credentials) settings = std::unexpected(credentials.error());
+  }
   if (arguments.has("--json")) {
     fmt::print("{}\n", json::serialize(settings ? summary(*settings) : faults(settings.error())));
   } else if (settings) {

@@ -133,13 +133,6 @@ void read_audit(const Field& field, Audit& audit) {
   });
 }
 
-void read_admin(const Field& field, Settings& settings) {
-  field.section({
-      {"group", [&](const Field& f) { assign(settings.admin_group, f.text("hallpass-admins")); }},
-      unsupported("listen"),
-  });
-}
-
 void read_store(const Field& field, Settings& settings) {
   field.section({
       {"keep_ended", [&](const Field& f) { assign(settings.keep_ended_grants, f.duration(Duration::zero())); }},

@@ -24,7 +24,8 @@ wire::LocalReply refusal(const Objection& objection) {
 GrantService::Done answer_with_grant(const Call& call, int status) {
   return [&api = call.api, respond = call.respond, status](std::expected<GrantService::Changed, Objection> changed) {
     if (!changed) return respond(refusal(changed.error()));
-    json::object view = grant_view(changed->grant, api.clock.now());
+    const PublishedGrant version(changed->grant, api.grants.find(changed->grant.id)->usage, std::nullopt);
+    json::object view = grant_view(version, api.clock.now());
     if (!changed->token.empty()) add_credentials(view, changed->grant.task, changed->token, api.proxy_authority);
     wire::LocalReply reply = json_reply(status, view);
     if (status == 201) reply.fields.emplace_back("Location", "/v1/grants/" + changed->grant.id);
@@ -59,15 +60,14 @@ void list_grants(const Call& call) {
   const GrantService::Page page = call.api.grants.list(*query);
   json::object body;
   json::array& items = body["items"].emplace_array();
-  for (const auto& known : page.grants) items.emplace_back(grant_view(known->grant, now));
+  for (const auto& known : page.grants) items.emplace_back(grant_view(*known, now));
   body["next"] = nullptr;
   if (page.next) body["next"] = std::to_string(*page.next);
   call.respond(json_reply(200, body));
 }
 
 void show_grant(const Call& call) {
-  if (const auto known = call.named_grant())
-    call.respond(json_reply(200, grant_view(known->grant, call.api.clock.now())));
+  if (const auto known = call.named_grant()) call.respond(json_reply(200, grant_view(*known, call.api.clock.now())));
 }
 
 void show_tree(const Call& call) {
@@ -141,8 +141,9 @@ void report_readiness(const Call& call) {
   call.respond(problem(503, name(reason), std::string(detail)));
 }
 
-/// The segment in place of the `*`, which is empty for a pattern without one.
-std::optional<std::string_view> match(std::string_view pattern, std::string_view path) {
+}  // namespace
+
+std::optional<std::string_view> match_route(std::string_view pattern, std::string_view path) {
   const std::size_t star = pattern.find('*');
   if (star == std::string_view::npos) return pattern == path ? std::optional(std::string_view()) : std::nullopt;
   if (!path.starts_with(pattern.substr(0, star))) return std::nullopt;
@@ -151,8 +152,6 @@ std::optional<std::string_view> match(std::string_view pattern, std::string_view
   if (segment.empty() || path.substr(segment.size()) != pattern.substr(star + 1)) return std::nullopt;
   return segment;
 }
-
-}  // namespace
 
 AdminApi::AdminApi(GrantService& service, const Clock& time, std::string authority, std::function<Reason()> ready)
     : grants(service), clock(time), proxy_authority(std::move(authority)), readiness(std::move(ready)) {
@@ -180,16 +179,26 @@ void AdminApi::handle(const AdminRequest& request, const Respond& respond) const
 
   std::string methods;
   for (const Route& route : routes_) {
-    const std::optional<std::string_view> segment = match(route.pattern, target->path);
+    const std::optional<std::string_view> segment = match_route(route.pattern, target->path);
     if (!segment) continue;
+    // To a caller without a token, the other routes do not exist.
+    if (request.scope == Scope::probe && route.scope != Scope::probe) continue;
     if (route.method != method) {
       methods += fmt::format("{}{}", methods.empty() ? "" : ", ", route.method);
       continue;
+    }
+    if (!permits(request.scope, route.scope)) {
+      return respond(problem(403, "scope_missing",
+                             fmt::format("this call needs the scope {}, and {} has {}", scope_name(route.scope),
+                                         request.actor, scope_name(request.scope))));
     }
     if (!route.takes_query && !target->query.empty()) {
       return respond(problem(Reason::bad_request, "this call takes no query parameters"));
     }
     return route.serve({*this, request, *target, std::string(*segment), respond});
+  }
+  if (methods.empty() && request.scope == Scope::probe) {
+    return respond(not_found("this port serves /metrics, /healthz and /readyz alone"));
   }
   if (methods.empty()) return respond(not_found(fmt::format("{} is not supported by this version", target->path)));
   wire::LocalReply reply = problem(405, "method_not_allowed", fmt::format("{} takes {}", target->path, methods));

@@ -3,7 +3,8 @@
 // clang-format off
 #include <utility>  // Boost 1.81 uses std::exchange without including it.
 #include <boost/asio/io_context.hpp>
-#include <boost/asio/local/stream_protocol.hpp>
+#include <boost/asio/posix/stream_descriptor.hpp>
+#include <boost/asio/post.hpp>
 #include <boost/asio/steady_timer.hpp>
 // clang-format on
 
@@ -16,21 +17,28 @@
 #include <cerrno>
 #include <map>
 
-#include "control/descriptor_passing.hpp"
+#include "proxy/net/descriptor.hpp"
+#include "proxy/net/socket_address.hpp"
 #include "proxy/wire/http_body.hpp"
 
 namespace hallpass::control {
 namespace {
 
 namespace asio = boost::asio;
-using Protocol = asio::local::stream_protocol;
+using Socket = asio::posix::stream_descriptor;
+using Next = AdminChannel::Next;
 using boost::system::error_code;
 
 constexpr Duration idle_timeout = std::chrono::minutes(2);
 constexpr Duration linger_timeout = std::chrono::seconds(2);
 constexpr Duration accept_pause = std::chrono::milliseconds(50);
+constexpr Duration feed_pause = std::chrono::milliseconds(100);
 constexpr std::size_t spare_descriptors = 4;
 constexpr std::size_t max_known_actors = 256;
+
+constexpr std::string_view stream_head =
+    "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-store\r\n"
+    "X-Content-Type-Options: nosniff\r\nConnection: close\r\n\r\n";
 
 std::string describe_user(uid_t uid) {
   passwd entry{};
@@ -48,10 +56,11 @@ wire::LocalReply body_too_large() {
 
 class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
  public:
-  Listener(asio::io_context& context, Descriptor socket, AdminHandler serve, Duration timeout)
+  Listener(asio::io_context& context, Descriptor socket, AdminHandler serve, Duration timeout, Doorkeeper keeper)
       : handler(std::move(serve)),
+        doorkeeper(std::move(keeper)),
         request_timeout(timeout),
-        acceptor_(context, Protocol(), socket.release()),
+        acceptor_(context, socket.release()),
         pause_(context) {}
 
   void wait() {
@@ -60,7 +69,7 @@ class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
       if (!spare) break;
       spares_.push_back(std::move(spare));
     }
-    acceptor_.async_wait(Protocol::acceptor::wait_read, [self = shared_from_this()](const error_code& error) {
+    acceptor_.async_wait(Socket::wait_read, [self = shared_from_this()](const error_code& error) {
       if (!error) self->accept();
     });
   }
@@ -71,12 +80,17 @@ class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
   }
 
   const AdminHandler handler;
+  const Doorkeeper doorkeeper;
   Duration request_timeout;
+  TlsContext tls;
+  std::uint64_t stream_generation = 0;
   std::size_t connections = 0;
 
  private:
   void accept() {
-    const auto take = [this] { return ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_CLOEXEC); };
+    const auto take = [this] {
+      return ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
+    };
     int socket = take();
     // Tasks can use up the process's descriptors, and that is just when someone must get in to revoke them.
     while (socket < 0 && errno == EMFILE && !spares_.empty()) {
@@ -94,6 +108,26 @@ class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
 
   void serve(Descriptor accepted);
 
+  /// Anyone may open a TCP connection, so only a few of them get the descriptors that the log and the store need.
+  bool has_room_for(const Descriptor& accepted) const {
+    if (connections >= 2 * max_kept_admin_connections) return false;
+    if (!doorkeeper || connections < spare_descriptors) return true;
+    const net::Descriptor next(::fcntl(accepted.get(), F_DUPFD_CLOEXEC, 0));
+    return next && !net::is_reserved(next);
+  }
+
+  std::optional<std::string> peer_of(int socket) {
+    if (doorkeeper) {
+      net::SocketAddress address;
+      if (::getpeername(socket, address.data(), &address.size()) != 0) return std::nullopt;
+      return address.endpoint().text();
+    }
+    ucred peer{};
+    socklen_t size = sizeof peer;
+    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
+    return actor(peer.uid);
+  }
+
   /// Remembered, because a look-up may ask a directory server.
   const std::string& actor(uid_t uid) {
     if (actors_.size() > max_known_actors) actors_.clear();
@@ -102,7 +136,7 @@ class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
     return name;
   }
 
-  Protocol::acceptor acceptor_;
+  Socket acceptor_;
   asio::steady_timer pause_;
   std::vector<Descriptor> spares_;
   std::map<uid_t, std::string> actors_;
@@ -111,44 +145,53 @@ class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
 /// Reads a request, waits for its answer, writes that, and starts again.
 class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(std::shared_ptr<Listener> listener, Protocol::socket socket, std::string actor)
-      : listener_(std::move(listener)), socket_(std::move(socket)), deadline_(socket_.get_executor()) {
-    request_.actor = std::move(actor);
+  Connection(std::shared_ptr<Listener> listener, Socket socket, std::string peer)
+      : listener_(std::move(listener)),
+        socket_(std::move(socket)),
+        channel_(socket_.native_handle(), listener_->tls),
+        deadline_(socket_.get_executor()),
+        peer_(std::move(peer)) {
+    request_.stream = [this](Feed feed) { begin_stream(std::move(feed)); };
     ++listener_->connections;
   }
   ~Connection() { --listener_->connections; }
 
-  void await_request() {
+  void await_request(Duration patience) {
     style_ = {};
     scanned_ = 0;
     phase_ = Phase::idle;
-    set_deadline(idle_timeout);
+    set_deadline(patience);
     advance();
   }
 
  private:
-  enum class Phase : std::uint8_t { idle, head, body, answering, lingering };
+  enum class Phase : std::uint8_t { idle, head, body, answering, streaming, lingering };
 
-  void read() {
-    socket_.async_wait(Protocol::socket::wait_read, [self = shared_from_this()](const error_code& error) {
-      error ? self->on_read(error, 0) : self->receive();
-    });
+  /// Calls `then` when the socket is ready or the deadline has passed.
+  void await(Next next, void (Connection::*then)()) {
+    if (next == Next::closed) return;
+    socket_.async_wait(next == Next::await_readable ? Socket::wait_read : Socket::wait_write,
+                       [self = shared_from_this(), then](const error_code& error) {
+                         if (!error || error == asio::error::operation_aborted) (*self.*then)();
+                       });
   }
 
-  /// Asio's reads drop the descriptors that a caller passes.
+  /// Calls `then` after whatever else is ready, so that one busy peer does not hold the thread.
+  void yield(void (Connection::*then)()) {
+    asio::post(socket_.get_executor(), [self = shared_from_this(), then] { (*self.*then)(); });
+  }
+
+  void read() { await(Next::await_readable, &Connection::receive); }
+
   void receive() {
-    const ssize_t size = receive_with_descriptors(socket_.native_handle(), buffer_, request_.descriptors, MSG_DONTWAIT);
-    if (size > 0 || (size < 0 && errno == EAGAIN)) on_read({}, size > 0 ? static_cast<std::size_t>(size) : 0);
-  }
-
-  void on_read(const error_code& error, std::size_t size) {
-    if (error && error != asio::error::operation_aborted) return;
     if (overdue_) {
       if (phase_ == Phase::head || phase_ == Phase::body) {
         refuse(problem(Reason::request_timeout, "the request did not arrive in time"));
       }
       return;
     }
+    const auto [next, size] = channel_.read(buffer_, request_.descriptors);
+    if (next != Next::go_on) return await(next, &Connection::receive);
     if (phase_ == Phase::lingering) return read();
     input_.append(buffer_.data(), size);
     advance();
@@ -178,6 +221,7 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
     request_.target = head.target;
     style_ = {
         .keep_alive = head.keep_alive, .head_only = head.method == "HEAD", .client_minor_version = head.minor_version};
+    if (const auto refusal = admit(head)) return refuse(*refusal);
     if (head.framing.length > max_admin_body) return refuse(body_too_large());
     body_ = wire::BodyCopier(head.framing, false);
     input_.erase(0, *length);
@@ -185,7 +229,15 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
     if (!head.framing.has_body()) return dispatch();
     if (!head.expects_continue || head.minor_version == 0 || !input_.empty()) return read_body();
     output_ = "HTTP/1.1 100 Continue\r\n\r\n";
-    write(0);
+    send();
+  }
+
+  std::optional<wire::LocalReply> admit(const wire::RequestHead& head) {
+    request_.last_event_id = head.find("Last-Event-ID").value_or("");
+    request_.actor = peer_;
+    stream_generation_ = listener_->stream_generation;
+    request_.scope = listener_->doorkeeper ? Scope::probe : Scope::admin;
+    return listener_->doorkeeper ? listener_->doorkeeper(head, request_) : std::nullopt;
   }
 
   void read_body() {
@@ -216,30 +268,60 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
     if (listener_->connections > max_kept_admin_connections) style_.keep_alive = false;
     wire::append_local_reply(output_, reply, style_);
     set_deadline(listener_->request_timeout);
-    write(0);
+    send();
   }
 
-  void write(std::size_t from) {
-    socket_.async_write_some(asio::buffer(output_) + from,
-                             [self = shared_from_this(), from](const error_code& error, std::size_t size) {
-                               if (!error) self->on_written(from + size);
-                             });
+  void send() {
+    if (overdue_) return;
+    const auto [next, size] = channel_.write(std::string_view(output_).substr(sent_));
+    if (next != Next::go_on) return await(next, &Connection::send);
+    sent_ += size;
+    if (phase_ == Phase::streaming) set_deadline(listener_->request_timeout);
+    yield(sent_ < output_.size() ? &Connection::send : &Connection::on_sent);
   }
 
-  void on_written(std::size_t written) {
-    if (written < output_.size()) {
-      if (!overdue_) write(written);
-      return;
-    }
+  void on_sent() {
     std::string().swap(output_);
-    if (phase_ == Phase::body) return on_read({}, 0);
-    if (style_.keep_alive) return await_request();
-    // Closing now would fail a caller that is still sending, before it has read why.
-    error_code ignored;
-    socket_.shutdown(Protocol::socket::shutdown_send, ignored);
+    sent_ = 0;
+    if (phase_ == Phase::body) return receive();
+    if (phase_ == Phase::streaming) return pace();
+    if (style_.keep_alive) return await_request(idle_timeout);
+    linger();
+  }
+
+  /// Closing now would fail a caller that is still sending, before it has read why.
+  void linger() {
+    feed_ = nullptr;
+    channel_.finish_sending();
     phase_ = Phase::lingering;
     set_deadline(linger_timeout);
     read();
+  }
+
+  void begin_stream(Feed feed) {
+    if (!style_.head_only) feed_ = std::move(feed);
+    phase_ = Phase::streaming;
+    on_piece({.text = std::string(stream_head), .more = true, .last = style_.head_only});
+  }
+
+  void on_piece(Piece piece) {
+    output_ = std::move(piece.text);
+    feed_has_more_ = piece.more;
+    feed_ended_ = piece.last;
+    set_deadline(listener_->request_timeout);
+    yield(output_.empty() ? &Connection::pace : &Connection::send);
+  }
+
+  void pace() {
+    if (feed_ended_ || stream_generation_ != listener_->stream_generation) return linger();
+    deadline_.expires_after(feed_has_more_ ? Duration::zero() : feed_pause);
+    deadline_.async_wait([self = shared_from_this()](const error_code&) { self->pull(); });
+  }
+
+  void pull() {
+    // A quiet stream would not learn from a write that its reader has left.
+    if (channel_.read(buffer_, request_.descriptors).next == Next::closed) return;
+    feed_([self = shared_from_this()](Piece piece) { self->on_piece(std::move(piece)); });
   }
 
   void set_deadline(Duration timeout) {
@@ -255,44 +337,58 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   std::shared_ptr<Listener> listener_;
-  Protocol::socket socket_;
+  Socket socket_;
+  AdminChannel channel_;
   asio::steady_timer deadline_;
+  const std::string peer_;
   Phase phase_ = Phase::idle;
   bool overdue_ = false;
-  std::array<char, std::size_t{16} * 1024> buffer_{};
+  std::array<char, AdminChannel::read_size> buffer_{};
   std::string input_;
   std::size_t scanned_ = 0;
   wire::BodyCopier body_;
   AdminRequest request_;
   wire::ReplyStyle style_;
   std::string output_;
+  std::size_t sent_ = 0;
+  Feed feed_;
+  bool feed_has_more_ = false;
+  bool feed_ended_ = false;
+  std::uint64_t stream_generation_ = 0;
 };
 
 void AdminHttp::Listener::serve(Descriptor accepted) {
-  if (connections >= 2 * max_kept_admin_connections) {
+  if (!has_room_for(accepted)) {
+    if (tls) return;
     std::string refusal;
     wire::append_local_reply(refusal, problem(Reason::overloaded, "the admin API has too many connections"), {});
     ::send(accepted.get(), refusal.data(), refusal.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
     return;
   }
-  ucred peer{};
-  socklen_t size = sizeof peer;
-  if (::getsockopt(accepted.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return;
-  Protocol::socket socket(acceptor_.get_executor());
+  std::optional<std::string> peer = peer_of(accepted.get());
+  if (!peer) return;
+  Socket socket(acceptor_.get_executor());
   error_code error;
-  socket.assign(Protocol(), accepted.get(), error);
+  socket.assign(accepted.get(), error);
   if (error) return;
   accepted.release();
-  std::make_shared<Connection>(shared_from_this(), std::move(socket), actor(peer.uid))->await_request();
+  std::make_shared<Connection>(shared_from_this(), std::move(socket), std::move(*peer))
+      ->await_request(doorkeeper ? request_timeout : idle_timeout);
 }
 
-AdminHttp::AdminHttp(Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout)
-    : listener_(std::make_shared<Listener>(loop.context(), std::move(listener), std::move(handler), request_timeout)) {
+AdminHttp::AdminHttp(Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
+                     Doorkeeper doorkeeper)
+    : listener_(std::make_shared<Listener>(loop.context(), std::move(listener), std::move(handler), request_timeout,
+                                           std::move(doorkeeper))) {
   listener_->wait();
 }
 
 AdminHttp::~AdminHttp() { listener_->close(); }
 
 void AdminHttp::set_request_timeout(Duration timeout) { listener_->request_timeout = timeout; }
+
+void AdminHttp::set_tls(TlsContext tls) { listener_->tls = std::move(tls); }
+
+void AdminHttp::end_streams() { ++listener_->stream_generation; }
 
 }  // namespace hallpass::control

@@ -16,15 +16,6 @@ namespace hallpass::control {
 
 class AdminApi;
 
-/// What a bearer token needs for a route. The Unix socket opens every route.
-enum class Scope : std::uint8_t {
-  probe,    ///< Health and metrics: any token, and `metrics.listen` without one.
-  read,     ///< Every token may read.
-  issue,    ///< The life of grants.
-  approve,  ///< Answers to approval requests.
-  admin,    ///< Lockdown, and all of the above.
-};
-
 /// One request on its way through a route. Copy `respond` to answer later.
 struct Call {
   const AdminApi& api;
@@ -51,5 +42,8 @@ struct Route {
   std::function<void(const Call&)> serve;  ///< Responds once, now or later.
   bool takes_query = false;
 };
+
+/// The segment in place of the `*`, which is empty for a pattern without one.
+std::optional<std::string_view> match_route(std::string_view pattern, std::string_view path);
 
 }  // namespace hallpass::control
