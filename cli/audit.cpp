@@ -176,7 +176,7 @@ std::vector<Command> audit_commands() {
         json},
        on_log(search)},
   };
-  for (const auto table : {suggest_commands, proof_commands, receipt_commands}) {
+  for (const auto table : {summary_commands, suggest_commands, proof_commands, receipt_commands}) {
     std::ranges::move(table(), std::back_inserter(commands));
   }
   for (Command& command : commands) {

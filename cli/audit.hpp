@@ -28,6 +28,7 @@ int print_lines(const std::vector<std::string>& lines);
 int print_json(const boost::json::object& value);
 int not_verified(const Arguments& arguments, const std::string& fault);
 
+std::vector<Command> summary_commands();
 std::vector<Command> proof_commands();
 std::vector<Command> receipt_commands();
 
