@@ -29,20 +29,7 @@ constexpr std::chrono::seconds patience{30};
 constexpr std::size_t max_reply = std::size_t{256} << 20;
 constexpr std::string_view socket_name = "admin.sock";
 
-class Descriptor {
- public:
-  explicit Descriptor(int number) : number_(number) {}
-  ~Descriptor() {
-    if (number_ >= 0) close(number_);
-  }
-  Descriptor(const Descriptor&) = delete;
-  Descriptor& operator=(const Descriptor&) = delete;
-
-  int get() const { return number_; }
-
- private:
-  int number_;
-};
+using control::Descriptor;
 
 std::string describe(int error) { return std::error_code(error, std::generic_category()).message(); }
 
@@ -136,16 +123,22 @@ AdminAnswer converse(int socket, std::string_view request, std::span<const int> 
   return interpret(*reply);
 }
 
+Result<Descriptor> connect_admin(const fs::path& state_dir) {
+  Descriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  if (!connection) return std::unexpected("cannot open a socket: " + describe(errno));
+  if (const int error = connect_in(connection.get(), state_dir); error != 0) {
+    return std::unexpected(explain_connect(error, state_dir));
+  }
+  return connection;
+}
+
 AdminAnswer call_admin(const fs::path& state_dir, std::string_view method, std::string_view target,
                        const std::optional<json::object>& body, std::span<const int> descriptors) {
-  const Descriptor connection(socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  if (connection.get() < 0) return failure("cannot open a socket: " + describe(errno));
-  if (const int error = connect_in(connection.get(), state_dir); error != 0) {
-    return failure(explain_connect(error, state_dir));
-  }
+  const Result<Descriptor> connection = connect_admin(state_dir);
+  if (!connection) return failure(connection.error());
   const std::string content = body ? json::serialize(*body) : "";
   return converse(
-      connection.get(),
+      connection->get(),
       fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nConnection: close\r\n{}Content-Length: {}\r\n\r\n{}", method,
                   target, body ? "Content-Type: application/json\r\n" : "", content.size(), content),
       descriptors);

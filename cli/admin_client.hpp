@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "cli/command.hpp"
+#include "control/descriptor.hpp"
 
 namespace hallpass::cli {
 
@@ -19,6 +20,9 @@ struct AdminError {
 };
 
 using AdminAnswer = std::expected<boost::json::object, AdminError>;
+
+/// A connection to the admin socket in `state_dir`, with timeouts set.
+Result<control::Descriptor> connect_admin(const std::filesystem::path& state_dir);
 
 /// Calls the admin API of the server whose state is in `state_dir`, and waits a bounded time for the answer.
 /// Any status but 2xx is an error. `descriptors` are passed along with the request.

@@ -1,0 +1,68 @@
+#include <fmt/core.h>
+#include <sys/prctl.h>
+
+#include <csignal>
+#include <cstdio>
+
+#include "cli/admin_client.hpp"
+#include "cli/audit.hpp"
+#include "cli/console/site.hpp"
+#include "control/access.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+constexpr Duration request_timeout = std::chrono::seconds(30);
+
+/// Threads inherit the mask, so this comes before the first of them.
+sigset_t block_stop_signals() {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int number : {SIGHUP, SIGINT, SIGTERM}) ::sigaddset(&signals, number);
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
+  return signals;
+}
+
+int console(const Arguments& arguments) {
+  const auto address = Endpoint::parse("127.0.0.1:" + arguments.get("--port").value_or("0"));
+  if (!address) return fail(exit_usage, "--port takes a number up to 65535");
+  const auto state_dir = config::locate_state_dir(config_sources(arguments));
+  if (!state_dir) return fail(exit_usage, state_dir.error());
+  if (const AdminAnswer alive = call_admin(*state_dir, "GET", "/healthz"); !alive) return fail(alive.error());
+  auto listener = control::listen_tcp(*address);
+  if (!listener) return fail(exit_failed, listener.error() + "; choose another --port");
+
+  // Its memory holds a way to the admin API.
+  ::prctl(PR_SET_DUMPABLE, 0);
+  const sigset_t signals = block_stop_signals();
+  const std::string code = new_token();
+  ConsoleSite site(*state_dir, listener->second.port, code);
+  // A fragment is sent to no server, so it reaches no log and no Referer.
+  const std::string link = fmt::format("http://{}/#{}", listener->second.text(), code);
+  const int printed = arguments.has("--json") ? print_json({{"url", link}}) : print_text(link + '\n');
+  if (printed != exit_done) return printed;
+  fmt::print(stderr, "Open this link within {} minutes. It works once. Ctrl-C closes the console.\n",
+             ConsoleSite::link_life.count());
+
+  control::Loop loop;
+  const control::AdminHttp http(loop, std::move(listener->first), std::bind_front(&ConsoleSite::handle, &site),
+                                request_timeout, std::bind_front(&ConsoleSite::admit, &site));
+  loop.start();
+  int number = 0;
+  ::sigwait(&signals, &number);
+  loop.stop();
+  return exit_done;
+}
+
+}  // namespace
+
+std::vector<Command> console_commands() {
+  return {{"console",
+           "Watch and stop tasks in a web page",
+           "hallpass console --port 8400",
+           {{"--port", "PORT", "The loopback port to serve on (default: a free one)"},
+            {"--json", "", "Print the link as JSON"}},
+           console}};
+}
+
+}  // namespace hallpass::cli

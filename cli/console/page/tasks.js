@@ -1,0 +1,120 @@
+// Live grants as trees of delegation, and the requests that wait for an operator.
+import {button, byId, confirmed, element, number, timeLeft} from './dom.js';
+
+const tasksShown = 200;
+const rulesShown = 100;
+
+const unfolded = new Set();
+
+function countdown(kind, until) {
+  const made = element(`span.${kind}`, timeLeft(until));
+  made.dataset.until = until;
+  return made;
+}
+
+function fill(meter) {
+  const [start, end] = [meter.dataset.start, meter.dataset.end].map(Date.parse);
+  const share = Math.min(1, Math.max(0, (end - Date.now()) / (end - start)));
+  meter.style.setProperty('--share', `${(100 * share).toFixed(1)}%`);
+  meter.classList.toggle('warn', share < 0.2);
+}
+
+export function tick() {
+  for (const span of document.querySelectorAll('[data-until]')) span.textContent = timeLeft(span.dataset.until);
+  document.querySelectorAll('.meter').forEach(fill);
+}
+
+const labels = grant => Object.entries(grant.labels).map(pair => pair.join('='));
+
+// Each grant after its parent, with its depth and whether a suspended ancestor holds it.
+// A family that is suspended comes first, then the newest.
+function inTreeOrder(grants) {
+  const children = new Map(grants.map(grant => [grant.id, []]));
+  const roots = [];
+  for (const grant of grants) (children.get(grant.parent) || roots).push(grant);
+  const order = (a, b) =>
+    (b.state === 'suspended') - (a.state === 'suspended') || Date.parse(b.created_at) - Date.parse(a.created_at);
+  const family = (grant, depth, held) => [{grant, depth, held}, ...children.get(grant.id).sort(order)
+    .flatMap(child => family(child, depth + 1, held || grant.state === 'suspended'))];
+  return roots.sort(order).map(root => family(root, 0, false));
+}
+
+function terms(grant) {
+  const rules = grant.allow.map(entry => entry.rule);
+  const facts = [grant.id, `by ${grant.issued_by}`, ...labels(grant)];
+  const made = element('details',
+    element('summary.soft.clip', rules.slice(0, 5).join(', ') || 'reaches nothing'),
+    element('div.rules', ...rules.slice(0, rulesShown).map(rule => element('code', rule)),
+      rules.length > rulesShown && element('span.soft', `and ${number(rules.length - rulesShown)} more`)),
+    element('div.rules.soft', ...facts.map(text => element('code', text))));
+  made.open = unfolded.has(grant.id);
+  made.addEventListener('toggle', () => (made.open ? unfolded.add(grant.id) : unfolded.delete(grant.id)));
+  return made;
+}
+
+function taskRow({grant, depth, held}, act) {
+  const path = `/v1/grants/${encodeURIComponent(grant.id)}`;
+  const suspended = grant.state === 'suspended';
+  const revoke = async () => {
+    const warning = element('p', `This ends ${grant.id} and all that it has delegated, and cuts their connections. `,
+      'It cannot be undone.');
+    if (await confirmed(`Revoke ${grant.task}?`, [warning], 'Revoke', 'danger')) act('DELETE', path);
+  };
+  const meter = element('span.meter.allow');
+  Object.assign(meter.dataset, {start: grant.created_at, end: grant.expires_at});
+  fill(meter);
+  const made = element(depth > 0 ? 'li.child' : 'li',
+    element('div.row', element('strong.clip', grant.task),
+      (suspended || held) && element('span.pill.deny', suspended ? 'suspended' : 'held'),
+      meter, countdown('soft.left', grant.expires_at)),
+    element('div.row.upper', terms(grant),
+      suspended ? button('small.resume', 'Resume', () => act('POST', `${path}/resume`))
+        : button('small.suspend', 'Suspend', () => act('POST', `${path}/suspend`)),
+      button('small.revoke', 'Revoke', revoke)));
+  made.dataset.grant = grant.id;
+  made.style.setProperty('--depth', depth);
+  return made;
+}
+
+export function drawTasks({items, complete}, act) {
+  const wanted = byId('task-search').value.trim().toLowerCase();
+  const fits = ({grant}) => [grant.task, grant.id, ...labels(grant)].some(text => text.toLowerCase().includes(wanted));
+  const rows = inTreeOrder(items).filter(family => family.some(fits)).flat();
+  byId('tasks').replaceChildren(...rows.slice(0, tasksShown).map(row => taskRow(row, act)));
+  byId('live-count').textContent = number(items.length) + (complete ? '' : '+');
+  const notes = [
+    rows.length === 0 && (wanted ? 'No task matches.' : 'No task has a live grant.'),
+    rows.length > tasksShown && `${number(rows.length - tasksShown)} more; filter to find them.`,
+    !complete && 'There are more grants than the console loads; hallpass grant list has them all.',
+  ];
+  byId('tasks-note').textContent = notes.filter(Boolean).join(' ');
+}
+
+// Every rule in full: this is what the operator agrees to.
+function asked(approval) {
+  const rules = approval.allow.map(rule => element('code', rule));
+  return [element('div.rules', ...rules, element('span.soft', `for ${approval.ttl}`)),
+    element('blockquote', approval.why)];
+}
+
+function approvalRow(approval, act) {
+  const path = `/v1/approvals/${encodeURIComponent(approval.id)}`;
+  const approve = async () => {
+    if (await confirmed(`Let ${approval.task} reach more?`, asked(approval), 'Approve', 'primary')) {
+      act('POST', `${path}/approve`);
+    }
+  };
+  return element('li',
+    element('div.row', element('strong.clip', approval.task),
+      element('span.soft.push', 'lapses in ', countdown('lapse', approval.expires_at))),
+    ...asked(approval),
+    element('div.row', button('primary.approve', 'Approve', approve),
+      button('reject', 'Reject', () => act('POST', `${path}/reject`))));
+}
+
+export function drawApprovals({items: pending}, act) {
+  byId('approvals').replaceChildren(...pending.map(approval => approvalRow(approval, act)));
+  byId('approval-count').textContent = number(pending.length);
+  byId('approvals-card').hidden = pending.length === 0;
+  document.title = `${pending.length > 0 ? `(${pending.length}) ` : ''}hallpass console`;
+}

@@ -1,0 +1,168 @@
+#include "cli/console/site.hpp"
+
+#include <fmt/core.h>
+#include <sys/socket.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <cstdio>
+
+#include "cli/admin_client.hpp"
+#include "control/access.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+using control::problem;
+
+struct Asset {
+  std::string_view path;
+  std::string_view text;
+};
+
+constexpr std::array assets{
+#include "console_files.inc"
+};
+
+constexpr std::string_view session_path = "/session";
+constexpr std::string_view events_path = "/v1/events";
+constexpr std::size_t piece_size = std::size_t{256} << 10;
+
+/// What the page does, and no more: a stolen session can neither issue a grant nor learn a token.
+constexpr auto relayed = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"GET", "/v1/grants"},
+    {"DELETE", "/v1/grants/*"},
+    {"POST", "/v1/grants/*/suspend"},
+    {"POST", "/v1/grants/*/resume"},
+    {"GET", "/v1/approvals"},
+    {"POST", "/v1/approvals/*/approve"},
+    {"POST", "/v1/approvals/*/reject"},
+    {"GET", "/v1/lockdown"},
+    {"POST", "/v1/lockdown"},
+    {"DELETE", "/v1/lockdown"},
+});
+
+/// Trusted Types without a policy turns every assignment of markup into an error.
+constexpr std::string_view content_policy =
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; base-uri 'none'; "
+    "form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";
+
+std::string_view path_of(std::string_view target) { return target.substr(0, target.find('?')); }
+
+const Asset* find_asset(std::string_view method, std::string_view path) {
+  const auto found = std::ranges::find(assets, path == "/" ? "/index.html" : path, &Asset::path);
+  return found != assets.end() && (method == "GET" || method == "HEAD") ? &*found : nullptr;
+}
+
+std::string media_type(std::string_view path) {
+  if (path.ends_with(".js")) return "text/javascript; charset=utf-8";
+  if (path.ends_with(".css")) return "text/css; charset=utf-8";
+  return path.ends_with(".svg") ? "image/svg+xml" : "text/html; charset=utf-8";
+}
+
+wire::LocalReply guarded(wire::LocalReply reply) {
+  reply.fields.emplace_back("Content-Security-Policy", content_policy);
+  reply.fields.emplace_back("X-Content-Type-Options", "nosniff");
+  reply.fields.emplace_back("Referrer-Policy", "no-referrer");
+  reply.fields.emplace_back("Cross-Origin-Opener-Policy", "same-origin");
+  reply.fields.emplace_back("Cross-Origin-Resource-Policy", "same-origin");
+  return reply;
+}
+
+bool shows(const wire::RequestHead& head, const std::optional<TokenHash>& secret) {
+  return secret && control::same_hash(*secret, hash_token(control::bearer_token(head)));
+}
+
+/// Reads up to the end of a reply's head, and no further.
+std::string read_head(int socket) {
+  std::string head;
+  char byte = 0;
+  while (!head.ends_with("\r\n\r\n") && head.size() < wire::max_head_size && ::recv(socket, &byte, 1, 0) == 1) {
+    head += byte;
+  }
+  return head;
+}
+
+}  // namespace
+
+ConsoleSite::ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code)
+    : state_dir_(std::move(state_dir)),
+      port_(std::to_string(port)),
+      link_(hash_token(link_code)),
+      link_ends_(std::chrono::steady_clock::now() + link_life) {}
+
+/// A name that has been rebound to loopback shows in Host, and another site's page in Origin.
+bool ConsoleSite::is_from_own_page(const wire::RequestHead& head) const {
+  const std::string host(head.find("Host").value_or(""));
+  if (host != "127.0.0.1:" + port_ && host != "localhost:" + port_) return false;
+  const std::optional<std::string_view> origin = head.find("Origin");
+  return origin ? *origin == "http://" + host : head.method == "GET" || head.method == "HEAD";
+}
+
+std::optional<wire::LocalReply> ConsoleSite::admit(const wire::RequestHead& head, control::AdminRequest& request) {
+  if (!is_from_own_page(head)) {
+    return guarded(problem(403, "foreign_origin", "the console answers only its own page, at the link's address"));
+  }
+  if (head.framing.has_body()) return guarded(problem(Reason::bad_request, "no call of the console takes a body"));
+  const std::string_view path = path_of(request.target);
+  if (find_asset(request.method, path) != nullptr) return std::nullopt;
+  if (std::chrono::steady_clock::now() >= link_ends_) link_.reset();
+  if (shows(head, path == session_path ? link_ : session_)) return std::nullopt;
+  return guarded(problem(401, name(Reason::token_invalid),
+                         "this link has been used or has expired; run `hallpass console` again for a new one"));
+}
+
+void ConsoleSite::handle(const control::AdminRequest& request, const control::Respond& respond) {
+  const std::string_view path = path_of(request.target);
+  if (const Asset* asset = find_asset(request.method, path)) {
+    return respond(guarded({.content_type = media_type(asset->path),
+                            .body = std::string(asset->text),
+                            .fields = {{"Cache-Control", "no-store"}}}));
+  }
+  if (request.method == "POST" && path == session_path) return respond(guarded(open_session()));
+  if (request.method != "GET" || path != events_path) return respond(guarded(relay(request)));
+  Result<control::Feed> feed = relay_events(request);
+  if (!feed) return respond(guarded(problem(502, "server_refused", feed.error())));
+  request.stream(std::move(*feed));
+}
+
+/// The page keeps the token and sends it in a field. A cookie would also go to every other port of 127.0.0.1.
+wire::LocalReply ConsoleSite::open_session() {
+  const std::string token = new_token();
+  link_.reset();
+  session_ = hash_token(token);
+  std::fputs("The link has been opened, and works no more.\n", stderr);
+  return control::json_reply(200, {{"token", token}});
+}
+
+wire::LocalReply ConsoleSite::relay(const control::AdminRequest& request) const {
+  // The path is matched as the server will read it, with its escapes undone.
+  const Result<control::Target> target = control::parse_target(request.target);
+  const auto fits = [&](const auto& route) {
+    return route.first == request.method && control::match_route(route.second, target->path).has_value();
+  };
+  if (!target || std::ranges::none_of(relayed, fits)) return control::not_found("the console has no such call");
+  const AdminAnswer answer = call_admin(state_dir_, request.method, request.target);
+  return answer ? control::json_reply(200, *answer) : problem(502, "server_refused", answer.error().message);
+}
+
+Result<control::Feed> ConsoleSite::relay_events(const control::AdminRequest& request) const {
+  Result<control::Descriptor> connected = connect_admin(state_dir_);
+  if (!connected) return std::unexpected(connected.error());
+  const auto socket = std::make_shared<control::Descriptor>(std::move(*connected));
+  const std::string call = fmt::format("GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n", request.target);
+  if (::send(socket->get(), call.data(), call.size(), MSG_NOSIGNAL) < 0 ||
+      !read_head(socket->get()).starts_with("HTTP/1.1 200 ")) {
+    return std::unexpected("the server did not open the stream of events");
+  }
+  return [socket](const std::function<void(control::Piece)>& deliver) {
+    std::string text(piece_size, '\0');
+    const ssize_t size = ::recv(socket->get(), text.data(), text.size(), MSG_DONTWAIT);
+    const bool ended = size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
+    text.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
+    deliver({.text = std::move(text), .more = size > 0, .last = ended});
+  };
+}
+
+}  // namespace hallpass::cli

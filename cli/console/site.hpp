@@ -1,0 +1,37 @@
+#pragma once
+
+#include <chrono>
+#include <filesystem>
+#include <optional>
+#include <string>
+
+#include "control/admin_http.hpp"
+#include "grants/token.hpp"
+
+namespace hallpass::cli {
+
+/// What the browser talks to: the page, and for the one session that the link opens, a few of the admin API's routes.
+/// Any local user and any web page can reach a loopback port, so nothing but the page itself is served without it.
+class ConsoleSite {
+ public:
+  static constexpr std::chrono::minutes link_life{5};
+
+  ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code);
+
+  std::optional<wire::LocalReply> admit(const wire::RequestHead& head, control::AdminRequest& request);
+  void handle(const control::AdminRequest& request, const control::Respond& respond);
+
+ private:
+  bool is_from_own_page(const wire::RequestHead& head) const;
+  wire::LocalReply open_session();
+  wire::LocalReply relay(const control::AdminRequest& request) const;
+  Result<control::Feed> relay_events(const control::AdminRequest& request) const;
+
+  std::filesystem::path state_dir_;
+  std::string port_;
+  std::optional<TokenHash> link_;
+  std::chrono::steady_clock::time_point link_ends_;
+  std::optional<TokenHash> session_;
+};
+
+}  // namespace hallpass::cli
