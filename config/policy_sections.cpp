@@ -33,20 +33,9 @@ void refuse_http_rules(const Field& field, const RuleSet& rules, std::string_vie
 }
 
 /// For a list whose absence means "all". A key with nothing after it could be meant either way.
-const Field& as_bound(const Field& field) {
+Field as_bound(const Field& field) {
   if (field.is_empty()) field.fail("the list is missing; write [] for no host at all, or remove the key for any host");
   return field;
-}
-
-std::vector<Network> read_networks(const Field& field) {
-  const auto items = field.items();
-  if (items.empty()) field.fail("the list is empty; add a network such as 10.20.0.0/16");
-  std::vector<Network> networks;
-  for (const Field& item : items) {
-    const auto text = item.text("10.20.0.0/16");
-    if (const auto network = text ? item.accept(Network::parse(*text)) : std::nullopt) networks.push_back(*network);
-  }
-  return networks;
 }
 
 InternalEntry read_internal_entry(const Field& field, const Catalog& catalog) {
@@ -149,6 +138,17 @@ void try_profile(const Field& field, GrantSpec spec, const Catalog& catalog) {
 }
 
 }  // namespace
+
+std::vector<Network> read_networks(const Field& field) {
+  const auto items = field.items();
+  if (items.empty()) field.fail("the list is empty; add a network such as 10.20.0.0/16");
+  std::vector<Network> networks;
+  for (const Field& item : items) {
+    const auto text = item.text("10.20.0.0/16");
+    if (const auto network = text ? item.accept(Network::parse(*text)) : std::nullopt) networks.push_back(*network);
+  }
+  return networks;
+}
 
 RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list) {
   RuleSet rules = read_rules(field, catalog, list);

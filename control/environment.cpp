@@ -38,6 +38,9 @@ std::string proxy_authority(const Endpoint& bound, std::string_view advertise) {
 }
 
 std::string proxy_url(std::string_view task, std::string_view token, std::string_view authority) {
+  constexpr std::string_view secure = "https://";
+  if (authority.starts_with(secure))
+    return fmt::format("{}{}:{}@{}", secure, task, token, authority.substr(secure.size()));
   return fmt::format("http://{}:{}@{}", task, token, authority);
 }
 

@@ -19,6 +19,7 @@ inline constexpr std::string_view java_options_variable = "JAVA_TOOL_OPTIONS";
 std::string proxy_authority(const Endpoint& bound, std::string_view advertise);
 
 /// The task's name is the user, because several clients drop credentials that lack one.
+/// The authority of a listener with TLS has "https://" in front.
 std::string proxy_url(std::string_view task, std::string_view token, std::string_view authority);
 /// For a listener that is one task's own and asks for no credentials.
 std::string proxy_url(std::string_view authority);

@@ -9,7 +9,17 @@
 #include "proxy/gate/ruling.hpp"
 #include "proxy/wire/http_reply.hpp"
 
+namespace hallpass::tls {
+class Identity;
+}
+
 namespace hallpass {
+
+/// What comes before the first request on one listener.
+struct Frontage {
+  std::vector<Network> proxy_protocol_from;       ///< Peers there begin with a PROXY header.
+  std::shared_ptr<const tls::Identity> identity;  ///< Null without TLS.
+};
 
 /// The settings that a reload can change.
 struct ProxySettings {
@@ -20,6 +30,7 @@ struct ProxySettings {
   std::uint64_t denials_per_second = 100;
   std::optional<UpstreamProxy> upstream;
   std::shared_ptr<const inspect::Inspection> inspection;  ///< Null unless inspection is enabled.
+  std::vector<Frontage> frontages;  ///< In the order of the listeners. One that has none here has nothing in front.
 };
 
 /// A request for http://hallpass.internal/ with a known token, from a source that the grant allows.

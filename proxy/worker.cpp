@@ -17,9 +17,9 @@ Result<std::unique_ptr<Worker>> Worker::start(const std::vector<std::shared_ptr<
   if (!resolver) return std::unexpected(resolver.error());
 
   std::unique_ptr<Worker> worker(new Worker(std::move(*loop), settings, shared, machine, std::move(*resolver)));
-  for (const auto& listener : listeners) {
-    if (!worker->accept_from(0, listener, std::unexpected(Reason::token_missing))) {
-      return std::unexpected("cannot watch the listener on " + listener->endpoint.text());
+  for (std::size_t i = 0; i < listeners.size(); ++i) {
+    if (!worker->accept_from(0, listeners[i], std::unexpected(Reason::token_missing), i)) {
+      return std::unexpected("cannot watch the listener on " + listeners[i]->endpoint.text());
     }
   }
   worker->thread_ = std::thread(&Worker::run, worker.get());
@@ -41,10 +41,12 @@ Worker::~Worker() {
   thread_.join();
 }
 
-bool Worker::accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own) {
-  auto acceptor =
-      net::Acceptor::start(*loop_, std::move(listener), [this, own](net::Descriptor accepted, const Endpoint& client) {
-        Session::start(site_, std::move(accepted), client, own);
+bool Worker::accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own,
+                         std::size_t frontage) {
+  auto acceptor = net::Acceptor::start(
+      *loop_, std::move(listener), [this, own, frontage](net::Descriptor accepted, const Endpoint& client) {
+        Session::start(site_, std::move(accepted), client, own,
+                       frontage < settings_.frontages.size() ? settings_.frontages[frontage] : Frontage());
       });
   if (!acceptor) return false;
   acceptors_.emplace(id, std::move(acceptor));

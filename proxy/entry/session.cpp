@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include "proxy/entry/frontage.hpp"
 #include "proxy/entry/http.hpp"
 #include "proxy/entry/socks5.hpp"
 #include "proxy/net/outlet.hpp"
@@ -26,7 +27,8 @@ void turn_away(Site& site, const net::Descriptor& accepted, const Endpoint& clie
 
 }  // namespace
 
-void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own) {
+void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own,
+                    Frontage frontage) {
   if (net::is_reserved(accepted)) {
     site.pool.clear();
     site.connections.close_idle();
@@ -40,7 +42,7 @@ void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client
   auto* session = new Session(site, client, own);
   session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
   session->take_seat();
-  if (session->client) session->task_.emplace(session->run());
+  if (session->client) session->task_.emplace(session->run(std::move(frontage)));
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
@@ -68,6 +70,11 @@ void Session::take_seat() {
   });
 }
 
+void Session::comes_from(const Endpoint& real) {
+  address = real;
+  take_seat();
+}
+
 void Session::wake() {
   resume();
   if (task_->await_ready()) delete this;
@@ -81,11 +88,15 @@ void Session::cut(Reason reason) {
   delete this;
 }
 
-net::Task<bool> Session::run() {
-  {
+net::Task<bool> Session::run(Frontage frontage) {
+  if (frontage.identity || !frontage.proxy_protocol_from.empty()) {
+    const bool passed = co_await pass_frontage(*this, frontage);
+    if (!passed) co_return false;
+  }
+  if (input.empty()) {
     // The first byte tells the protocols apart. Whatever else happens is for HTTP to report.
     net::Timer deadline(*this);
-    deadline.start(loop(), site.settings.request_timeout);
+    deadline.start(loop(), first_request_time_left());
     while (receive() == net::Status::blocked && !deadline.expired() && !site.connections.draining()) co_await woken();
   }
   Next next = Next::close;

@@ -34,7 +34,8 @@ struct HttpTunnel {
 class Session final : public Connection, public net::Fiber {
  public:
   /// `own` is the token that the connection has without showing one.
-  static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own);
+  static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own,
+                    Frontage frontage = {});
 
   /// Serves the one request of an HTTP/2 stream of `parent`'s client.
   static void start_stream(const Session& parent, net::Socket stream, const HttpTunnel& tunnel);
@@ -49,6 +50,8 @@ class Session final : public Connection, public net::Fiber {
   net::Task<bool> send(std::string_view bytes);
   /// The credential of a client that shows this password.
   Credential credential_for(std::string_view password);
+  /// Takes a load balancer's word for who the client is.
+  void comes_from(const Endpoint& real);
   /// The client has shown that it is some task, and no longer counts against its source.
   void leave_lobby() { seat_.reset(); }
   /// The ways in which the token that the client last showed can be written.
@@ -62,7 +65,7 @@ class Session final : public Connection, public net::Fiber {
   void release(Reason end);
 
   Site& site;
-  const Endpoint address;
+  Endpoint address;
   const Credential own_credential;
   std::unique_ptr<Permit> tunnel_permit;  ///< Of a tunnel whose content is read as HTTP requests.
   std::unique_ptr<Permit> permit;         ///< Of the request under way.
@@ -73,7 +76,7 @@ class Session final : public Connection, public net::Fiber {
  private:
   Session(Site& lent, const Endpoint& peer, const Credential& own);
   void take_seat();
-  net::Task<bool> run();
+  net::Task<bool> run(Frontage frontage);
   net::Task<bool> run_stream(HttpTunnel tunnel);
   net::Task<bool> linger();
 
