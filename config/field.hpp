@@ -87,4 +87,9 @@ void assign(Target& target, std::optional<Value> value) {
   if (value) target = static_cast<Target>(std::move(*value));
 }
 
+template <class Value>
+void assign(std::optional<Value>& target, std::optional<Value> value) {
+  if (value) target = std::move(value);
+}
+
 }  // namespace hallpass::config

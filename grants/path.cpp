@@ -1,7 +1,6 @@
 #include "grants/path.hpp"
 
 #include <algorithm>
-#include <charconv>
 #include <optional>
 
 #include "grants/lexical.hpp"
@@ -18,8 +17,11 @@ bool is_blank(char c) { return byte_of(c) <= ' '; }
 
 std::optional<unsigned> hex_value(std::string_view digits) {
   unsigned value = 0;
-  const char* end = digits.data() + digits.size();
-  if (std::from_chars(digits.data(), end, value, 16).ptr != end) return std::nullopt;
+  for (const char c : digits) {
+    const std::size_t digit = std::string_view("0123456789abcdef").find(lexical::to_lower(c));
+    if (digit == npos) return std::nullopt;
+    value = value * 16 + static_cast<unsigned>(digit);
+  }
   return value;
 }
 
