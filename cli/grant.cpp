@@ -105,9 +105,7 @@ int add(const Arguments& arguments) {
   const auto spec = grant_spec_from(arguments);
   if (!spec) return fail(exit_usage, spec.error());
   if (spec->allow.empty()) return fail(exit_usage, "there is no rule to add; give --allow RULE or --allow-file FILE");
-  json::array allow;
-  for (const RuleSpec& rule : spec->allow) allow.emplace_back(rule.text);
-  json::object body{{"allow", std::move(allow)}};
+  json::object body{{"allow", to_json(*spec).at("allow")}};
   if (const auto ttl = spec->ttl) body["ttl"] = format_duration(*ttl);
   return print_grant(arguments, call_grant(arguments, "POST", "/rules", body));
 }
@@ -122,6 +120,10 @@ int rotate(const Arguments& arguments) {
   if (has_several_formats(arguments)) return fail(exit_usage, one_format);
   return print_grant(arguments, call_grant(arguments, "POST", "/rotate"));
 }
+
+int suspend(const Arguments& arguments) { return print_grant(arguments, call_grant(arguments, "POST", "/suspend")); }
+
+int resume(const Arguments& arguments) { return print_grant(arguments, call_grant(arguments, "POST", "/resume")); }
 
 int revoke(const Arguments& arguments) {
   const auto task = arguments.get("--task");
@@ -164,7 +166,7 @@ std::vector<Command> grant_commands() {
        "List the active grants",
        "hallpass grant list --task demo --all",
        {{"--task", "NAME", "Only this task's grants"},
-        {"--state", "STATE", "Only grants that are active (the default), expired or revoked"},
+        {"--state", "STATE", "Only grants that are active (the default), suspended, expired or revoked"},
         {"--all", "", "Grants in any state"},
         as_json},
        list},
@@ -175,8 +177,10 @@ std::vector<Command> grant_commands() {
        show},
       {"grant add", "Add allow rules to a grant; its token stays the same",
        "hallpass grant add ID --allow github.com:22 --ttl 5m",
-       joined(allow_options(),
-              {id, {"--ttl", "DURATION", "How long the new rules last (default: as long as the grant)"}, as_json}),
+       joined(allow_options(), {id,
+                                {"--ttl", "DURATION", "How long the new rules last (default: as long as the grant)"},
+                                max_uses_option(),
+                                as_json}),
        add},
       {"grant extend",
        "Set a grant to end a duration from now",
@@ -188,6 +192,16 @@ std::vector<Command> grant_commands() {
        "eval \"$(hallpass grant rotate ID --env)\"",
        {id, as_json, as_env, as_env_file},
        rotate},
+      {"grant suspend",
+       "Hold a grant and its descendants, and cut the connections, until it is resumed",
+       "hallpass grant suspend ID",
+       {id, as_json},
+       suspend},
+      {"grant resume",
+       "Undo a suspension, and clear the grant's counts for alerts",
+       "hallpass grant resume ID",
+       {id, as_json},
+       resume},
       {"grant revoke",
        "End a grant, or all of a task's, and cut the connections",
        "hallpass grant revoke --task demo",

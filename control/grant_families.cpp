@@ -55,6 +55,8 @@ std::vector<const Grant*> GrantService::lineage(const std::string& id, const Sta
   return chain;
 }
 
+std::vector<const Grant*> GrantService::lineage(const std::string& id) const { return lineage(id, {}); }
+
 std::expected<void, Objection> GrantService::make_room(const Grant& child, Chain ancestors, Staged& staged) const {
   const Grant& root = *ancestors.back();
   std::size_t& new_children = staged.new_children[child.parent];

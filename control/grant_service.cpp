@@ -53,10 +53,12 @@ Result<void> GrantService::finish() {
   std::string lost;
   for (const std::string& id : unsaved_) {
     const auto known = find(id);
-    if (known && known->grant.state == GrantState::revoked) lost += " " + id;
+    if (known && (known->grant.state == GrantState::revoked || known->grant.state == GrantState::suspended))
+      lost += " " + id;
   }
   if (lost.empty()) return {};
-  return std::unexpected("these revocations could not be stored; repeat them after the next start:" + lost);
+  return std::unexpected("these suspensions and revocations could not be stored; repeat them after the next start:" +
+                         lost);
 }
 
 void GrantService::create(GrantSpec spec, std::string actor, Done done) {
@@ -71,12 +73,13 @@ void GrantService::create(GrantSpec spec, std::string actor, Done done) {
   submit({"created", {}, std::move(actor), new_token(), std::move(apply), std::move(done)});
 }
 
-void GrantService::add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done) {
+void GrantService::add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done,
+                             std::vector<Document> documents) {
   auto apply = [this, rules = std::move(rules)](const Grant& before, Chain ancestors, const Policy& policy,
                                                 Instant now) {
     return with_rules(before, rules, policy, catalog_, now, ancestors);
   };
-  submit({"amended", std::move(id), std::move(actor), {}, std::move(apply), std::move(done)});
+  submit({"amended", std::move(id), std::move(actor), {}, std::move(apply), std::move(done), {}, std::move(documents)});
 }
 
 void GrantService::extend(std::string id, Duration ttl, std::string actor, Done done) {
@@ -142,6 +145,7 @@ void GrantService::commit_changes() {
     if (!change.parent.empty()) change.actor = grant->issued_by;
     staged.grants.insert_or_assign(grant->id, *grant);
     commit.put.push_back(std::move(*grant));
+    std::ranges::move(change.documents, std::back_inserter(commit.documents));
     accepted.push_back(std::move(change));
   }
   if (accepted.empty()) return;
@@ -321,6 +325,11 @@ void GrantService::schedule_flush() {
     save_ends();
     commit_changes();
   });
+}
+
+bool GrantService::save(Commit commit) {
+  commit.time = services_.clock.now();
+  return store(commit);
 }
 
 bool GrantService::store(const Commit& commit) {

@@ -25,10 +25,14 @@ struct GrantServices {
   std::function<void(std::vector<std::string>)> recheck;  ///< Proxy::recheck
 };
 
+/// `allowed`, or what keeps the first grant of the chain from reaching anything.
+Reason hold_on(const Policy& policy, Chain chain, Instant now);
+
 /// The life of every grant, on the control thread.
 ///
 /// A change that may widen access is stored, then recorded, then published; all that arrive in one turn of the loop
-/// share a commit. An end is recorded and published at once and stored afterwards, however long that takes.
+/// share a commit. An end or a suspension is recorded and published at once and stored afterwards, however long
+/// that takes.
 class GrantService {
  public:
   struct Changed {
@@ -51,21 +55,34 @@ class GrantService {
   void restore(Grant grant, Instant settled);
   /// Starts to expire and prune.
   void start();
-  /// Stores what is outstanding, once the loop has stopped. Fails if a revocation could not be stored.
+  /// Stores what is outstanding, once the loop has stopped. Fails if a revocation or suspension could not be stored.
   Result<void> finish();
 
   void create(GrantSpec spec, std::string actor, Done done);
   /// Issues a child of `parent`, if that is still live, and still has `token`, when the child is committed.
   void delegate(std::string parent, std::optional<TokenHash> token, GrantSpec spec, Done done);
-  void add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done);
+  /// `documents` are stored in the same commit.
+  void add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done,
+                 std::vector<Document> documents = {});
   void extend(std::string id, Duration ttl, std::string actor, Done done);
   void rotate(std::string id, std::string actor, Done done);
   void revoke(const std::string& id, const std::string& actor, Revoked done);
   void revoke_task(const std::string& task, const std::string& actor, Revoked done);
+  /// Holds at once, as a revocation does. Descendants keep their own state, and are held through their chain.
+  void suspend(const std::string& id, const std::string& actor, Revoked done);
+  void resume(std::string id, std::string actor, Done done, std::vector<Document> documents = {});
+
+  /// Has the open connections of a grant and its descendants decided again.
+  void recheck(const std::string& id) const { services_.recheck(index_.with_descendants({id})); }
+  /// Stores spending and documents now. All commits pass through here, so that `store_writable` knows of each.
+  bool save(Commit commit);
 
   std::shared_ptr<const PublishedGrant> find(const std::string& id) const { return services_.registry.grant(id); }
   /// The grant at the top of `id`'s delegation and all below it, live or ended, the oldest first.
   std::vector<std::shared_ptr<const PublishedGrant>> family(const std::string& id) const;
+  /// The grant, then its ancestors, until the next change. Empty if any of them is missing.
+  std::vector<const Grant*> lineage(const std::string& id) const;
+  const Catalog& catalog() const { return catalog_; }
   bool knows_task(const std::string& task) const;
   Page list(const ListQuery& query);
   const audit::Log& log() const { return services_.log; }
@@ -85,6 +102,7 @@ class GrantService {
     std::function<Outcome(const Grant& before, Chain ancestors, const Policy& policy, Instant now)> apply;
     Done done;
     std::string parent;  ///< For a new grant that is delegated.
+    std::vector<Document> documents;
   };
   /// What the earlier changes of a group have made.
   struct Staged {
@@ -121,7 +139,8 @@ class GrantService {
   Instant timer_due_ = never;
 
   std::vector<Change> changes_;
-  std::unordered_set<std::string> unsaved_;  ///< Grants that have ended or were pruned, as the store has yet to learn.
+  std::unordered_set<std::string>
+      unsaved_;  ///< Grants that have ended, are suspended or were pruned, as the store has yet to learn.
   bool time_unsaved_ = false;
   std::vector<std::pair<std::vector<std::string>, Revoked>> revocations_;
   bool flush_scheduled_ = false;

@@ -4,6 +4,7 @@
 
 #include "control/environment.hpp"
 #include "grants/json.hpp"
+#include "proxy/gate/registry.hpp"
 
 namespace hallpass::control {
 
@@ -41,6 +42,17 @@ boost::json::object grant_view(const Grant& grant, Instant now) {
   lapsed.state = grant.state_at(now);
   lapsed.ended_at = grant.expires_at;
   return to_json(lapsed);
+}
+
+boost::json::object grant_view(const PublishedGrant& known, Instant now) {
+  const Spending spent = known.usage->spending();
+  boost::json::object used{
+      {"requests", spent.requests}, {"bytes_up", spent.bytes_up}, {"bytes_down", spent.bytes_down}};
+  boost::json::object& uses = used["uses"].emplace_object();
+  for (const auto& [rule, count] : spent.uses) uses[rule] = count;
+  boost::json::object view = grant_view(known.grant, now);
+  view["used"] = std::move(used);
+  return view;
 }
 
 void add_credentials(boost::json::object& view, std::string_view task, std::string_view token,

@@ -8,6 +8,10 @@
 #include "grants/grant.hpp"
 #include "proxy/wire/http_reply.hpp"
 
+namespace hallpass {
+class PublishedGrant;
+}
+
 // What the admin API and the task API answer with.
 namespace hallpass::control {
 
@@ -22,6 +26,8 @@ wire::LocalReply not_found(std::string detail);
 
 /// A grant with its state as of `now`.
 boost::json::object grant_view(const Grant& grant, Instant now);
+/// The same with `used`: what it and its descendants have taken from its budgets.
+boost::json::object grant_view(const PublishedGrant& known, Instant now);
 
 /// Adds the token to a grant's view, with the proxy URL and the environment that carry it.
 void add_credentials(boost::json::object& view, std::string_view task, std::string_view token,

@@ -10,10 +10,19 @@ namespace {
 
 namespace json = boost::json;
 
-/// Parsing is done on the control thread, and no child is nearly this large.
-constexpr std::size_t max_delegation_body = std::size_t{32} * 1024;
+/// Parsing is done on the control thread, and no child or request is nearly this large.
+constexpr std::size_t max_body = std::size_t{32} * 1024;
+constexpr std::string_view approvals_path = "/v1/approvals";
 
-json::object denials_view(const PublishedGrant& known) {
+/// A task is not told who answered: that would name a person or a token for it to aim at.
+json::object approval_view(const Approval& approval) {
+  json::object view = approval.view();
+  if (approval.state != ApprovalState::pending && approval.state != ApprovalState::expired)
+    view["decided_by"] = "operator";
+  return view;
+}
+
+json::object denials_view(const PublishedGrant& known, bool may_ask) {
   json::object body;
   json::array& items = body["items"].emplace_array();
   for (const RecentDenial& denial : known.usage->recent_denials()) {
@@ -23,7 +32,7 @@ json::object denials_view(const PublishedGrant& known) {
     item["count"] = denial.count;
     item["at"] = format_instant(denial.at);
     item["decision"] = denial.decision;
-    item["advice"] = advice(denial, known.grant);
+    item["advice"] = advice(denial, known.grant, may_ask);
   }
   body["next"] = nullptr;
   return body;
@@ -36,8 +45,9 @@ TaskApi::TaskApi(Loop& loop, const Registry& registry, const Clock& clock)
       clock_(clock),
       queue_(loop, [this](const TaskRequest& request, const Respond& respond) { serve(request, respond); }) {}
 
-void TaskApi::connect(GrantService& grants, Locate locate) {
+void TaskApi::connect(GrantService& grants, Approvals* approvals, Locate locate) {
   grants_ = &grants;
+  approvals_ = approvals;
   locate_ = std::move(locate);
 }
 
@@ -55,14 +65,15 @@ std::string TaskApi::root_of(std::string grant) const {
 
 void TaskApi::serve(const TaskRequest& request, const Respond& respond) const {
   const std::string_view path = std::string_view(request.path).substr(0, request.path.find('?'));
+  if (request.body.size() > max_body) {
+    return respond(problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels"));
+  }
   if (request.method == "POST" && path == "/v1/delegations") return delegate(request, respond);
+  if (request.method == "POST" && path == approvals_path) return respond(ask(request));
   respond(show(request, path));
 }
 
 void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const {
-  if (request.body.size() > max_delegation_body) {
-    return respond(problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels"));
-  }
   Result<GrantSpec> spec = parse_create_body(request.body);
   if (!spec) return respond(problem(Reason::bad_request, spec.error()));
   auto done = [this, respond,
@@ -75,21 +86,59 @@ void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const
   grants_->delegate(request.grant, request.token, std::move(*spec), std::move(done));
 }
 
+wire::LocalReply TaskApi::ask(const TaskRequest& request) const {
+  if (approvals_ == nullptr) {
+    return problem(409, "no_approver",
+                   "this proxy serves one command and has no operator to ask; tell whoever started it what you need");
+  }
+  Result<Wish> wish = parse_wish(request.body);
+  if (!wish) return problem(Reason::bad_request, wish.error());
+  const Approvals::Outcome approval = approvals_->ask(request.grant, request.token, std::move(*wish));
+  if (!approval) return problem(approval.error().reason, approval.error().detail);
+  wire::LocalReply reply = json_reply(202, approval_view(*approval));
+  reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
+  return reply;
+}
+
+/// Without an `id`, all of the caller's own.
+wire::LocalReply TaskApi::show_approvals(const TaskRequest& request, std::string_view id) const {
+  json::array items;
+  if (approvals_ != nullptr) {
+    for (const Approval* approval : approvals_->of_grant(request.grant, root_of(request.grant))) {
+      if (approval->id == id) return json_reply(200, approval_view(*approval));
+      if (id.empty()) items.emplace_back(approval_view(*approval));
+    }
+  }
+  if (!id.empty()) return not_found("this grant has no such request");
+  return json_reply(200, {{"items", std::move(items)}, {"next", nullptr}});
+}
+
+wire::LocalReply TaskApi::show_page(const PublishedGrant& known) const {
+  const Instant now = clock_.now();
+  const std::vector<const Grant*> chain = grants_->lineage(known.grant.id);
+  const Situation situation{
+      .hold = chain.empty() ? Reason::grant_expired : hold_on(registry_.policy()->policy, chain, now),
+      .spent = known.usage->spending(),
+      .denials = known.usage->recent_denials(),
+      .may_ask = approvals_ != nullptr};
+  return {.content_type = "text/plain; charset=utf-8",
+          .body = briefing(known.grant, situation, now),
+          .fields = {{"Cache-Control", "no-store"}}};
+}
+
 wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path) const {
   const auto known = registry_.grant(request.grant);
   if (!known) return not_found("this grant has ended and was pruned");
   if (request.method == "GET" || request.method == "HEAD") {
-    if (path == "/") {
-      return {.content_type = "text/plain; charset=utf-8",
-              .body = briefing(known->grant, known->usage->recent_denials(), clock_.now()),
-              .fields = {{"Cache-Control", "no-store"}}};
-    }
-    if (path == "/v1/grant") return json_reply(200, grant_view(known->grant, clock_.now()));
-    if (path == "/v1/denials") return json_reply(200, denials_view(*known));
+    if (path == "/") return show_page(*known);
+    if (path == "/v1/grant") return json_reply(200, grant_view(*known, clock_.now()));
+    if (path == "/v1/denials") return json_reply(200, denials_view(*known, approvals_ != nullptr));
+    if (path == approvals_path) return show_approvals(request, {});
+    if (path.starts_with("/v1/approvals/")) return show_approvals(request, path.substr(approvals_path.size() + 1));
   }
   return not_found(
-      "this call is not supported by this version, which serves GET /, /v1/grant and /v1/denials, and POST "
-      "/v1/delegations");
+      "a task has no such call; there are GET /, /v1/grant, /v1/denials and /v1/approvals[/ID], and POST "
+      "/v1/delegations and /v1/approvals");
 }
 
 }  // namespace hallpass::control

@@ -4,6 +4,7 @@
 #include <optional>
 #include <string>
 
+#include "control/approvals.hpp"
 #include "control/grant_service.hpp"
 #include "control/task_queue.hpp"
 
@@ -17,8 +18,8 @@ class TaskApi {
 
   TaskApi(Loop& loop, const Registry& registry, const Clock& clock);
 
-  /// Lends what delegation needs. Call it before the loop starts.
-  void connect(GrantService& grants, Locate locate);
+  /// Call it before the loop starts. `approvals` is null where no operator could answer.
+  void connect(GrantService& grants, Approvals* approvals, Locate locate);
   /// Any thread may call it.
   void submit(TaskRequest request, Respond respond);
   /// Refuses what waits and whatever comes later. Call it once the loop has stopped, and before the proxy does.
@@ -28,11 +29,15 @@ class TaskApi {
   std::string root_of(std::string grant) const;
   void serve(const TaskRequest& request, const Respond& respond) const;
   void delegate(const TaskRequest& request, const Respond& respond) const;
+  wire::LocalReply ask(const TaskRequest& request) const;
+  wire::LocalReply show_approvals(const TaskRequest& request, std::string_view id) const;
+  wire::LocalReply show_page(const PublishedGrant& known) const;
   wire::LocalReply show(const TaskRequest& request, std::string_view path) const;
 
   const Registry& registry_;
   const Clock& clock_;
   GrantService* grants_ = nullptr;
+  Approvals* approvals_ = nullptr;
   Locate locate_;
   TaskQueue queue_;
 };

@@ -18,6 +18,8 @@ constexpr unsigned default_threads = 2;
 class NoStore final : public Store {
  public:
   Result<void> load(const std::function<void(Grant)>&) override { return {}; }
+  Result<void> load_spending(const std::function<void(const std::string&, const Spending&)>&) override { return {}; }
+  Result<void> load_documents(const std::function<void(const Document&)>&) override { return {}; }
   Result<std::optional<Instant>> high_water() override { return std::nullopt; }
   Result<void> commit(const Commit&) override { return {}; }
 };

@@ -19,6 +19,20 @@ class Disk::View final : public Store {
     return {};
   }
 
+  Result<void> load_spending(const std::function<void(const std::string&, const Spending&)>& each) override {
+    const std::scoped_lock lock(disk_.mutex_);
+    for (const auto& [id, spending] : disk_.spent_) each(id, spending);
+    return {};
+  }
+
+  Result<void> load_documents(const std::function<void(const Document&)>& each) override {
+    const std::scoped_lock lock(disk_.mutex_);
+    for (const auto& [key, document] : disk_.documents_) {
+      if (!document.body.empty()) each(document);
+    }
+    return {};
+  }
+
   Result<std::optional<Instant>> high_water() override { return disk_.high_water(); }
 
   Result<void> commit(const Commit& changes) override {
@@ -27,6 +41,8 @@ class Disk::View final : public Store {
     if (!changes.put.empty()) ++disk_.commits_of_grants;
     for (const Grant& grant : changes.put) disk_.grants_[grant.id] = grant;
     for (const std::string& id : changes.remove) disk_.grants_.erase(id);
+    for (const auto& [id, spending] : changes.spent) disk_.spent_[id] = spending;
+    for (const Document& document : changes.documents) disk_.documents_[{document.kind, document.key}] = document;
     disk_.high_water_ = std::max(disk_.high_water_.value_or(changes.time), changes.time);
     return {};
   }
@@ -41,6 +57,11 @@ std::optional<Grant> Disk::find(const std::string& id) const {
   const std::scoped_lock lock(mutex_);
   const auto found = grants_.find(id);
   return found == grants_.end() ? std::nullopt : std::optional(found->second);
+}
+
+Spending Disk::spent(const std::string& id) const {
+  const std::scoped_lock lock(mutex_);
+  return spent_.contains(id) ? spent_.at(id) : Spending();
 }
 
 std::optional<Instant> Disk::high_water() const {
@@ -155,9 +176,12 @@ Connection ServerTest::tunnel(const Reply& issued) const {
   return connection;
 }
 
-Reply ServerTest::ask(const Reply& issued, std::string_view method, std::string_view path) const {
+Reply ServerTest::ask(const Reply& issued, std::string_view method, std::string_view path,
+                      std::string_view body) const {
   const std::string url = fmt::format("http://hallpass.internal{}", path);
-  return {dial_proxy().send(proxy_request(method, url, "hallpass.internal", issued)).read_message()};
+  std::string request = proxy_request(method, url, "hallpass.internal", issued);
+  if (!body.empty()) request.insert(request.size() - 2, fmt::format("Content-Length: {}\r\n", body.size()));
+  return {dial_proxy().send(request.append(body)).read_message()};
 }
 
 }  // namespace hallpass::test

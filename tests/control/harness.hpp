@@ -23,6 +23,7 @@ class Disk {
   /// The disk must outlive the store.
   std::unique_ptr<Store> open();
   std::optional<Grant> find(const std::string& id) const;
+  Spending spent(const std::string& id) const;
   std::optional<Instant> high_water() const;
 
   std::atomic<bool> failing = false;
@@ -33,6 +34,8 @@ class Disk {
 
   mutable std::mutex mutex_;
   std::map<std::string, Grant> grants_;
+  std::map<std::string, Spending> spent_;
+  std::map<std::pair<Document::Kind, std::string>, Document> documents_;
   std::optional<Instant> high_water_;
 };
 
@@ -70,7 +73,7 @@ class ServerTest : public testing::Test {
   /// "200", or the status and the reason of the refusal.
   std::string try_connect(const Reply& issued, const std::string& destination = {}) const;
   Connection tunnel(const Reply& issued) const;
-  Reply ask(const Reply& issued, std::string_view method, std::string_view path) const;
+  Reply ask(const Reply& issued, std::string_view method, std::string_view path, std::string_view body = {}) const;
 
   TempDir directory;
   ManualClock clock;

@@ -85,6 +85,25 @@ TEST_F(SqliteStore, GivesBackAWholeGrantAfterReopening) {
   EXPECT_EQ(loaded[0].token_hash, grant.token_hash);
 }
 
+TEST_F(SqliteStore, KeepsSpendingAndDocumentsUntilTheirGrantGoes) {
+  using enum Document::Kind;
+  const Spending spent{7, UINT64_MAX, 0, {{"db.example.com:5432", 2}}};
+  ASSERT_TRUE(open()->commit(
+      {.put = {make_grant("a"), make_grant("b")},
+       .spent = {{"a", {}}, {"b", spent}},
+       .documents = {
+           {approval, "x", "a", "1"}, {lockdown, "x", "", "2"}, {approval, "y", "b", "3"}, {contact, "z", "", "4"}}}));
+  ASSERT_TRUE(open()->commit(
+      {.remove = {"b"}, .spent = {{"a", spent}}, .documents = {{approval, "x", "a", "5"}, {contact, "z"}}}));
+
+  std::map<std::string, Spending> spending;
+  std::vector<std::string> bodies;
+  ASSERT_TRUE(open()->load_spending([&](const std::string& id, const Spending& each) { spending[id] = each; }));
+  ASSERT_TRUE(open()->load_documents([&](const Document& each) { bodies.push_back(each.body); }));
+  EXPECT_TRUE((spending == std::map<std::string, Spending>{{"a", spent}}));
+  EXPECT_THAT(bodies, ElementsAre("5", "2"));
+}
+
 TEST_F(SqliteStore, KeepsTheOrderOfCreationThroughReplacementsAndRemovals) {
   const auto store = open();
   ASSERT_TRUE(store->commit({.put = {make_grant("c"), make_grant("a"), make_grant("b")}, .time = noon}));
