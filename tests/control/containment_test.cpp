@@ -203,6 +203,7 @@ TEST_F(Containment, AHostStaysKnownOverARestart) {
 }
 
 TEST_F(Containment, ATokenInARequestNotifiesByDefault) {
+  settings.policy.inspect = true;
   const Website site;
   start();
   const std::string host = fmt::format("ok.test:{}", site.port());
