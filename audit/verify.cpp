@@ -1,10 +1,15 @@
 #include "audit/verify.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <zlib.h>
 
 #include <algorithm>
+#include <array>
+#include <memory>
 
 #include "audit/archive.hpp"
+#include "audit/file.hpp"
 #include "audit/json_record.hpp"
 #include "audit/keys.hpp"
 
@@ -16,6 +21,32 @@ std::unexpected<std::string> fault(fmt::format_string<Values...> format, Values&
   return std::unexpected(fmt::format(format, std::forward<Values>(values)...));
 }
 
+/// A file is there twice while it is being compressed, and only the plain one is hashed.
+bool differs_from_plain(const std::filesystem::path& compressed) {
+  // zlib passes a plain file through.
+  using Stream = std::unique_ptr<gzFile_s, int (*)(gzFile)>;
+  const Stream plain(gzopen(std::filesystem::path(compressed).replace_extension().c_str(), "rbe"), gzclose);
+  const Stream copy(gzopen(compressed.c_str(), "rbe"), gzclose);
+  if (!plain || !copy) return false;
+  constexpr unsigned chunk_size = 16384;
+  std::array<char, chunk_size> one{};
+  std::array<char, chunk_size> other{};
+  for (;;) {
+    const int got = gzread(plain.get(), one.data(), chunk_size);
+    if (got < 0 || gzread(copy.get(), other.data(), chunk_size) != got || one != other) return true;
+    if (got == 0) return false;
+  }
+}
+
+/// The reader leaves such a line out, but jq and grep would show it as a record.
+bool ends_in_unfinished_line(const std::vector<Segment>& segments) {
+  if (segments.empty() || segments.back().compressed) return false;
+  const auto file = File::open(segments.back().path, O_RDONLY);
+  const std::uint64_t size = file ? file->size().value_or(0) : 0;
+  std::array<char, 1> last{};
+  return size > 0 && file->read_at(size - 1, last).value_or(0) == 1 && last[0] != '\n';
+}
+
 /// Any such file is part of the log to a reader who goes by `*.jsonl`.
 Result<void> check_names(const std::filesystem::path& directory) {
   std::error_code error;
@@ -24,6 +55,9 @@ Result<void> check_names(const std::filesystem::path& directory) {
     const std::string& path = entry->path().native();
     if ((path.ends_with(".jsonl") || path.ends_with(".jsonl.gz")) && !parse_segment(path)) {
       return fault("{} is not a file that the log wrote", path);
+    }
+    if (path.ends_with(".jsonl.gz") && differs_from_plain(path)) {
+      return fault("{} differs from the uncompressed file of that name", path);
     }
   }
   return {};
@@ -44,7 +78,9 @@ class Scan {
     return conclude();
   }
 
-  std::uint64_t unsigned_count() const { return next_ - head_.size; }
+  std::uint64_t unsigned_count() const {
+    return next_ - head_.size + (ends_in_unfinished_line(reader_.segments()) ? 1 : 0);
+  }
   std::size_t kept_count() const { return kept_.size(); }
   const std::vector<Handover>& handovers() const { return handovers_; }
   const std::optional<Hash>& since_root() const { return since_root_; }
@@ -244,7 +280,10 @@ Result<Verified> verify(const std::filesystem::path& directory, const VerifierKe
   Scan scan(*archive, std::move(*reader), checkpoint->head, since ? std::optional(since->head.size) : std::nullopt);
   const auto scanned = scan.run();
   const auto signer = find_trusted_signer(*checkpoint, key, scan.handovers());
-  if (!scanned) return std::unexpected(signer ? scanned.error() : scanned.error() + "\n" + signer.error());
+  if (!scanned && !signer) {
+    return fault("{}\n{}, unless the key was rotated after that record", scanned.error(), signer.error());
+  }
+  if (!scanned) return std::unexpected(scanned.error());
   if (!signer) return std::unexpected(signer.error());
   Verified verified{std::move(*checkpoint), archive->first(), scan.kept_count(), scan.unsigned_count(), *signer};
   if (since) {

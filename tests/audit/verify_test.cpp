@@ -1,6 +1,7 @@
 #include "audit/verify.hpp"
 
 #include "audit/keys.hpp"
+#include "audit/retention.hpp"
 #include "tests/audit/fixture.hpp"
 
 namespace hallpass::audit {
@@ -69,6 +70,27 @@ TEST_F(SignedLog, VerifySaysWhatIsWrongAndWhere) {
   EXPECT_EQ(after([](auto&) {}), "no error");
   test::write_file(directory / "extra.jsonl", "{}\n");
   EXPECT_THAT(fault(), HasSubstr("extra.jsonl is not a file that the log wrote"));
+}
+
+TEST_F(SignedLog, ACompressedCopyMustMatchItsPlainFile) {
+  write_and_stop(300);
+  const Segment plain = must(list_segments(directory)).back();
+  const std::string text = test::read_file(plain.path);
+  const auto with_copy = [&](const std::string& copy) {
+    test::write_file(plain.path, copy);
+    must(compress(plain, {}));
+    test::write_file(plain.path, text);
+    return fault();
+  };
+  EXPECT_EQ(with_copy(text), "no error");
+  EXPECT_THAT(with_copy(std::string(text).replace(text.size() - 9, 1, "y")), HasSubstr(".jsonl.gz differs"));
+  EXPECT_THAT(with_copy(text + "{}"), HasSubstr(".jsonl.gz differs"));
+}
+
+TEST_F(SignedLog, ALastLineWithoutANewlineIsReportedAsUnsigned) {
+  write_and_stop(3);
+  test::write_file(newest_file(), test::read_file(newest_file()) + lines().back());
+  EXPECT_EQ(must(verify(directory, key)).unsigned_count, 1U);
 }
 
 TEST_F(SignedLog, AnotherKeyDoesNotVerify) {
