@@ -45,16 +45,6 @@ void read_tokens(const Field& field, std::vector<AdminListener::Token>& tokens) 
   if (tokens.size() > max_tokens) field.fail(fmt::format("there are too many tokens; keep to {}", max_tokens));
 }
 
-void read_tls(const Field& field, AdminListener& listener) {
-  field.section({
-      {"cert_file", [&](const Field& f) { assign(listener.cert_file, f.path()); }},
-      {"key_file", [&](const Field& f) { assign(listener.key_file, f.path()); }},
-  });
-  if (!field.has("cert_file") || !field.has("key_file")) {
-    field.fail("TLS needs both files; write it like {cert_file: admin.crt, key_file: admin.key}");
-  }
-}
-
 }  // namespace
 
 void read_admin(const Field& field, Settings& settings) {
@@ -62,7 +52,7 @@ void read_admin(const Field& field, Settings& settings) {
   field.section({
       {"group", [&](const Field& f) { assign(settings.admin_group, f.text("hallpass-admins")); }},
       {"listen", [&](const Field& f) { listener.address = read_address(f, "127.0.0.1:9465"); }},
-      {"tls", [&](const Field& f) { read_tls(f, listener); }},
+      {"tls", [&](const Field& f) { read_tls_files(f, listener.cert_file, listener.key_file); }},
       {"tokens", [&](const Field& f) { read_tokens(f, listener.tokens); }},
   });
   if (!field.has("listen") && (field.has("tls") || field.has("tokens"))) {

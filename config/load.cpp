@@ -36,6 +36,9 @@ void read_settings(const Field& root, Settings& settings) {
       {"dns", [&](const Field& f) { read_dns(f, settings); }},
       // Before the sections whose rules may name presets.
       {"presets", [&](const Field& f) { read_presets(f, settings.catalog); }},
+      // Before the sections whose rules may need inspection, or that may name secrets.
+      {"inspect", [&](const Field& f) { read_inspect(f, settings); }},
+      {"secrets", [&](const Field& f) { read_secrets(f, settings); }},
       {"policy", [&](const Field& f) { read_policy(f, settings.catalog, settings.policy); }},
       {"profiles", [&](const Field& f) { read_profiles_lazily(f, settings.catalog); }},
       {"timeouts", [&](const Field& f) { read_timeouts(f, settings.timeouts); }},
@@ -43,12 +46,11 @@ void read_settings(const Field& root, Settings& settings) {
       {"admin", [&](const Field& f) { read_admin(f, settings); }},
       {"store", [&](const Field& f) { read_store(f, settings); }},
       {"upstream_proxy", [&](const Field& f) { read_upstream(f, settings.catalog, settings.upstream); }},
-      unsupported("metrics"),
-      unsupported("inspect"),
-      unsupported("secrets"),
-      unsupported("alerts"),
+      {"metrics", [&](const Field& f) { read_metrics(f, settings); }},
+      {"alerts", [&](const Field& f) { read_alerts(f, settings.catalog, settings.alerts); }},
       unsupported("gateway"),
   });
+  check_inspection(root, settings.policy);
 }
 
 std::optional<fs::path> from_environment(const char* name) {

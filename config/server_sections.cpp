@@ -33,8 +33,8 @@ Listener read_listener(const Field& field) {
   field.section({
       {"address", [&](const Field& f) { read_listen_address(f, listener.address); }},
       {"advertise", [&](const Field& f) { read_advertise(f, listener); }},
-      unsupported("tls"),
-      unsupported("proxy_protocol_from"),
+      {"tls", [&](const Field& f) { read_tls_files(f, listener.cert_file, listener.key_file); }},
+      {"proxy_protocol_from", [&](const Field& f) { listener.proxy_protocol_from = read_networks(f); }},
   });
   if (!field.has("address")) field.fail("this listener has no address; add \"address: 127.0.0.1:3128\"");
   return listener;
@@ -86,6 +86,16 @@ Result<Endpoint> parse_listen_address(std::string_view text) {
   }
   return std::unexpected(fmt::format(
       "{} is not an IP address with a port up to 65535; write it like 127.0.0.1:3128 or \"[::1]:3128\"", quote(text)));
+}
+
+void read_tls_files(const Field& field, std::filesystem::path& cert_file, std::filesystem::path& key_file) {
+  field.section({
+      {"cert_file", [&](const Field& f) { assign(cert_file, f.path()); }},
+      {"key_file", [&](const Field& f) { assign(key_file, f.path()); }},
+  });
+  if (!field.has("cert_file") || !field.has("key_file")) {
+    field.fail("TLS needs both files; write it like {cert_file: hallpass.crt, key_file: hallpass.key}");
+  }
 }
 
 void read_listen(const Field& field, std::vector<Listener>& listeners) {

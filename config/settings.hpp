@@ -6,6 +6,9 @@
 #include <string>
 #include <vector>
 
+#include "config/admin.hpp"
+#include "config/alerts.hpp"
+#include "config/secrets.hpp"
 #include "grants/catalog.hpp"
 #include "grants/upstream.hpp"
 
@@ -13,7 +16,12 @@ namespace hallpass::config {
 
 struct Listener {
   Endpoint address;
-  std::string advertise;  ///< "host:port" for proxy URLs; empty: the address itself.
+  std::string advertise;            ///< "host:port" for proxy URLs; empty: the address itself.
+  std::filesystem::path cert_file;  ///< Empty: no TLS.
+  std::filesystem::path key_file;
+  std::vector<Network> proxy_protocol_from;
+
+  bool operator==(const Listener&) const = default;
 };
 
 struct Timeouts {
@@ -35,6 +43,13 @@ struct Audit {
   std::optional<std::uint64_t> max_size;
 };
 
+/// Whether it is enabled is part of the policy.
+struct Inspect {
+  std::filesystem::path ca_file;  ///< Empty: the state directory's own CA.
+  std::filesystem::path ca_key_file;
+  std::filesystem::path upstream_ca_file;
+};
+
 /// A validated configuration. The defaults are what runs without a file.
 struct Settings {
   std::filesystem::path file;       ///< Where it was read from; empty without a file.
@@ -43,11 +58,16 @@ struct Settings {
   unsigned threads = 0;             ///< 0: one for each core.
   std::vector<Endpoint> dns_servers;
   std::optional<UpstreamProxy> upstream;
+  Inspect inspect;
+  std::vector<ConfiguredSecret> secrets;
   Policy policy;
   Catalog catalog;
   Timeouts timeouts;
   Audit audit;
+  Alerts alerts;
   std::string admin_group;
+  AdminListener admin_listener;
+  std::optional<Endpoint> metrics_listen;
   Duration keep_ended_grants = std::chrono::days(7);  ///< store.keep_ended
 };
 

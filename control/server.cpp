@@ -9,8 +9,13 @@
 #include <mutex>
 
 #include "audit/records.hpp"
+#include "control/access.hpp"
 #include "control/admin_api.hpp"
+#include "control/containment.hpp"
 #include "control/environment.hpp"
+#include "control/events.hpp"
+#include "control/inspection.hpp"
+#include "control/metrics.hpp"
 #include "control/runs.hpp"
 #include "control/state_directory.hpp"
 #include "control/task_api.hpp"
@@ -31,24 +36,44 @@ audit::LogOptions log_options(const config::Settings& settings) {
           .keep_ended_grants = settings.keep_ended_grants};
 }
 
-ProxySettings proxy_settings(const config::Settings& settings) {
-  return {.dns = {.servers = settings.dns_servers, .timeout = settings.timeouts.dns},
-          .request_timeout = settings.timeouts.request,
-          .connect_timeout = settings.timeouts.connect,
-          .idle_timeout = settings.timeouts.idle,
-          .denials_per_second = settings.audit.denials_per_second,
-          .upstream = settings.upstream};
+/// `listeners` are those that the server started with. Their certificates are read again.
+Result<ProxySettings> proxy_settings(const config::Settings& settings, const std::vector<config::Listener>& listeners,
+                                     Instant now) {
+  std::vector<Frontage> frontages;
+  for (const config::Listener& listener : listeners) {
+    frontages.push_back({.proxy_protocol_from = listener.proxy_protocol_from});
+    if (listener.cert_file.empty()) continue;
+    auto identity = tls::Identity::load(listener.cert_file, listener.key_file);
+    if (!identity) return std::unexpected(identity.error());
+    frontages.back().identity = std::move(*identity);
+  }
+  auto inspection = load_inspection(settings, now);
+  if (!inspection) return std::unexpected(inspection.error());
+  return ProxySettings{.dns = {.servers = settings.dns_servers, .timeout = settings.timeouts.dns},
+                       .request_timeout = settings.timeouts.request,
+                       .connect_timeout = settings.timeouts.connect,
+                       .idle_timeout = settings.timeouts.idle,
+                       .denials_per_second = settings.audit.denials_per_second,
+                       .upstream = settings.upstream,
+                       .inspection = std::move(*inspection),
+                       .frontages = std::move(frontages)};
+}
+
+std::string advertised(const Endpoint& bound, const config::Listener& listener) {
+  return (listener.cert_file.empty() ? "" : "https://") + proxy_authority(bound, listener.advertise);
 }
 
 std::vector<std::string> keys_needing_restart(const config::Settings& running, const config::Settings& wanted) {
-  const auto same = [](const config::Listener& a, const config::Listener& b) {
-    return a.address == b.address && a.advertise == b.advertise;
-  };
   std::vector<std::string> keys;
-  if (!std::ranges::equal(running.listen, wanted.listen, same)) keys.emplace_back("listen");
+  if (running.listen != wanted.listen) keys.emplace_back("listen");
   if (running.threads != wanted.threads) keys.emplace_back("threads");
   if (running.state_dir != wanted.state_dir) keys.emplace_back("state_dir");
   if (running.admin_group != wanted.admin_group) keys.emplace_back("admin.group");
+  if (running.admin_listener.address != wanted.admin_listener.address) keys.emplace_back("admin.listen");
+  if (running.admin_listener.cert_file.empty() != wanted.admin_listener.cert_file.empty()) {
+    keys.emplace_back("admin.tls");
+  }
+  if (running.metrics_listen != wanted.metrics_listen) keys.emplace_back("metrics.listen");
   return keys;
 }
 
@@ -96,12 +121,14 @@ class Server::State {
       return listening;
     }
     grants_->start();
+    containment_->start();
     loop_.start();
     return {};
   }
 
   const std::vector<Endpoint>& endpoints() const { return proxy_->endpoints(); }
   std::filesystem::path admin_socket() const { return started_with_.state_dir / admin_socket_name; }
+  const AdminApi& admin_api() const { return *admin_api_; }
 
   Result<StartedRun> start_run(GrantSpec spec, const std::string& actor, Descriptor listener) {
     // Shared, because the loop may still be inside set_value when the caller wakes.
@@ -127,15 +154,21 @@ class Server::State {
       log_->enter(audit::server_record("reload_failed", loaded.error()));
       return {};
     }
+    Result<AdminCredentials> credentials = AdminCredentials();
+    if (access_) credentials = AdminCredentials::load(loaded->admin_listener);
+    if (!credentials) return reload(std::unexpected(credentials.error()));
+    const Result<ProxySettings> for_proxy = proxy_settings(*loaded, started_with_.listen, clock_.now());
+    if (!for_proxy) return reload(std::unexpected(for_proxy.error()));
     std::vector<std::string> later = keys_needing_restart(started_with_, *loaded);
     const std::string note = later.empty() ? "" : fmt::format("a restart is needed for: {}", fmt::join(later, ", "));
     loop_.call([&] {
       log_->reconfigure(log_options(*loaded));
       log_->enter(audit::server_record("reloaded", note));
       apply(*loaded);
-      proxy_->reconfigure(proxy_settings(*loaded));
+      proxy_->reconfigure(*for_proxy);
       runs_->configure(loaded->catalog, loaded->policy.max_ttl);
       if (admin_http_) admin_http_->set_request_timeout(loaded->timeouts.request);
+      if (access_) access_->reconfigure(std::move(*credentials), loaded->timeouts.request);
     });
     spdlog::info("reloaded the configuration");
     if (!later.empty()) spdlog::warn("{}", note);
@@ -160,10 +193,14 @@ class Server::State {
     loop_.call([this] { runs_->end_all(); });
     loop_.stop();
     admin_http_.reset();
+    access_.reset();
+    events_.reset();
+    containment_->alerts().deliver();
     Result<void> stored = grants_->finish();
     task_api_.close();
     // The proxy's last act is to record the connections that it resets.
     proxy_.reset();
+    if (Result<void> contained = containment_->finish(); stored) stored = std::move(contained);
     log_->enter(audit::server_record("stopped", stored ? "" : stored.error()));
     return stored;
   }
@@ -183,32 +220,42 @@ class Server::State {
     log_ = std::move(*log);
 
     auto recheck = [this](std::vector<std::string> ids) { proxy_->recheck(std::move(ids)); };
-    grants_ = std::make_unique<GrantService>(GrantServices{loop_, *store_, registry_, *log_, clock_, recheck});
+    const GrantServices services{loop_, *store_, registry_, *log_, clock_, recheck};
+    grants_ = std::make_unique<GrantService>(services);
+    containment_ = std::make_unique<Containment>(services, *grants_, [this] { proxy_->recheck_all(); }, path / "audit");
     for (Grant& grant : stored->grants) grants_->restore(std::move(grant), stored->high_water);
-    return {};
+    return containment_->restore();
   }
 
   void apply(const config::Settings& settings) {
-    registry_.publish(settings.policy, log_->enter(audit::policy_record(settings.policy)));
+    containment_->configure(settings);
     grants_->configure(settings.catalog, settings.keep_ended_grants);
     drain_timeout_ = settings.timeouts.drain;
   }
 
   /// The admin socket comes last: callers take it as the sign that the proxy is there.
   Result<void> listen(bool embedded) {
+    if (!embedded) {
+      auto access = Access::open(started_with_, loop_, *log_);
+      if (!access) return std::unexpected(access.error());
+      access_ = std::move(*access);
+    }
     std::vector<Endpoint> addresses;
     addresses.reserve(started_with_.listen.size());
     for (const config::Listener& listener : started_with_.listen) addresses.push_back(listener.address);
     auto serve_task = [this](TaskRequest request, Respond respond) {
       task_api_.submit(std::move(request), std::move(respond));
     };
-    auto proxy = Proxy::start(addresses, started_with_.threads, proxy_settings(started_with_),
-                              {registry_, *log_, clock_, serve_task});
+    Services services = containment_->with_hooks({registry_, *log_, clock_, serve_task});
+    if (access_) services.other_listeners = access_->endpoints();
+    const Result<ProxySettings> for_proxy = proxy_settings(started_with_, started_with_.listen, clock_.now());
+    if (!for_proxy) return std::unexpected(for_proxy.error());
+    auto proxy = Proxy::start(addresses, started_with_.threads, *for_proxy, services);
     if (!proxy) return std::unexpected(proxy.error());
     proxy_ = std::move(*proxy);
-    task_api_.connect(*grants_, [this](const std::optional<Endpoint>& local) { return authority_at(local); });
-    const std::string shared =
-        addresses.empty() ? "" : proxy_authority(endpoints().front(), started_with_.listen.front().advertise);
+    task_api_.connect(*grants_, embedded ? nullptr : &containment_->approvals(),
+                      [this](const std::optional<Endpoint>& local) { return authority_at(local); });
+    const std::string shared = addresses.empty() ? "" : advertised(endpoints().front(), started_with_.listen.front());
     runs_ = std::make_unique<Runs>(loop_, *grants_, *proxy_, clock_, shared);
     runs_->configure(started_with_.catalog, started_with_.policy.max_ttl);
     if (embedded) return {};
@@ -218,6 +265,10 @@ class Server::State {
     admin_api_ = std::make_unique<AdminApi>(*grants_, clock_, shared, [this] { return readiness(); });
     admin_api_->add(
         {"POST", runs_route, Scope::issue, [this](const Call& call) { runs_->handle(call.request, call.respond); }});
+    containment_->add_routes(*admin_api_);
+    add_metrics_route(*admin_api_, proxy_->statistics());
+    events_ = std::make_unique<Events>(*admin_api_, loop_, started_with_.state_dir / "audit");
+    access_->serve(*admin_api_, started_with_.timeouts.request);
     auto serve_admin = [this](const AdminRequest& request, const Respond& respond) {
       admin_api_->handle(request, respond);
     };
@@ -230,7 +281,7 @@ class Server::State {
     for (std::size_t i = 0; i < std::min(endpoints().size(), started_with_.listen.size()); ++i) {
       const Endpoint& bound = endpoints()[i];
       if (!local || bound == *local || (bound.port == local->port && bound.address.is_unspecified())) {
-        return proxy_authority(local.value_or(bound), started_with_.listen[i].advertise);
+        return advertised(local.value_or(bound), started_with_.listen[i]);
       }
     }
     return local.value_or(endpoints().empty() ? Endpoint() : endpoints().front()).text();
@@ -257,6 +308,7 @@ class Server::State {
   Registry registry_;
   Loop loop_;
   std::unique_ptr<GrantService> grants_;
+  std::unique_ptr<Containment> containment_;
   TaskApi task_api_{loop_, registry_, clock_};
 
   Timer drain_timer_{loop_};
@@ -269,6 +321,8 @@ class Server::State {
   std::unique_ptr<Proxy> proxy_;
   std::unique_ptr<AdminApi> admin_api_;
   std::unique_ptr<Runs> runs_;
+  std::unique_ptr<Events> events_;
+  std::unique_ptr<Access> access_;
   std::unique_ptr<AdminHttp> admin_http_;
 };
 
@@ -299,6 +353,8 @@ Result<StartedRun> Server::start_run(GrantSpec spec, const std::string& actor, D
 }
 
 bool Server::has_ended(const std::string& grant) const { return state_->has_ended(grant); }
+
+const AdminApi& Server::admin_api() const { return state_->admin_api(); }
 
 std::vector<std::string> Server::reload(const Result<config::Settings>& loaded) { return state_->reload(loaded); }
 

@@ -255,14 +255,42 @@ TEST_F(Config, ReportsEveryFaultInTheOrderOfTheFile) {
               testing::MatchesRegex(".*:1: timeouts.dns: .*\n.*:2: threads: .*"));
 }
 
-TEST_F(Config, RefusesWhatItWouldNotEnforce) {
-  for (const char* text :
-       {"metrics: {listen: 127.0.0.1:9464}", "inspect: {enabled: true}", "secrets: {}", "alerts: {}", "gateway: {}",
-        "store: {postgres: x}", "admin: {listen: 127.0.0.1:1}", "listen: {address: 127.0.0.1:1, tls: {}}",
-        "listen: {address: 127.0.0.1:1, proxy_protocol_from: []}", "policy: {default_limits: {max_bytes_up: 1MB}}",
-        "profiles: {p: {allow: {rule: a.test, max_uses: 1}}}", "profiles: {p: {secrets: [a]}}"}) {
-    expect_fault(text, 1, "not supported by this version");
-  }
+TEST_F(Config, ReadsWhatStandsInFrontOfAListener) {
+  const Listener listener =
+      good("listen: {address: 127.0.0.1:1, tls: {cert_file: /a, key_file: /b}, proxy_protocol_from: 10.0.0.0/8}")
+          .listen.at(0);
+  EXPECT_EQ(listener.key_file, "/b");
+  EXPECT_EQ(listener.proxy_protocol_from.at(0).text(), "10.0.0.0/8");
+  expect_fault("listen: {address: 127.0.0.1:1, tls: {cert_file: /a}}", 1, "both files");
+}
+
+TEST_F(Config, ReadsBudgetsUsesAndAProfilesSecrets) {
+  const Settings settings = good(
+      "policy: {default_limits: {max_requests: 5, max_bytes_up: 1MB}}\n"
+      "profiles: {p: {allow: {rule: GET a.test/x, max_uses: 2}, secrets: [a], limits: {max_bytes_down: 1KiB}}}");
+  EXPECT_EQ(settings.policy.default_limits, (Limits{1000, 10000, 5, 1'000'000, 0}));
+  const GrantSpec& profile = settings.catalog.profiles.at("p");
+  EXPECT_EQ(profile.allow.at(0).max_uses, 2U);
+  EXPECT_EQ(profile.secrets.at(0), "a");
+  EXPECT_EQ(profile.max_bytes_down, 1024U);
+}
+
+TEST_F(Config, RefusesMethodsAndPathsWhereTheyWouldNotBeSeen) {
+  expect_fault("policy:\n  deny: [POST a.test]\n", 2, "set inspect.enabled");
+  expect_fault("policy:\n  ceiling: [a.test/x]\n", 2, "set inspect.enabled");
+  expect_fault("policy: {internal: [{hosts: [a.test/x], networks: [10.0.0.0/8]}]}", 1, "only hosts and ports");
+}
+
+TEST_F(Config, AnAdminPortNeedsTokensAndOffLoopbackTls) {
+  const std::string tokens = "tokens: {ci: {file: ci.token, scope: issue}}";
+  EXPECT_EQ(good("admin: {listen: '[::1]:1', " + tokens + "}").admin_listener.tokens.at(0).scope, Scope::issue);
+  good("admin: {listen: 0.0.0.0:1, tls: {cert_file: a, key_file: b}, " + tokens + "}");
+  expect_fault("admin: {listen: 0.0.0.0:1, " + tokens + "}", 1, "in the clear");
+  expect_fault("admin: {listen: 127.0.0.1:1}", 1, "needs bearer tokens");
+  expect_fault("admin: {" + tokens + "}", 1, "for a TCP listener alone");
+  expect_fault("admin: {listen: 127.0.0.1:1, tokens: {ci: {file: a, scope: probe}}}", 1, "not a scope");
+  expect_fault("admin: {listen: 127.0.0.1:1, tokens: {ci: {file: a}}}", 1, "a file and a scope");
+  expect_fault("admin: {listen: 127.0.0.1:1, tls: {cert_file: a}, " + tokens + "}", 1, "both files");
 }
 
 TEST_F(Config, PortZeroMayBeListedTwice) { EXPECT_EQ(good("listen: [127.0.0.1:0, 127.0.0.1:0]").listen.size(), 2U); }
