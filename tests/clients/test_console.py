@@ -1,7 +1,9 @@
 """`hallpass console`, in Chromium and from the other clients that can reach a loopback port."""
 import http.client
 import json
+import os
 import re
+import signal
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -16,12 +18,16 @@ MARKUP = "<img src=x onerror=alert(1)><b>bold</b>"
 class Console(Lab):
     def setUp(self) -> None:
         super().setUp()
-        self.serve()
+        self.start_server()
         self.start([PROGRAM, "console"])
-        log = self.folder / "servers.log"
+        log = self.log = self.folder / "servers.log"
         self.until("the link", lambda: "Open this link" in log.read_text())
         self.link = re.findall(r"^http://127\.0\.0\.1:\d+/#\w+$", log.read_text(), re.MULTILINE)[0]
         self.address = urlsplit(self.link).netloc
+
+    def start_server(self) -> None:
+        self.start(["sh", "-c", 'echo $$ >"$1"; exec hallpass serve', "sh", self.folder / "server.pid"])
+        self.until("the proxy to start", (self.folder / "state/admin.sock").exists)
 
     def command(self, words: str) -> Any:
         outcome = self.shell(f"hallpass {words} --json")
@@ -132,6 +138,20 @@ class Page(Console):
         self.browser.new_tab()
         self.browser.open(self.link)
         self.shows("#status", "Signed out")
+
+    def test_it_goes_on_after_a_restart_without_repeating_a_record(self) -> None:
+        self.reaches(API)
+        self.shows("#feed td:last-child", "host_not_allowed")
+        os.kill(int((self.folder / "server.pid").read_text()), signal.SIGTERM)
+        self.shows("#status", "Reconnecting")
+        self.until("the state directory to be free", lambda: "info: stopped" in self.log.read_text())
+        self.start_server()
+        self.grant = self.command(f"grant create --task second --allow {WWW}")
+        self.reaches(WWW)
+        self.shows("#tasks strong", "second", "builder")
+        self.shows("#feed td:last-child", "allowed", "host_not_allowed")
+        self.shows("#status", "Live")
+        self.shows("#failure")
 
     def test_an_operator_approves_and_rejects_what_stays_text(self) -> None:
         self.site.publish(f"{API}/", b"hello")

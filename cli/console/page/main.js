@@ -11,6 +11,7 @@ const refreshTime = 10000;
 const shown = {};
 let refreshedAt = 0;
 let changed = true;
+let failures = 0;
 
 function setStatus(text, live) {
   byId('status').textContent = text;
@@ -77,7 +78,9 @@ async function refresh() {
   ]);
   refreshedAt = Date.now();
   const failed = outcomes.find(outcome => outcome.status === 'rejected');
-  if (failed && byId('status').classList.contains('live')) report(failed.reason);
+  // One failure may be a restart, of which the status tells.
+  failures = failed && byId('status').classList.contains('live') ? failures + 1 : 0;
+  if (failures > 1) report(failed.reason);
   return performance.now() - began;
 }
 
