@@ -8,6 +8,7 @@
 #include <csignal>
 
 #include "cli/command.hpp"
+#include "cli/service_manager.hpp"
 #include "control/server.hpp"
 #include "proxy/net/system_clock.hpp"
 
@@ -71,6 +72,14 @@ void greet(const control::Server& server, const config::Settings& settings, cons
                named ? " --state-dir " + shell_word(settings.state_dir.string()) : "");
 }
 
+void reload(control::Server& server, const Arguments& arguments) {
+  using namespace std::chrono;
+  const auto now = duration_cast<microseconds>(steady_clock::now().time_since_epoch());
+  notify_service_manager(fmt::format("RELOADING=1\nMONOTONIC_USEC={}", now.count()));
+  server.reload(load_for_serving(arguments));
+  notify_service_manager("READY=1");
+}
+
 /// Ends with the last connection, at `timeouts.drain`, or at a second request to stop.
 void drain(control::Server& server, const sigset_t& signals, const Arguments& arguments) {
   spdlog::info("stopping once open connections have ended; a second signal stops at once");
@@ -96,9 +105,11 @@ int serve(const Arguments& arguments) {
   if (!started) return fail(exit_failed, started.error());
   control::Server& server = **started;
   greet(server, *settings, arguments);
+  notify_service_manager("READY=1");
 
   int number = 0;
-  while (::sigwait(&signals, &number) == 0 && number == SIGHUP) server.reload(load_for_serving(arguments));
+  while (::sigwait(&signals, &number) == 0 && number == SIGHUP) reload(server, arguments);
+  notify_service_manager("STOPPING=1");
   drain(server, signals, arguments);
   if (const Result<void> stopped = server.stop(); !stopped) return fail(exit_failed, stopped.error());
   spdlog::info("stopped");
