@@ -26,9 +26,13 @@ pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2>=1.52)
 pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
+pkg_check_modules(libpq REQUIRED libpq)
 
 hallpass_layer(grants FOLDERS grants PUBLIC Boost::json fmt::fmt PRIVATE OpenSSL::Crypto)
-hallpass_layer(store FOLDERS grants/store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3)
+hallpass_layer(store FOLDERS grants/store grants/store/postgres PUBLIC hallpass_grants Threads::Threads
+               PRIVATE SQLite::SQLite3 ${CMAKE_DL_LIBS})
+# libpq is loaded at its first use, so only its headers are needed here.
+target_include_directories(hallpass_store SYSTEM PRIVATE ${libpq_INCLUDE_DIRS})
 hallpass_layer(config FOLDERS config PUBLIC hallpass_grants PRIVATE yaml-cpp OpenSSL::Crypto)
 hallpass_embed_presets(hallpass_config)
 hallpass_layer(audit FOLDERS audit PUBLIC hallpass_grants Threads::Threads
@@ -37,7 +41,7 @@ hallpass_layer(wire FOLDERS proxy/wire PUBLIC hallpass_grants)
 hallpass_layer(net FOLDERS proxy/net PUBLIC hallpass_grants Threads::Threads)
 hallpass_layer(http2 FOLDERS proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE PkgConfig::nghttp2)
 hallpass_layer(dns FOLDERS proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
-hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry proxy/tls proxy/inspect PUBLIC hallpass_http2 hallpass_dns hallpass_audit
+hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry proxy/gateway proxy/tls proxy/inspect PUBLIC hallpass_http2 hallpass_dns hallpass_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
 hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config
                PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)

@@ -8,8 +8,10 @@
 
 #include "config/admin.hpp"
 #include "config/alerts.hpp"
+#include "config/fleet.hpp"
 #include "config/secrets.hpp"
 #include "grants/catalog.hpp"
+#include "grants/gateway.hpp"
 #include "grants/upstream.hpp"
 
 namespace hallpass::config {
@@ -48,6 +50,16 @@ struct Inspect {
   std::filesystem::path ca_file;  ///< Empty: the state directory's own CA.
   std::filesystem::path ca_key_file;
   std::filesystem::path upstream_ca_file;
+  std::filesystem::path trust_dir;          ///< Empty: "trust" in the state directory.
+  std::filesystem::path sandbox_trust_dir;  ///< Where sandboxes find that folder. Empty: at the same path.
+  bool on_demand = false;                   ///< It is enabled only by `Sources::inspect_on_demand`.
+  bool transient_ca = false;                ///< Without `ca_file`, the CA is made in memory and never stored.
+};
+
+/// An item of `grants`.
+struct ConfiguredGrant {
+  GrantSpec spec;
+  std::filesystem::path env_file;  ///< Empty: `spec` has a sandbox address.
 };
 
 /// A validated configuration. The defaults are what runs without a file.
@@ -69,6 +81,9 @@ struct Settings {
   AdminListener admin_listener;
   std::optional<Endpoint> metrics_listen;
   Duration keep_ended_grants = std::chrono::days(7);  ///< store.keep_ended
+  Fleet fleet;
+  std::optional<GatewaySettings> gateway;
+  std::vector<ConfiguredGrant> grants;
 };
 
 }  // namespace hallpass::config

@@ -44,6 +44,7 @@ enum class Reason : std::uint8_t {
   audit_unavailable,
   store_unavailable,
   overloaded,
+  address_in_use,  ///< Only in the admin API.
   // These only end connections.
   done,
   idle_timeout,

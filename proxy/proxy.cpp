@@ -91,6 +91,17 @@ void Proxy::remove_listener(std::uint64_t id) {
   for (const auto& worker : state_->workers) worker->remove_listener(id);
 }
 
+Result<void> Proxy::add_gateway(const GatewaySettings& settings, const std::filesystem::path& directory) {
+  const Result<gateway::Sockets> sockets = gateway::open_sockets(settings);
+  if (!sockets) return std::unexpected(sockets.error());
+  Shared& shared = state_->shared;
+  auto opened = gateway::Gateway::open(settings, directory, shared.services.registry, shared.services.clock);
+  if (!opened) return std::unexpected(opened.error());
+  shared.gateway = std::move(*opened);
+  for (const auto& worker : state_->workers) worker->add_gateway(*shared.gateway, *sockets);
+  return {};
+}
+
 void Proxy::drain(std::function<void()> drained) {
   const auto busy = std::make_shared<std::atomic<std::size_t>>(state_->workers.size());
   const auto report = [busy, drained = std::move(drained)] {

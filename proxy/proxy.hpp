@@ -1,9 +1,11 @@
 #pragma once
 
+#include <filesystem>
 #include <memory>
 #include <string>
 #include <vector>
 
+#include "grants/gateway.hpp"
 #include "proxy/net/descriptor.hpp"
 #include "proxy/settings.hpp"
 #include "proxy/statistics.hpp"
@@ -37,6 +39,10 @@ class Proxy {
   /// Returns its id for `remove_listener`.
   std::uint64_t add_listener(net::Descriptor listening, const TokenHash& owner);
   void remove_listener(std::uint64_t id);
+
+  /// Also serves sandboxes as their gateway, with the state of that in `directory`. Call it at most once, and name the
+  /// gateway's endpoints in `Services::other_listeners`.
+  Result<void> add_gateway(const GatewaySettings& settings, const std::filesystem::path& directory);
 
   /// Stops accepting and closes connections as they fall idle. `drained` is called once, on a worker, when none is
   /// left.

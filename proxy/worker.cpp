@@ -63,6 +63,13 @@ void Worker::remove_listener(std::uint64_t id) {
   post_([this, id] { acceptors_.erase(id); });
 }
 
+void Worker::add_gateway(gateway::Gateway& gateway, const gateway::Sockets& sockets) {
+  post_([this, &gateway, sockets] {
+    reception_ = gateway::Reception::start(site_, gateway, sockets);
+    if (!reception_) spdlog::error("cannot watch the gateway's sockets");
+  });
+}
+
 void Worker::run() {
   // Signals are the main thread's business, and splice(2) has no flag that holds SIGPIPE back.
   sigset_t all{};
@@ -71,6 +78,7 @@ void Worker::run() {
   ::pthread_setname_np(::pthread_self(), "worker");
   loop_->run();
   acceptors_.clear();
+  reception_.reset();
   connections_.cut_all(Reason::shutdown);
 }
 
@@ -105,6 +113,7 @@ void Worker::recheck_all() {
 void Worker::drain(std::function<void()> drained) {
   post_([this, drained = std::move(drained)] {
     acceptors_.clear();
+    reception_.reset();
     connections_.drain(drained);
   });
 }

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "proxy/entry/connection.hpp"
+#include "proxy/gateway/reception.hpp"
 #include "proxy/net/listener.hpp"
 
 namespace hallpass {
@@ -15,6 +16,7 @@ struct Shared {
   Services services;
   DenialTally tally;
   Lobby lobby;
+  std::shared_ptr<gateway::Gateway> gateway;
 };
 
 /// One thread with its own loop, gate and connections. Its public functions are for the thread that made it.
@@ -31,6 +33,7 @@ class Worker {
   void reconfigure(const ProxySettings& settings);
   void add_listener(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const TokenHash& owner);
   void remove_listener(std::uint64_t id);
+  void add_gateway(gateway::Gateway& gateway, const gateway::Sockets& sockets);
   void drain(std::function<void()> drained);
 
  private:
@@ -51,6 +54,7 @@ class Worker {
   Connections connections_{gate_.statistics().connections};
   Site site_;
   std::multimap<std::uint64_t, std::unique_ptr<net::Acceptor>> acceptors_;  ///< The configured ones are all 0.
+  std::unique_ptr<gateway::Reception> reception_;
   std::thread thread_;
 };
 

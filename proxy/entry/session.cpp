@@ -25,24 +25,45 @@ void turn_away(Site& site, const net::Descriptor& accepted, const Endpoint& clie
   ::recv(accepted.get(), buffer.data(), buffer.size(), 0);
 }
 
+/// False if the connection cannot do without one of the reserved descriptors.
+bool leave_reserve(Site& site, net::Descriptor& accepted) {
+  if (!net::is_reserved(accepted)) return true;
+  site.pool.clear();
+  site.connections.close_idle();
+  net::Descriptor lower(::fcntl(accepted.get(), F_DUPFD_CLOEXEC, 0));
+  if (!lower || net::is_reserved(lower)) return false;
+  accepted = std::move(lower);
+  return true;
+}
+
+/// Taken as a connection begins, so that it can never pass to the next task at its address.
+Credential credential_at(const Site& site, const Address& client) {
+  const auto holder = site.services.registry.holder_of(client, site.services.clock.now());
+  if (!holder) return std::unexpected(Reason::token_missing);
+  return holder->grant.token_hash;
+}
+
 }  // namespace
 
 void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own,
                     Frontage frontage) {
-  if (net::is_reserved(accepted)) {
-    site.pool.clear();
-    site.connections.close_idle();
-    net::Descriptor lower(::fcntl(accepted.get(), F_DUPFD_CLOEXEC, 0));
-    if (!lower || net::is_reserved(lower)) {
-      turn_away(site, accepted, client);
-      return;
-    }
-    accepted = std::move(lower);
+  if (!leave_reserve(site, accepted)) return turn_away(site, accepted, client);
+  auto* session = new Session(site, client, own ? own : credential_at(site, client.address));
+  session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
+  session->take_seat();
+  if (session->client) session->task_.emplace(session->run(std::move(frontage)));
+  if (!session->task_ || session->task_->await_ready()) delete session;
+}
+
+void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own, WayIn way_in) {
+  if (!leave_reserve(site, accepted)) {
+    site.gate.refuse_now({.via = "gateway", .client = client, .credential = own}, Reason::overloaded);
+    return;
   }
   auto* session = new Session(site, client, own);
   session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
   session->take_seat();
-  if (session->client) session->task_.emplace(session->run(std::move(frontage)));
+  if (session->client) session->task_.emplace(session->run_through(std::move(way_in)));
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
@@ -71,6 +92,8 @@ void Session::take_seat() {
 }
 
 void Session::comes_from(const Endpoint& real) {
+  // A balancer must not lend the grant of its own address to its clients.
+  own_credential = credential_at(site, real.address);
   address = real;
   take_seat();
 }
@@ -107,6 +130,13 @@ net::Task<bool> Session::run(Frontage frontage) {
   }
   tunnel_permit.reset();
   if (client && (next == Next::linger || !input.empty())) co_await linger();
+  co_return true;
+}
+
+net::Task<bool> Session::run_through(WayIn way_in) {
+  const Next next = co_await way_in(*this);
+  tunnel_permit.reset();
+  if (client && next == Next::linger) co_await linger();
   co_return true;
 }
 

@@ -36,6 +36,9 @@ class Session final : public Connection, public net::Fiber {
   /// `own` is the token that the connection has without showing one.
   static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own,
                     Frontage frontage = {});
+  /// For a connection that is no proxy request. The session keeps a copy of `way_in` while that runs.
+  using WayIn = std::function<net::Task<Next>(Session&)>;
+  static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own, WayIn way_in);
 
   /// Serves the one request of an HTTP/2 stream of `parent`'s client.
   static void start_stream(const Session& parent, net::Socket stream, const HttpTunnel& tunnel);
@@ -66,7 +69,7 @@ class Session final : public Connection, public net::Fiber {
 
   Site& site;
   Endpoint address;
-  const Credential own_credential;
+  Credential own_credential;
   std::unique_ptr<Permit> tunnel_permit;  ///< Of a tunnel whose content is read as HTTP requests.
   std::unique_ptr<Permit> permit;         ///< Of the request under way.
   net::Socket client;
@@ -77,6 +80,7 @@ class Session final : public Connection, public net::Fiber {
   Session(Site& lent, const Endpoint& peer, const Credential& own);
   void take_seat();
   net::Task<bool> run(Frontage frontage);
+  net::Task<bool> run_through(WayIn way_in);
   net::Task<bool> run_stream(HttpTunnel tunnel);
   net::Task<bool> linger();
 

@@ -108,6 +108,26 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   co_return std::move(permit);
 }
 
+Reason Gate::foresee(const Attempt& attempt) const {
+  Ruling ruling{.attempt = attempt};
+  return decide_name(ruling).reason;
+}
+
+std::expected<std::string, Reason> Gate::admit_query(Attempt attempt) {
+  if (!services_.log.writable()) return std::unexpected(unrecorded().reason);
+  Ruling ruling{.attempt = std::move(attempt)};
+  look_up_authority(ruling);
+  if (ruling.reason == Reason::allowed) {
+    const Decision decision =
+        hallpass::decide_name(ruling.authority.policy->policy, view(ruling.authority.chain()),
+                              ruling.attempt.destination->host, ruling.attempt.client.address, ruling.decided_at);
+    if (decision.allowed()) return ruling.authority.grants.front()->grant.id;
+    ruling.reason = decision.reason;
+    ruling.rule = decision.rule;
+  }
+  return std::unexpected(record_denial_now(ruling).reason);
+}
+
 /// Holds a permit that is still being decided to the latest decision.
 void Gate::follow(Permit& permit, const Decision& decision) {
   const Ruling& ruling = permit.ruling_;

@@ -29,6 +29,11 @@ class Gate final : net::Waiter {
   /// Takes an attempt with a destination through the whole order of a decision. Either result is on record.
   net::Task<Admission> admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt);
 
+  /// What `admit` would decide before limits and DNS. Nothing is recorded, and nothing may be done on its word.
+  Reason foresee(const Attempt& attempt) const;
+  /// Decides a gateway's DNS query, whose destination has port 0. Gives the grant's id; only a denial is recorded.
+  std::expected<std::string, Reason> admit_query(Attempt attempt);
+
   /// Records the refusal of an attempt that its way in could not accept.
   net::Task<Refusal> refuse(net::Fiber& fiber, Attempt& attempt, Reason reason);
   /// The same for a caller that cannot wait.

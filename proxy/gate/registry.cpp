@@ -45,6 +45,24 @@ void Registry::publish(Grant terms, std::optional<std::uint64_t> record) {
   if (earlier) by_token_.erase(earlier->grant.token_hash);
   by_token_[published->grant.token_hash] = published;
   by_id_[published->grant.id] = published;
+  const Grant& latest = published->grant;
+  if (latest.state == GrantState::expired || latest.state == GrantState::revoked) {
+    release_address(latest);
+  } else if (latest.sandbox_address) {
+    by_address_[*latest.sandbox_address] = published;
+  }
+}
+
+/// Another grant may have taken the address since this one ran out.
+void Registry::release_address(const Grant& grant) {
+  const auto held = grant.sandbox_address ? by_address_.find(*grant.sandbox_address) : by_address_.end();
+  if (held != by_address_.end() && held->second->grant.id == grant.id) by_address_.erase(held);
+}
+
+std::shared_ptr<const PublishedGrant> Registry::holder_of(const Address& sandbox, Instant now) const {
+  const std::shared_lock lock(mutex_);
+  const auto held = by_address_.find(sandbox);
+  return held != by_address_.end() && now < held->second->grant.expires_at ? held->second : nullptr;
 }
 
 std::shared_ptr<Usage> Registry::new_usage(const std::string& id) {
@@ -81,6 +99,7 @@ void Registry::forget(const std::string& id) {
   if (!earlier) return;
   const std::lock_guard lock(mutex_);
   by_token_.erase(earlier->grant.token_hash);
+  release_address(earlier->grant);
   by_id_.erase(id);
 }
 

@@ -3,6 +3,7 @@
 #include <atomic>
 #include <boost/container/small_vector.hpp>
 #include <cstdint>
+#include <map>
 #include <memory>
 #include <mutex>
 #include <optional>
@@ -62,6 +63,9 @@ class Registry {
   std::shared_ptr<const PublishedGrant> grant(const std::string& id) const;
   Authority by_token(const TokenHash& token) const;
   bool knows(const TokenHash& token) const;
+  /// The active or suspended grant with this `sandbox_address`, or null. One that has ended holds no address, since
+  /// the next sandbox may be there already.
+  std::shared_ptr<const PublishedGrant> holder_of(const Address& sandbox, Instant now) const;
 
   /// The grants whose Usage has changed since the last call. Read it after this returns.
   std::vector<std::shared_ptr<const PublishedGrant>> take_used();
@@ -74,6 +78,7 @@ class Registry {
   };
 
   std::shared_ptr<Usage> new_usage(const std::string& id);
+  void release_address(const Grant& grant);
 
   std::function<void()> on_use_;
   std::mutex used_mutex_;
@@ -82,6 +87,7 @@ class Registry {
   std::shared_ptr<const PublishedPolicy> policy_;
   std::unordered_map<std::string, std::shared_ptr<const PublishedGrant>> by_id_;
   std::unordered_map<TokenHash, std::shared_ptr<const PublishedGrant>, FirstBytes> by_token_;
+  std::map<Address, std::shared_ptr<const PublishedGrant>> by_address_;
 };
 
 }  // namespace hallpass

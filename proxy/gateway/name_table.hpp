@@ -1,0 +1,56 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <unordered_map>
+
+#include "grants/host.hpp"
+
+namespace hallpass::gateway {
+
+/// The synthetic addresses of one sandbox address, kept in one file.
+///
+/// Addresses are handed out in turn, and the count goes on across restarts and grants. So one that a client has cached
+/// stands for its own name or for none, until this same sandbox has gone through the whole range.
+class NameTable {
+ public:
+  static constexpr std::size_t max_names = 4096;
+
+  /// Reads `file` if it is there. `range` is IPv4, with a prefix of at most 16 bits.
+  static Result<NameTable> open(std::filesystem::path file, const Network& range);
+  /// The address in `range` that no table hands out.
+  static Address reserved(const Network& range);
+
+  /// Whose names it holds.
+  const std::string& grant() const { return grant_; }
+  /// Forgets the names and keeps the count.
+  Result<void> pass_to(const std::string& grant);
+
+  /// A new address is in the file before it is returned. Past `max_names` the oldest is forgotten.
+  Result<Address> assign(const Host& name);
+  std::optional<Host> find(const Address& address) const;
+
+ private:
+  NameTable(std::filesystem::path file, const Network& range) : file_(std::move(file)), range_(range) {}
+
+  Result<void> read(std::string_view text);
+  void remember(Host name);
+  Result<void> rewrite();
+  Result<void> append(const Host& name);
+  std::uint64_t slots() const;
+  std::uint64_t next() const { return first_ + names_.size(); }
+
+  std::filesystem::path file_;
+  Network range_;
+  std::string grant_;
+  std::uint64_t first_ = 0;  ///< The serial number of `names_.front()`.
+  std::deque<Host> names_;
+  std::unordered_map<std::string, std::uint64_t> latest_;  ///< Each name's newest serial number.
+  std::uint64_t file_size_ = 0;                            ///< 0 while the file must be written anew.
+  std::size_t file_names_ = 0;
+};
+
+}  // namespace hallpass::gateway

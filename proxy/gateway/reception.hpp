@@ -1,0 +1,28 @@
+#pragma once
+
+#include "proxy/entry/connection.hpp"
+#include "proxy/gateway/gateway.hpp"
+#include "proxy/gateway/sockets.hpp"
+
+namespace hallpass::gateway {
+
+/// Serves one worker's share of a gateway's sockets while it lives. `site` and `gateway` outlive its connections.
+class Reception {
+ public:
+  /// Null if the loop cannot watch the sockets.
+  static std::unique_ptr<Reception> start(Site& site, Gateway& gateway, const Sockets& sockets);
+
+ private:
+  Reception(Site& site, Gateway& gateway) : site_(site), gateway_(gateway) {}
+
+  void take_redirected(net::Descriptor accepted, const Endpoint& client, const Endpoint& listener);
+  void take_dns_stream(net::Descriptor accepted, const Endpoint& client);
+  std::string take_datagram(std::string_view message, const Endpoint& client);
+  std::shared_ptr<const PublishedGrant> holder_of(const Endpoint& client) const;
+
+  Site& site_;
+  Gateway& gateway_;
+  std::vector<std::unique_ptr<net::Waiter>> watchers_;
+};
+
+}  // namespace hallpass::gateway
