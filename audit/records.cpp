@@ -206,7 +206,9 @@ void add(Batch& batch, const DecisionRecord& record) {
   out.raw(R"(,"method":)").string(record.method, longest_method);
   if (record.destination != nullptr) {
     out.raw(R"(,"host":)").string(record.destination->host.text());
-    out.raw(R"(,"port":)").number(record.destination->port);
+    out.raw(R"(,"port":)");
+    // A DNS query has no port.
+    record.destination->port != 0 ? out.number(record.destination->port) : out.raw("null");
   } else {
     out.raw(R"(,"host":null,"port":null)");
   }

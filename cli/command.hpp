@@ -62,11 +62,14 @@ std::string printable(std::string_view text);
 std::vector<Command> run_commands();
 std::vector<Command> serve_commands();
 std::vector<Command> grant_commands();
+std::vector<Command> approval_commands();
+std::vector<Command> lockdown_commands();
 std::vector<Command> delegate_commands();
 std::vector<Command> connect_commands();
 std::vector<Command> preset_commands();
 std::vector<Command> check_commands();
 std::vector<Command> config_commands();
 std::vector<Command> audit_commands();
+std::vector<Command> console_commands();
 
 }  // namespace hallpass::cli

@@ -115,7 +115,11 @@ void point_at(const Destination& proxy, json::object& child) {
   const std::string url = control::proxy_url(text_of(child, "task"), text_of(child, "token"), proxy.text());
   child["proxy_url"] = url;
   json::object& env = child["env"].get_object();
-  for (const auto& [variable, value] : control::proxy_environment(url)) env[variable] = value;
+  control::Outfit outfit = control::outfit_of(child);
+  // The same goes for the trust folder.
+  const char* own_folder = std::getenv(control::trust_dir_variable);
+  if (own_folder != nullptr && *own_folder != '\0' && !outfit.trust_dir.empty()) outfit.trust_dir = own_folder;
+  for (const auto& [variable, value] : control::proxy_environment(url, outfit)) env[variable] = value;
 }
 
 int delegate(const Arguments& arguments) {

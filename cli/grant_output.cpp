@@ -21,8 +21,11 @@ namespace json = boost::json;
 std::string rule_text(const json::value& item) {
   if (item.is_string()) return std::string(item.get_string());
   if (!item.is_object()) return {};
-  const auto until = text_of(item.get_object(), "expires_at");
-  return text_of(item.get_object(), "rule") + (until.empty() ? "" : fmt::format(" (until {})", until));
+  const json::object& rule = item.get_object();
+  std::string text = text_of(rule, "rule");
+  if (const auto until = text_of(rule, "expires_at"); !until.empty()) text += fmt::format(" (until {})", until);
+  if (const auto uses = text_of(rule, "max_uses"); !uses.empty()) text += fmt::format(" (max_uses {})", uses);
+  return text;
 }
 
 /// A list's items, a map's KEY=VALUE pairs, or the one value.
@@ -45,9 +48,10 @@ std::string first_rules(const json::object& grant) {
   constexpr std::size_t most = 3;
   auto rules = values_of(grant, "allow");
   if (rules.empty()) return "nothing";
+  const auto has_space = [](const std::string& rule) { return rule.contains(' '); };
   const auto shown = std::span(rules).first(std::min(most, rules.size()));
-  for (std::string& rule : shown) rule.erase(std::min(rule.size(), rule.find(" (until")));
-  return fmt::format("{}{}", fmt::join(shown, " "),
+  for (std::string& rule : shown) rule.erase(std::min(rule.size(), rule.find(" (")));
+  return fmt::format("{}{}", fmt::join(shown, std::ranges::any_of(shown, has_space) ? ", " : " "),
                      rules.size() > most ? fmt::format(" and {} more", rules.size() - most) : "");
 }
 
@@ -91,11 +95,31 @@ std::string tree_line(const json::object& grant, std::string_view shown) {
 
 std::string grant_details(const json::object& grant) {
   std::string out;
-  for (const std::string_view key :
-       {"id", "task", "state", "parent", "profile", "issued_by", "created_at", "expires_at", "ended_at", "allow",
-        "deny", "sources", "labels", "limits", "delegation_depth", "token", "proxy_url"}) {
+  for (const std::string_view key : {"id",
+                                     "task",
+                                     "state",
+                                     "parent",
+                                     "profile",
+                                     "issued_by",
+                                     "created_at",
+                                     "expires_at",
+                                     "ended_at",
+                                     "allow",
+                                     "deny",
+                                     "sources",
+                                     "sandbox_address",
+                                     "secrets",
+                                     "labels",
+                                     "limits",
+                                     "used",
+                                     "delegation_depth",
+                                     "token",
+                                     "proxy_url"}) {
     auto values = values_of(grant, key);
     if (values.empty() && key == "allow") values.emplace_back("nothing");
+    if (key == "used") {
+      std::erase_if(values, [](const std::string& value) { return value.ends_with("=0") || value.ends_with("={}"); });
+    }
     if (key == "delegation_depth" && text_of(grant, key) == "0") continue;
     std::string heading = fmt::format("{}: ", key);
     for (const std::string& value : values) {

@@ -26,7 +26,7 @@ BuiltInPreset read_preset(std::string_view name, std::string_view text) {
     if (line.starts_with(warning)) preset.warnings.push_back(trimmed(line.substr(warning.size())));
     if (const auto rule = trimmed(line.substr(0, line.find('#'))); !rule.empty()) preset.rules.emplace_back(rule);
   }
-  if (name == "npm") preset.from_client = npm_registries;
+  if (name == "npm" || name == "npm-read") preset.from_client = npm_registries;
   if (name == "apt") preset.from_client = apt_registries;
   if (name == "conda") preset.from_client = conda_registries;
   return preset;
@@ -58,7 +58,13 @@ class ClientAnswers {
 
   static Rules ask(const BuiltInPreset& preset) {
     const auto registries = preset.from_client();
-    if (registries && !registries->rules().empty()) return registries->rules();
+    if (registries && !registries->rules().empty()) {
+      std::vector<std::string> rules = registries->rules();
+      if (preset.name.ends_with("-read")) {
+        for (std::string& rule : rules) rule.insert(0, "GET,HEAD ");
+      }
+      return rules;
+    }
     return std::unexpected(fmt::format(
         "preset:{0} takes its hosts from this machine's settings, but {1}; list them in the configuration, as in "
         "\"presets: {{{0}: [mirror.example.com]}}\"",

@@ -40,33 +40,26 @@ void read_text(const Field& field, std::string& target, std::string_view example
 
 bool is_variable(std::string_view text) { return is_word(text, "_") && std::isdigit(text.front()) == 0; }
 
+bool is_header(std::string_view text) { return is_word(text, "-_") && !is_reserved_header(text); }
+bool is_format(std::string_view text) { return is_printable(text) && text.contains("{}"); }
+bool is_user(std::string_view text) { return is_printable(text) && !text.contains(':'); }
+std::string usual_format(std::string_view header) { return lowered(header) == "authorization" ? "Bearer {}" : "{}"; }
+
 Secret read_secret(const Field& entry, const Catalog& catalog, SecretSource& source) {
   Secret secret{.name = entry.key(), .header = "Authorization"};
   entry.section({
       {"file", [&](const Field& f) { assign(source.file, f.path()); }},
       {"env", [&](const Field& f) { read_text(f, source.variable, "GITHUB_TOKEN", is_variable); }},
       {"hosts", [&](const Field& f) { secret.hosts = read_rule_set(f, catalog, ListKind::deny); }},
-      {"header",
-       [&](const Field& f) {
-         read_text(f, secret.header, "Authorization",
-                   [](std::string_view text) { return is_word(text, "-_") && !is_reserved_header(text); });
-       }},
-      {"format",
-       [&](const Field& f) {
-         read_text(f, secret.format, "\"Bearer {}\"",
-                   [](std::string_view text) { return is_printable(text) && text.contains("{}"); });
-       }},
-      {"basic_user",
-       [&](const Field& f) {
-         read_text(f, secret.basic_user, "x-access-token",
-                   [](std::string_view text) { return is_printable(text) && !text.contains(':'); });
-       }},
+      {"header", [&](const Field& f) { read_text(f, secret.header, "Authorization", is_header); }},
+      {"format", [&](const Field& f) { read_text(f, secret.format, "\"Bearer {}\"", is_format); }},
+      {"basic_user", [&](const Field& f) { read_text(f, secret.basic_user, "x-access-token", is_user); }},
       {"variable", [&](const Field& f) { read_text(f, secret.variable, "GITHUB_TOKEN", is_variable); }},
   });
   if (entry.has("file") == entry.has("env")) entry.fail_key("say where its value is, with one of file and env");
   if (entry.has("format") && entry.has("basic_user")) entry.fail_key("it has both format and basic_user; keep one");
   if (const auto fault = fault_in_secret_hosts(secret.hosts)) entry.fail_key(*fault);
-  if (secret.format.empty()) secret.format = lowered(secret.header) == "authorization" ? "Bearer {}" : "{}";
+  if (secret.format.empty()) secret.format = usual_format(secret.header);
   if (secret.variable.empty()) secret.variable = source.variable;
   return secret;
 }
@@ -86,6 +79,14 @@ std::optional<std::string> fault_in_secret_hosts(const RuleSet& hosts) {
   return std::nullopt;
 }
 
+Result<void> settle_secret_header(Secret& secret) {
+  if (secret.format.empty()) secret.format = usual_format(secret.header);
+  if (!is_header(secret.header)) return std::unexpected(quote(secret.header) + " cannot be a secret's header");
+  if (!is_format(secret.format)) return std::unexpected("the format needs {} for the value, as in \"Bearer {}\"");
+  if (!is_user(secret.basic_user)) return std::unexpected("a Basic user's name is ASCII without a colon");
+  return {};
+}
+
 void read_inspect(const Field& field, Settings& settings) {
   Inspect& inspect = settings.inspect;
   field.section({
@@ -93,7 +94,15 @@ void read_inspect(const Field& field, Settings& settings) {
       {"ca_file", [&](const Field& f) { assign(inspect.ca_file, f.path()); }},
       {"ca_key_file", [&](const Field& f) { assign(inspect.ca_key_file, f.path()); }},
       {"upstream_ca_file", [&](const Field& f) { assign(inspect.upstream_ca_file, f.path()); }},
+      {"trust_dir", [&](const Field& f) { assign(inspect.trust_dir, f.path()); }},
+      {"sandbox_trust_dir",
+       [&](const Field& f) {
+         std::string path;
+         read_text(f, path, "/etc/hallpass-trust", [](std::string_view text) { return text.starts_with('/'); });
+         inspect.sandbox_trust_dir = path;
+       }},
   });
+  if (field.has("enabled")) inspect.on_demand = false;
   if (field.has("ca_file") != field.has("ca_key_file")) field.fail_key("give both ca_file and ca_key_file, or neither");
 }
 
@@ -116,6 +125,7 @@ Result<Secret> with_value(const ConfiguredSecret& configured) {
   constexpr std::size_t longest = 8192;
   const SecretSource& source = configured.source;
   Secret secret = configured.secret;
+  if (!secret.value.empty()) return secret;
   const auto fault = [&](std::string_view what) {
     return std::unexpected(fmt::format("secret {}: {}", secret.name, what));
   };

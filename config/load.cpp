@@ -109,6 +109,7 @@ Result<fs::path> choose_state_dir(const Sources& sources, const fs::path& config
 Result<void> read_file(const Sources& sources, Settings& settings) {
   forget_client_settings();
   settings.catalog.built_in = built_in_rules;
+  settings.policy.inspect = settings.inspect.on_demand = sources.inspect_on_demand;
   const auto file = choose_file(sources);
   if (!file) return {};
   const auto absolute = settle(*file);

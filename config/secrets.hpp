@@ -20,7 +20,11 @@ struct ConfiguredSecret {
   SecretSource source;
 };
 
+/// A secret that has been given its value keeps it.
 Result<Secret> with_value(const ConfiguredSecret& configured);
+
+/// Checks the header, the format and the Basic user, and fills in the header's usual format if there is none.
+Result<void> settle_secret_header(Secret& secret);
 
 /// Why a secret may not have these hosts, if it may not.
 std::optional<std::string> fault_in_secret_hosts(const RuleSet& hosts);

@@ -26,7 +26,7 @@ GrantService::Done answer_with_grant(const Call& call, int status) {
     if (!changed) return respond(refusal(changed.error()));
     const PublishedGrant version(changed->grant, api.grants.find(changed->grant.id)->usage, std::nullopt);
     json::object view = grant_view(version, api.clock.now());
-    if (!changed->token.empty()) add_credentials(view, changed->grant.task, changed->token, api.proxy_authority);
+    if (!changed->token.empty()) add_credentials(view, api.grants, changed->grant, changed->token, api.proxy_authority);
     wire::LocalReply reply = json_reply(status, view);
     if (status == 201) reply.fields.emplace_back("Location", "/v1/grants/" + changed->grant.id);
     respond(std::move(reply));

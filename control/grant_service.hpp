@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <vector>
 
+#include "control/environment.hpp"
 #include "control/grant_index.hpp"
 #include "control/loop.hpp"
 #include "grants/issue.hpp"
@@ -83,6 +84,8 @@ class GrantService {
   /// The grant, then its ancestors, until the next change. Empty if any of them is missing.
   std::vector<const Grant*> lineage(const std::string& id) const;
   const Catalog& catalog() const { return catalog_; }
+  const Outfitter& outfitter() const { return outfitter_; }
+  void set_outfitter(Outfitter outfitter) { outfitter_ = std::move(outfitter); }
   bool knows_task(const std::string& task) const;
   Page list(const ListQuery& query);
   const audit::Log& log() const { return services_.log; }
@@ -133,6 +136,7 @@ class GrantService {
 
   GrantServices services_;
   Catalog catalog_;
+  Outfitter outfitter_;
   Duration keep_ended_{};
   GrantIndex index_;
   Timer timer_;

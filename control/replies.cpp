@@ -3,6 +3,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "control/environment.hpp"
+#include "control/grant_service.hpp"
 #include "grants/json.hpp"
 #include "proxy/gate/registry.hpp"
 
@@ -55,13 +56,15 @@ boost::json::object grant_view(const PublishedGrant& known, Instant now) {
   return view;
 }
 
-void add_credentials(boost::json::object& view, std::string_view task, std::string_view token,
+void add_credentials(boost::json::object& view, const GrantService& grants, const Grant& grant, std::string_view token,
                      std::string_view authority) {
-  const std::string url = proxy_url(task, token, authority);
+  const std::string url = proxy_url(grant.task, token, authority);
   view["token"] = token;
   view["proxy_url"] = url;
+  if (!grants.outfitter().ca.empty()) view["ca"] = grants.outfitter().ca;
+  const Outfit outfit = grants.outfitter().outfit(grants.lineage(grant.id));
   boost::json::object& env = view["env"].emplace_object();
-  for (const auto& [variable, value] : proxy_environment(url)) env[variable] = value;
+  for (const auto& [variable, value] : proxy_environment(url, outfit)) env[variable] = value;
 }
 
 }  // namespace hallpass::control

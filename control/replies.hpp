@@ -15,6 +15,8 @@ class PublishedGrant;
 // What the admin API and the task API answer with.
 namespace hallpass::control {
 
+class GrantService;
+
 using Respond = std::function<void(wire::LocalReply)>;
 
 wire::LocalReply json_reply(int status, const boost::json::object& body);
@@ -29,8 +31,9 @@ boost::json::object grant_view(const Grant& grant, Instant now);
 /// The same with `used`: what it and its descendants have taken from its budgets.
 boost::json::object grant_view(const PublishedGrant& known, Instant now);
 
-/// Adds the token to a grant's view, with the proxy URL and the environment that carry it.
-void add_credentials(boost::json::object& view, std::string_view task, std::string_view token,
+/// Adds the token to a grant's view, with the proxy URL and the environment that carry it, and the CA if
+/// inspection is enabled.
+void add_credentials(boost::json::object& view, const GrantService& grants, const Grant& grant, std::string_view token,
                      std::string_view authority);
 
 }  // namespace hallpass::control

@@ -135,9 +135,10 @@ class Server::State {
     const auto outcome = std::make_shared<std::promise<Result<StartedRun>>>();
     auto started = outcome->get_future();
     loop_.call([&] {
-      runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [outcome](const auto& created) {
+      runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [this, outcome](const auto& created) {
         if (!created) return outcome->set_value(std::unexpected(created.error().detail));
-        outcome->set_value(StartedRun{created->grant, created->token});
+        outcome->set_value(StartedRun{created->grant, created->token,
+                                      grants_->outfitter().outfit(grants_->lineage(created->grant.id))});
       });
     });
     return started.get();
@@ -166,6 +167,7 @@ class Server::State {
       log_->enter(audit::server_record("reloaded", note));
       apply(*loaded);
       proxy_->reconfigure(*for_proxy);
+      grants_->set_outfitter(outfitter_for(*loaded, for_proxy->inspection.get()));
       runs_->configure(loaded->catalog, loaded->policy.max_ttl);
       if (admin_http_) admin_http_->set_request_timeout(loaded->timeouts.request);
       if (access_) access_->reconfigure(std::move(*credentials), loaded->timeouts.request);
@@ -253,6 +255,7 @@ class Server::State {
     auto proxy = Proxy::start(addresses, started_with_.threads, *for_proxy, services);
     if (!proxy) return std::unexpected(proxy.error());
     proxy_ = std::move(*proxy);
+    grants_->set_outfitter(outfitter_for(started_with_, for_proxy->inspection.get()));
     task_api_.connect(*grants_, embedded ? nullptr : &containment_->approvals(),
                       [this](const std::optional<Endpoint>& local) { return authority_at(local); });
     const std::string shared = addresses.empty() ? "" : advertised(endpoints().front(), started_with_.listen.front());

@@ -8,6 +8,7 @@
 
 #include "config/settings.hpp"
 #include "control/descriptor.hpp"
+#include "control/environment.hpp"
 #include "grants/clock.hpp"
 #include "grants/store/store.hpp"
 
@@ -27,6 +28,7 @@ struct ServerOptions {
 struct StartedRun {
   Grant grant;
   std::string token;
+  Outfit outfit;
 };
 
 /// A whole running hallpass: state directory, audit log, store, proxy and admin socket, on threads of its own.

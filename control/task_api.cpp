@@ -80,7 +80,7 @@ void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const
                authority = locate_(request.local)](std::expected<GrantService::Changed, Objection> child) {
     if (!child) return respond(problem(child.error().reason, child.error().detail));
     json::object view = grant_view(child->grant, clock_.now());
-    add_credentials(view, child->grant.task, child->token, authority);
+    add_credentials(view, *grants_, child->grant, child->token, authority);
     respond(json_reply(201, view));
   };
   grants_->delegate(request.grant, request.token, std::move(*spec), std::move(done));

@@ -75,6 +75,7 @@ std::expected<Destination, Reason> Destination::parse(std::string_view authority
 
 std::string Destination::text() const {
   std::string out = host.text();
+  if (port == 0) return out;  // A gateway's DNS query.
   out += ':';
   append_number(out, port);
   return out;

@@ -6,11 +6,11 @@ program_packages=(g++ cmake ninja-build pkgconf ccache mold libboost1.81-dev lib
   libsqlite3-dev zlib1g-dev libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev libc-ares-dev libseccomp-dev
   prometheus-cpp-dev libnghttp2-dev libpq-dev)
 # shellcheck disable=SC2034  # Read by the scripts that source this file.
-test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev curl git postgresql nftables iproute2)
+test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev curl git openssl postgresql nftables iproute2)
 # npm and a JDK often come from elsewhere, and Debian's would displace them; scripts/test adds them where there is none.
 # shellcheck disable=SC2034
 client_packages=(python3 python3-pip python3-requests curl wget git openssh-client openssh-server chromium
-  libnss3-tools openssl iproute2 haproxy)
+  libnss3-tools openssl iproute2 nghttp2-client python3-grpcio python3-h2 haproxy)
 
 say() { printf 'hallpass: %s\n' "$*" >&2; }
 

@@ -11,9 +11,6 @@ target_link_libraries(hallpass_test_support PUBLIC GTest::gtest GTest::gmock rap
 # One test program <name>_tests for each folder of tests.
 function(hallpass_tests name folder)
   file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  if(NOT sources)
-    return()
-  endif()
   add_executable(${name}_tests ${sources})
   target_link_libraries(${name}_tests PRIVATE hallpass_test_support GTest::gtest_main ${ARGN})
   # Optimising test code costs minutes of compilation and gains nothing.
@@ -35,6 +32,4 @@ hallpass_tests(control control hallpass_control yaml-cpp)
 set_property(SOURCE control/observation_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS
              OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
 hallpass_tests(end_to_end end_to_end)
-if(TARGET end_to_end_tests)
-  add_dependencies(end_to_end_tests hallpass)
-endif()
+add_dependencies(end_to_end_tests hallpass)

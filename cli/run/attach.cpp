@@ -31,6 +31,8 @@ class Attached final : public Lease {
     terms_.grant = text_of(*grant, "id");
     terms_.task = text_of(*grant, "task");
     terms_.proxy_url = text_of(*grant, "proxy_url");
+    terms_.outfit = control::outfit_of(*grant);
+    terms_.ca = text_of(*grant, "ca");
     return {};
   }
 

@@ -44,6 +44,9 @@ class Embedded final : public Lease {
     settings.audit.to_stdout = false;
     // Two logs under one origin would look like one log that has forked.
     settings.audit.key_file.clear();
+    settings.inspect.transient_ca = true;
+    settings.inspect.sandbox_trust_dir.clear();
+    std::erase_if(settings.secrets, [](const auto& configured) { return configured.secret.value.empty(); });
 
     send_warnings_to_stderr();
     const auto no_store = [](const config::Settings&) { return std::make_unique<NoStore>(); };
@@ -56,7 +59,8 @@ class Embedded final : public Lease {
     terms_ = {.grant = run->grant.id,
               .task = run->grant.task,
               .run = settings.state_dir.filename(),
-              .log = settings.state_dir / "audit"};
+              .log = settings.state_dir / "audit",
+              .outfit = run->outfit};
     if (!confined) terms_.proxy_url = control::proxy_url(terms_.task, run->token, server_->endpoints().front().text());
     return {};
   }

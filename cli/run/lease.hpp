@@ -6,6 +6,7 @@
 
 #include "cli/run/system.hpp"
 #include "config/settings.hpp"
+#include "control/environment.hpp"
 
 namespace hallpass::cli {
 
@@ -19,6 +20,8 @@ class Lease {
     std::string run;        ///< Its name under runs/; empty where the log is the server's.
     std::filesystem::path log;
     std::uint64_t first_record = 0;  ///< None before this one concerns the run.
+    control::Outfit outfit;
+    std::string ca;  ///< The server's, where the run must fill its trust folder itself.
   };
 
   virtual ~Lease() = default;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <map>
 #include <vector>
 
 #include "cli/run/host_sockets.hpp"
@@ -21,6 +22,7 @@ struct MountPlan {
   Paths runtime_folders;  ///< Those of `hidden` that keep their symbolic links, and their subfolders in this set.
   Paths pinned;           ///< Folders and links on the way to a protected path, which may not be renamed or removed.
   Paths sockets;          ///< Let through.
+  std::map<std::filesystem::path, std::filesystem::path> replaced;  ///< Folders, and what shows in their place.
   std::filesystem::path working_directory;
 };
 

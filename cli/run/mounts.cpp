@@ -108,6 +108,9 @@ Result<void> apply_mounts(const MountPlan& plan) {
     sockets[path] = Descriptor(::open(path.c_str(), O_PATH | O_CLOEXEC));
     if (!sockets[path]) return system_fault("open", path);
   }
+  for (const auto& [folder, stand_in] : plan.replaced) {
+    if (!bind(stand_in, folder)) return system_fault("replace", folder);
+  }
   Result<void> done = for_each(plan.read_only, make_read_only);
   if (done) done = for_each(plan.hidden, [&](const fs::path& path) { return hide(path, plan); });
   if (done) done = for_each(plan.sockets, [&](const fs::path& path) { return show(path, sockets[path]); });

@@ -10,8 +10,14 @@ namespace fs = std::filesystem;
 /// Some presets are read from a package client's settings, where the command could add a host for its next run.
 std::vector<fs::path> files_behind(const RuleSpec& rule, const fs::path& home) {
   const std::optional<std::string> preset = config::preset_named(rule.text);
-  if (preset == "npm") return {home / ".npmrc"};
-  if (preset == "conda") return {home / ".condarc", home / ".mambarc"};
+  if (preset == "npm") {
+    return {home / ".npmrc", environment_variable("npm_config_userconfig"),
+            environment_variable("NPM_CONFIG_USERCONFIG"), environment_variable("npm_config_globalconfig"),
+            environment_variable("NPM_CONFIG_GLOBALCONFIG")};
+  }
+  if (preset == "conda") {
+    return {home / ".condarc", home / ".mambarc", environment_variable("CONDARC"), environment_variable("MAMBARC")};
+  }
   if (preset == "apt") return {"/etc/apt/sources.list", "/etc/apt/sources.list.d"};
   return {};
 }

@@ -8,12 +8,15 @@
 
 #include "cli/grant_flags.hpp"
 #include "cli/run/directory.hpp"
+#include "cli/run/inspection.hpp"
 #include "cli/run/lease.hpp"
 #include "cli/run/protection.hpp"
+#include "cli/run/secrets.hpp"
 #include "cli/run/summary.hpp"
 #include "cli/run/supervisor.hpp"
 #include "cli/run/variables.hpp"
 #include "config/upstream.hpp"
+#include "control/trust.hpp"
 #include "grants/issue.hpp"
 #include "grants/lexical.hpp"
 
@@ -29,6 +32,7 @@ struct Plan {
   config::Settings settings;
   GrantSpec spec;
   Launch launch;
+  std::unique_ptr<RunTrust> trust;  ///< Null where nothing can be inspected.
 };
 
 void say(std::string_view message) { fail(exit_done, message); }
@@ -40,6 +44,10 @@ Result<void> check_flags(const Arguments& arguments) {
     if (arguments.has(one) && arguments.has(other)) {
       return std::unexpected(fmt::format("{} has no effect with {}; leave one out", other, one));
     }
+  }
+  const auto is_definition = [](const std::string& secret) { return secret.contains('='); };
+  if (arguments.has("--attach") && std::ranges::any_of(arguments.all("--secret"), is_definition)) {
+    return std::unexpected("with --attach, --secret takes the name of one of the server's secrets");
   }
   if (arguments.has("--keep-root") && ::geteuid() != 0) return std::unexpected("--keep-root is for root alone");
   return {};
@@ -63,6 +71,7 @@ Result<void> choose_upstream(const Arguments& arguments, config::Settings& setti
 Result<config::Settings> load_for_run(const Arguments& arguments) {
   config::Sources sources = config_sources(arguments);
   sources.use_system_file = arguments.has("--attach");
+  sources.inspect_on_demand = true;
   return config::load(sources);
 }
 
@@ -77,17 +86,25 @@ void allow_everything(GrantSpec& spec, const Policy& policy) {
   for (const TimedRule& rule : policy.ceiling->rules()) spec.allow.push_back({rule.rule.text()});
 }
 
-Result<GrantSpec> spec_for(const Arguments& arguments, const config::Settings& settings) {
+/// Also settles the inspection and the secrets that the spec needs.
+Result<GrantSpec> spec_for(const Arguments& arguments, config::Settings& settings) {
   const bool attach = arguments.has("--attach");
   Result<GrantSpec> spec = grant_spec_from(arguments, attach ? nullptr : &settings.catalog);
   if (!spec) return spec;
   if (!arguments.has("--task")) spec->task = default_task(arguments.all("CMD").front());
   if (arguments.has("--learn")) allow_everything(*spec, settings.policy);
-  if (attach) return spec;
-  // A mistyped rule should leave no log behind, to be taken for the last run.
-  const auto now = std::chrono::floor<Duration>(std::chrono::system_clock::now());
-  const auto draft = draft_grant(*spec, settings.policy, settings.catalog, now);
-  if (!draft) return std::unexpected(draft.error().detail);
+  if (const auto defined = define_secrets(*spec, settings); !defined) return std::unexpected(defined.error());
+  std::vector<std::string> needed;
+  if (!attach) {
+    settle_inspection(settings, *spec);
+    // A mistyped rule should leave no log behind, to be taken for the last run.
+    const auto now = std::chrono::floor<Duration>(std::chrono::system_clock::now());
+    const auto draft = draft_grant(*spec, settings.policy, settings.catalog, now);
+    if (!draft) return std::unexpected(draft.error().detail);
+    needed = draft->secrets;
+  }
+  const Result<void> taken = take_secrets(settings, needed, arguments.all("CMD"));
+  if (!taken) return std::unexpected(taken.error());
   return spec;
 }
 
@@ -97,7 +114,12 @@ Result<Plan> make_plan(const Arguments& arguments) {
   if (!settings) return std::unexpected(settings.error());
   Result<GrantSpec> spec = spec_for(arguments, *settings);
   if (!spec) return std::unexpected(spec.error());
-  const Protection protection = protection_for(arguments, *settings, *spec);
+  Protection protection = protection_for(arguments, *settings, *spec);
+  Result<std::unique_ptr<RunTrust>> trust = nullptr;
+  // Whether a server inspects is known only from its answer.
+  if (settings->policy.inspect || arguments.has("--attach")) trust = RunTrust::create();
+  if (!trust) return std::unexpected(trust.error());
+  if (*trust) protection.read_only.push_back(settings->inspect.trust_dir = (*trust)->folder());
   if (!arguments.has("--attach")) {
     Result<void> done = choose_upstream(arguments, *settings);
     if (done) done = prepare_runs_directory(settings->state_dir);
@@ -107,9 +129,10 @@ Result<Plan> make_plan(const Arguments& arguments) {
   if (!arguments.has("--no-confine")) {
     Result<MountPlan> mounts = plan_mounts(protection);
     if (!mounts) return std::unexpected(mounts.error());
+    if (*trust && needs_inspection(*spec, settings->catalog)) (*trust)->stand_in_for_chromium(*mounts);
     launch.confinement = std::move(*mounts);
   }
-  return Plan{std::move(*settings), std::move(*spec), std::move(launch)};
+  return Plan{std::move(*settings), std::move(*spec), std::move(launch), std::move(*trust)};
 }
 
 /// A descriptor of ours must not take the place of a closed stdin, stdout or stderr. The command finds them closed.
@@ -127,11 +150,26 @@ void prepare_to_serve() {
   ::prctl(PR_SET_DUMPABLE, 0);
 }
 
-control::Variables variables_for(const Lease& lease, std::uint16_t own_port) {
+/// The run's outfit, with its trust folder filled.
+Result<control::Outfit> equip(const Plan& plan, const Lease::Terms& terms) {
+  control::Outfit outfit = terms.outfit;
+  if (!plan.trust || outfit.trust_dir.empty()) return outfit;
+  const fs::path& folder = plan.trust->folder();
+  outfit.trust_dir = folder;
+  if (!terms.ca.empty()) {
+    const auto written =
+        control::write_trust_folder({folder, folder}, terms.ca, plan.settings.inspect.upstream_ca_file);
+    if (!written) return std::unexpected(written.error());
+  }
+  if (const Result<void> filled = plan.trust->fill_for_chromium(); !filled) say(filled.error());
+  return outfit;
+}
+
+control::Variables variables_for(const Lease& lease, std::uint16_t own_port, const control::Outfit& outfit) {
   const std::string url =
       own_port == 0 ? lease.terms().proxy_url : control::proxy_url(fmt::format("127.0.0.1:{}", own_port));
   std::error_code error;
-  return control::proxy_environment_for_child(url, fs::read_symlink("/proc/self/exe", error));
+  return control::proxy_environment_for_child(url, fs::read_symlink("/proc/self/exe", error), outfit);
 }
 
 void warn_of_weakness(const Arguments& arguments) {
@@ -141,6 +179,9 @@ void warn_of_weakness(const Arguments& arguments) {
   }
   if (arguments.has("--no-confine") && !arguments.has("--quiet")) {
     say("not confined: the command is free to ignore the proxy");
+  }
+  if (arguments.has("--no-confine") && arguments.has("--secret")) {
+    say("WARNING: with --no-confine the command can read a secret from its file, or from the caller's environment");
   }
 }
 
@@ -177,6 +218,8 @@ Result<int> carry_out(const Arguments& arguments) {
                           : lease_embedded(plan->settings, plan->spec, std::move(listener.socket));
   if (!leased) return std::unexpected(leased.error());
   Lease& lease = **leased;
+  const Result<control::Outfit> outfit = equip(*plan, lease.terms());
+  if (!outfit) return std::unexpected(outfit.error());
 
   warn_of_weakness(arguments);
   const std::function<bool()> grant_has_ended = [&lease] {
@@ -185,7 +228,7 @@ Result<int> carry_out(const Arguments& arguments) {
     return true;
   };
   Result<int> status = (*supervisor)
-                           ->run_command(variables_for(lease, listener.port),
+                           ->run_command(variables_for(lease, listener.port, *outfit),
                                          arguments.has("--kill-on-end") ? grant_has_ended : nullptr);
   if (const Result<void> finished = lease.finish(); !finished) say(finished.error());
   supervisor->reset();
@@ -207,6 +250,8 @@ int run(const Arguments& arguments) {
 std::vector<Command> run_commands() {
   std::vector<Option> options = grant_options();
   std::ranges::find(options, "--ttl", &Option::name)->help = "How long the grant lasts (default: policy.max_ttl, 24h)";
+  std::ranges::find(options, "--secret", &Option::name)->help =
+      "A configured secret, or one from your environment: VAR=HOSTS, VAR:HEADER=HOSTS or VAR:basic=HOSTS; repeats";
   options.insert(options.end(),
                  {{"--learn", "", "Allow every public host, then print the smallest profile that the command needed"},
                   {"--socket", "PATH", "Let the command use this Unix socket; repeats", true},

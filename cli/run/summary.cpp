@@ -36,6 +36,11 @@ void add_once(std::vector<std::string>& items, std::string item) {
 
 std::string_view advice_on(Reason reason, bool resolves_for_upstream) {
   switch (reason) {
+    case Reason::connect_failed:
+    case Reason::connect_timeout:
+      return resolves_for_upstream ? "the fault may be the upstream proxy's, from https_proxy or upstream_proxy; if it "
+                                     "takes only names, add: --upstream-send name"
+                                   : "";
     case Reason::dns_failed:
     case Reason::dns_timeout:
       return resolves_for_upstream ? "if only the upstream proxy can resolve outside names, add: --upstream-send name"

@@ -74,14 +74,17 @@ std::string content_of(const Bio& memory) {
   return {data, static_cast<std::size_t>(size)};
 }
 
+Certificate new_root(EVP_PKEY* key, Instant now) {
+  return issue(new_id("hallpass inspection CA "), key, nullptr, key, now, ca_lifetime,
+               {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
+                {NID_key_usage, "critical,keyCertSign,cRLSign"},
+                {NID_subject_key_identifier, "hash"}});
+}
+
 Result<std::string> new_ca_pem(Instant now) {
   const Key key = new_key();
   if (!key) return std::unexpected(failure("make a key for the inspection CA"));
-  const Certificate certificate =
-      issue(new_id("hallpass inspection CA "), key.get(), nullptr, key.get(), now, ca_lifetime,
-            {{NID_basic_constraints, "critical,CA:TRUE,pathlen:0"},
-             {NID_key_usage, "critical,keyCertSign,cRLSign"},
-             {NID_subject_key_identifier, "hash"}});
+  const Certificate certificate = new_root(key.get(), now);
   const Bio memory(BIO_new(BIO_s_mem()), BIO_free);
   if (!certificate || !memory || PEM_write_bio_X509(memory.get(), certificate.get()) != 1 ||
       PEM_write_bio_PrivateKey(memory.get(), key.get(), nullptr, nullptr, 0, nullptr, nullptr) != 1) {
@@ -141,6 +144,15 @@ Result<std::unique_ptr<Ca>> Ca::load_or_create(const std::filesystem::path& file
     if (const Result<void> created = create_once(file, *pem); !created) return std::unexpected(created.error());
   }
   return load(file, file);
+}
+
+Result<std::unique_ptr<Ca>> Ca::create(Instant now) {
+  Key key = new_key();
+  Key leaf_key = new_key();
+  std::vector<Certificate> chain;
+  chain.push_back(key && leaf_key ? new_root(key.get(), now) : nullptr);
+  if (!chain.front()) return std::unexpected(failure("make the inspection CA"));
+  return std::unique_ptr<Ca>(new Ca(std::move(chain), std::move(key), std::move(leaf_key)));
 }
 
 std::string Ca::root_pem() const {

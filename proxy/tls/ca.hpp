@@ -21,6 +21,8 @@ class Ca {
                                           const std::filesystem::path& key_file);
   /// Reads a file that holds both, and makes it first if it is missing. Several processes may do so at once.
   static Result<std::unique_ptr<Ca>> load_or_create(const std::filesystem::path& file, Instant now);
+  /// A new one, whose key never leaves memory.
+  static Result<std::unique_ptr<Ca>> create(Instant now);
 
   /// What clients must trust, as PEM: the last certificate of the chain.
   std::string root_pem() const;

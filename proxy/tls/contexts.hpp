@@ -17,6 +17,7 @@ class Interceptor {
   /// Origins are verified against the system's roots, and those in `extra_roots` unless that is empty.
   static Result<std::unique_ptr<Interceptor>> create(std::unique_ptr<Ca> ca, const std::filesystem::path& extra_roots);
 
+  const Ca& ca() const { return *ca_; }
   /// Shows the client a certificate for `host`, which must have been allowed.
   Ssl accept_as(const Host& host, Instant now) const;
   /// Fails its handshake unless the origin's chain is trusted and names `host`.

@@ -45,11 +45,11 @@ class Presets : public BareEnvironment {
 TEST_F(Presets, EachBuiltInOneHasASummaryAndEitherValidRulesOrAClient) {
   Lines names;
   for (const BuiltInPreset& preset : built_in_presets()) {
-    names.emplace_back(preset.name);
+    if (!preset.name.ends_with("-read")) names.emplace_back(preset.name);
     EXPECT_NE(preset.summary, "") << preset.name;
     EXPECT_EQ(preset.rules.empty(), preset.from_client != nullptr) << preset.name;
     if (preset.from_client == nullptr) {
-      EXPECT_EQ(rules(names.back()), preset.rules);
+      EXPECT_EQ(rules(std::string(preset.name)), preset.rules);
     }
   }
   EXPECT_THAT(names, ElementsAre("anthropic", "apt", "conda", "crates", "docker", "ghcr", "github", "gitlab", "go",

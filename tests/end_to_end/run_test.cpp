@@ -37,6 +37,19 @@ TEST_P(Run, ItsListenerTakesSocksWithoutCredentials) {
   EXPECT_EQ(ran.out, "/s") << ran.err;
 }
 
+TEST_P(Run, SettingsThatAVariableNamesForAPresetAreReadOnly) {
+  configure("presets: {npm: [site.test]}");
+  outside("echo kept >named.npmrc");
+  variables = {{"NPM_CONFIG_USERCONFIG", folder / "named.npmrc"}};
+  EXPECT_EQ(inside("echo changed >named.npmrc; cat named.npmrc", {"--allow", "preset:npm"}).out, "kept\n");
+}
+
+TEST_P(Run, AFailedDialPointsToTheUpstreamProxy) {
+  const DeadPort dead(DeadPort::Manner::refuses);
+  variables = {{"https_proxy", fmt::format("http://{}:{}", origin_address, dead.port())}};
+  EXPECT_THAT(inside("curl -s http://site.test/", {"--allow", "site.test"}).err, HasSubstr("the upstream proxy's"));
+}
+
 TEST_P(Run, KeepsStdinAndTheUser) {
   Command command = confined("cat; id -u; id -g", {"--quiet"});
   command.input = "typed\n";

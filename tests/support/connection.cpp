@@ -6,8 +6,8 @@
 #include <netinet/tcp.h>
 #include <openssl/ssl.h>
 #include <poll.h>
-#include <sys/resource.h>
 #include <strings.h>
+#include <sys/resource.h>
 #include <sys/un.h>
 #include <unistd.h>
 
@@ -150,6 +150,17 @@ void Connection::accept_tls(ssl_ctx_st* context) {
   tls_.reset(SSL_new(context), SSL_free);
   SSL_set_fd(tls_.get(), socket_.get());
   SSL_set_accept_state(tls_.get());
+}
+
+void Connection::connect_tls(const std::string& name, const std::filesystem::path& roots) {
+  const std::shared_ptr<SSL_CTX> context(SSL_CTX_new(TLS_client_method()), SSL_CTX_free);
+  if (SSL_CTX_load_verify_file(context.get(), roots.c_str()) != 1) throw std::runtime_error("no roots");
+  SSL_CTX_set_verify(context.get(), SSL_VERIFY_PEER, nullptr);
+  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(context.get()), X509_V_FLAG_X509_STRICT);
+  accept_tls(context.get());
+  SSL_set_connect_state(tls_.get());
+  SSL_set_tlsext_host_name(tls_.get(), name.c_str());
+  SSL_set1_host(tls_.get(), name.c_str());
 }
 
 bool Connection::ready(short events, std::chrono::milliseconds time) const {

@@ -72,6 +72,8 @@ class Connection {
   static Connection dial_unix(const std::filesystem::path& path);
 
   void accept_tls(ssl_ctx_st* context);
+  /// The first read or send throws unless the peer is `name` by a strict check against the roots in that PEM file.
+  void connect_tls(const std::string& name, const std::filesystem::path& roots);
 
   Connection& send(std::string_view bytes);
   /// False if the peer went away first.

@@ -1,0 +1,102 @@
+"""Programs for the tests of HTTP/2 under inspection.
+
+usage: inspection_peers.py h2-origin|grpc-origin FOLDER PORT    serves with FOLDER's site.pem, and then makes FOLDER/ready
+       inspection_peers.py grpc-client HOST:PORT                prints a line for each kind of call
+"""
+import queue
+import socket
+import ssl
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import Any
+
+import grpc  # type: ignore
+import h2.config  # type: ignore
+import h2.connection  # type: ignore
+import h2.events  # type: ignore
+
+from network import ORIGIN
+
+
+def speak_h2(peer: ssl.SSLSocket) -> None:
+    """Answers each request with the protocol, its path, the size of its body and its Authorization."""
+    connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="ascii"))
+    connection.initiate_connection()
+    heads: dict[int, dict[str, str]] = {}
+    sizes: dict[int, int] = {}
+    while data := peer.recv(65536):
+        for event in connection.receive_data(data):
+            if isinstance(event, h2.events.RequestReceived):
+                heads[event.stream_id], sizes[event.stream_id] = dict(event.headers), 0
+            elif isinstance(event, h2.events.DataReceived):
+                sizes[event.stream_id] += len(event.data)
+                connection.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            elif isinstance(event, h2.events.StreamEnded):
+                head = heads.pop(event.stream_id)
+                body = f"2 {head[':path']} {sizes.pop(event.stream_id)} {head.get('authorization')}"
+                connection.send_headers(event.stream_id, [(":status", "200")])
+                connection.send_data(event.stream_id, body.encode(), end_stream=True)
+        peer.sendall(connection.data_to_send())
+
+
+def h2_origin(folder: Path, port: int) -> None:
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    context.load_cert_chain(folder / "site.pem", folder / "site.key")
+    context.set_alpn_protocols(["h2"])
+    listener = socket.create_server((ORIGIN, port))
+    (folder / "ready").touch()
+    while True:
+        peer = context.wrap_socket(listener.accept()[0], server_side=True, do_handshake_on_connect=False)
+        threading.Thread(target=speak_h2, args=(peer,), daemon=True).start()
+
+
+def grpc_origin(folder: Path, port: int) -> None:
+    def chat(messages: Iterator[bytes], _: Any) -> Iterator[bytes]:
+        return (message.upper() for message in messages)
+
+    def fail_late(request: bytes, context: Any) -> Iterator[bytes]:
+        yield request
+        context.abort(grpc.StatusCode.DATA_LOSS, "late")
+
+    server = grpc.server(ThreadPoolExecutor(4), [grpc.method_handlers_generic_handler("lab.Open", {
+        "Echo": grpc.unary_unary_rpc_method_handler(lambda request, _: request),
+        "Chat": grpc.stream_stream_rpc_method_handler(chat),
+        "FailLate": grpc.unary_stream_rpc_method_handler(fail_late),
+        "Fail": grpc.unary_unary_rpc_method_handler(lambda _, call: call.abort(grpc.StatusCode.NOT_FOUND, "gone"))})])
+    identity = ((folder / "site.key").read_bytes(), (folder / "site.pem").read_bytes())
+    server.add_secure_port(f"{ORIGIN}:{port}", grpc.ssl_server_credentials([identity]))
+    server.start()
+    (folder / "ready").touch()
+    server.wait_for_termination()
+
+
+def grpc_client(target: str) -> None:
+    channel = grpc.secure_channel(target, grpc.ssl_channel_credentials())
+    large = bytes(range(256)) * 8000
+    print("echo", channel.unary_unary("/lab.Open/Echo")(large, timeout=30) == large)
+
+    # Each message waits for the answer to the one before, so a proxy that buffers either side fails.
+    outgoing: queue.Queue[bytes | None] = queue.Queue()
+    answers = channel.stream_stream("/lab.Open/Chat")(iter(outgoing.get, None), timeout=30)
+    for word in (b"one", b"two"):
+        outgoing.put(word)
+        print("chat", next(answers).decode())
+    outgoing.put(None)
+    print("chat", list(answers), answers.code().name)
+
+    for method in ("Open/FailLate", "Open/Fail", "Closed/Echo"):
+        try:
+            for message in channel.unary_stream("/lab." + method)(b"early", timeout=30):
+                print(method, message.decode())
+        except grpc.RpcError as error:
+            print(method, error.code().name, error.details())
+
+
+if __name__ == "__main__":
+    if sys.argv[1] == "grpc-client":
+        grpc_client(sys.argv[2])
+    else:
+        {"h2-origin": h2_origin, "grpc-origin": grpc_origin}[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]))
