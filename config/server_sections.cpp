@@ -1,6 +1,9 @@
 #include <fmt/core.h>
+#include <unistd.h>
 
 #include <algorithm>
+#include <array>
+#include <cctype>
 
 #include "config/load.hpp"
 #include "config/sections.hpp"
@@ -66,6 +69,42 @@ void read_sync(const Field& field, std::optional<Duration>& sync) {
   } else {
     field.fail(fmt::format("{} is not an interval; write a duration such as 100ms, or always", quote(*text)));
   }
+}
+
+/// The value may hold a password, so no fault quotes it.
+void read_postgres_address(const Field& field, std::string& address) {
+  const auto text = field.text("postgresql://hallpass@db.example.com/hallpass");
+  if (!text) return;
+  const bool is_uri = text->starts_with("postgresql://") || text->starts_with("postgres://");
+  if (is_uri || (text->contains('=') && !text->contains("://"))) {
+    address = *text;
+  } else {
+    field.fail("this is not the address of a database; write it like postgresql://hallpass@db.example.com/hallpass");
+  }
+}
+
+constexpr std::size_t longest_node_name = 64;
+
+bool fits_node_name(char letter) {
+  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '.' || letter == '_' || letter == '-';
+}
+
+void read_node_name(const Field& field, std::string& node) {
+  const auto text = field.text("proxy-1");
+  if (!text) return;
+  if (text->size() <= longest_node_name && std::ranges::all_of(*text, fits_node_name)) {
+    node = *text;
+  } else {
+    field.fail(fmt::format("{} cannot name a node; use up to {} letters, digits, \".\", \"_\" and \"-\"", quote(*text),
+                           longest_node_name));
+  }
+}
+
+std::string machine_name() {
+  std::array<char, longest_node_name + 1> buffer{};
+  std::string name = ::gethostname(buffer.data(), buffer.size()) == 0 ? buffer.data() : "";
+  std::erase_if(name, [](char letter) { return !fits_node_name(letter); });
+  return name.empty() ? "localhost" : name;
 }
 
 }  // namespace
@@ -144,12 +183,20 @@ void read_audit(const Field& field, Audit& audit) {
 }
 
 void read_store(const Field& field, Settings& settings) {
+  constexpr Duration least_staleness = std::chrono::milliseconds(500);
+  Fleet& fleet = settings.fleet;
   field.section({
       {"keep_ended", [&](const Field& f) { assign(settings.keep_ended_grants, f.duration(Duration::zero())); }},
-      unsupported("postgres"),
-      unsupported("max_staleness"),
-      unsupported("tunnel_grace"),
+      {"postgres", [&](const Field& f) { read_postgres_address(f, fleet.postgres); }},
+      {"node", [&](const Field& f) { read_node_name(f, fleet.node); }},
+      {"max_staleness", [&](const Field& f) { assign(fleet.max_staleness, f.duration(least_staleness)); }},
+      {"tunnel_grace", [&](const Field& f) { assign(fleet.tunnel_grace, f.duration(Duration::zero())); }},
   });
+  for (const std::string_view key : {"node", "max_staleness", "tunnel_grace"}) {
+    if (!field.has(key) || field.has("postgres")) continue;
+    field.fail(fmt::format("{} is for a fleet; add \"postgres: postgresql://...\", or remove it", key));
+  }
+  if (fleet.enabled() && fleet.node.empty()) fleet.node = machine_name();
 }
 
 }  // namespace hallpass::config

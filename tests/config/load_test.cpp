@@ -225,7 +225,14 @@ TEST_F(Config, UnknownKeysGetASuggestion) {
   expect_fault("policy:\n  Max-TTL: 1h\n", 2, "did you mean \"max_ttl\"?");
   expect_fault("policy:\n  dney: []\n", 2, "did you mean \"deny\"?");
   expect_fault("store:\n  colour: red\n", 2, "the keys here are keep_ended");
-  EXPECT_THAT(fault("store:\n  colour: red\n"), Not(HasSubstr("postgres")));
+}
+
+TEST_F(Config, FleetKeysNeedADatabaseWhoseAddressIsNeverQuoted) {
+  expect_fault("store:\n  max_staleness: 5s\n", 2, "is for a fleet");
+  expect_fault("store:\n  postgres: host=db\n  node: a b\n", 3, "cannot name a node");
+  expect_fault("store:\n  postgres: host=db\n  max_staleness: 1ms\n", 3, "from 500ms");
+  expect_fault("store:\n  postgres: mysql://me:hunter2@db/x\n", 2, "postgresql://");
+  EXPECT_THAT(fault("store:\n  postgres: mysql://me:hunter2@db/x\n"), Not(HasSubstr("hunter2")));
 }
 
 TEST_F(Config, BadValuesGetTheirLineAndMend) {
