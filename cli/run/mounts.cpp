@@ -18,13 +18,13 @@ constexpr unsigned long inert = MS_NOSUID | MS_NODEV;
 
 std::string path_of(const Descriptor& opened) { return fmt::format("/proc/self/fd/{}", opened.get()); }
 
-bool bind(const std::string& source, const std::string& target) {
+bool bind_mount(const std::string& source, const std::string& target) {
   return ::mount(source.c_str(), target.c_str(), nullptr, MS_BIND | MS_REC, nullptr) == 0;
 }
 
 Result<void> make_read_only(const fs::path& file) {
   struct statvfs status{};
-  if (!bind(file, file) || ::statvfs(file.c_str(), &status) != 0) return system_fault("protect", file);
+  if (!bind_mount(file, file) || ::statvfs(file.c_str(), &status) != 0) return system_fault("protect", file);
   // A user namespace may not clear these, and a remount clears what it does not name.
   const unsigned long kept = status.f_flag & (ST_NOSUID | ST_NODEV | ST_NOEXEC);
   if (::mount(nullptr, file.c_str(), nullptr, MS_REMOUNT | MS_BIND | MS_RDONLY | kept, nullptr) != 0) {
@@ -58,7 +58,7 @@ Result<void> hide(const fs::path& path, const MountPlan& plan) {
   // It may have gone since the plan was made, or lie in a folder that is hidden by now.
   if (::stat(path.c_str(), &status) != 0) return errno == ENOENT ? Result<void>() : system_fault("hide", path);
   if (!S_ISDIR(status.st_mode)) {
-    return bind("/dev/null", path) || errno == ENOENT ? Result<void>() : system_fault("hide", path);
+    return bind_mount("/dev/null", path) || errno == ENOENT ? Result<void>() : system_fault("hide", path);
   }
   const bool runtime = plan.runtime_folders.contains(path);
   const auto links = runtime ? links_in(path) : std::map<fs::path, fs::path>();
@@ -74,7 +74,7 @@ Result<void> hide(const fs::path& path, const MountPlan& plan) {
 Result<void> pin(const fs::path& path) {
   const Descriptor opened(::open(path.c_str(), O_PATH | O_NOFOLLOW | O_CLOEXEC));
   if (!opened && errno == ENOENT) return {};
-  if (!opened || !bind(path_of(opened), path_of(opened))) return system_fault("protect", path);
+  if (!opened || !bind_mount(path_of(opened), path_of(opened))) return system_fault("protect", path);
   return {};
 }
 
@@ -83,7 +83,7 @@ Result<void> show(const fs::path& path, const Descriptor& socket) {
   if (fs::is_socket(path, error)) return {};
   fs::create_directories(path.parent_path(), error);
   const Descriptor placeholder(::open(path.c_str(), O_RDONLY | O_CREAT | O_CLOEXEC, 0600));
-  if (!placeholder || !bind(path_of(socket), path)) return system_fault("let through", path);
+  if (!placeholder || !bind_mount(path_of(socket), path)) return system_fault("let through", path);
   return {};
 }
 
@@ -109,7 +109,7 @@ Result<void> apply_mounts(const MountPlan& plan) {
     if (!sockets[path]) return system_fault("open", path);
   }
   for (const auto& [folder, stand_in] : plan.replaced) {
-    if (!bind(stand_in, folder)) return system_fault("replace", folder);
+    if (!bind_mount(stand_in, folder)) return system_fault("replace", folder);
   }
   Result<void> done = for_each(plan.read_only, make_read_only);
   if (done) done = for_each(plan.hidden, [&](const fs::path& path) { return hide(path, plan); });
