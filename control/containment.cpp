@@ -55,11 +55,6 @@ void Containment::configure(const config::Settings& settings) {
 
 Services Containment::with_hooks(Services services) {
   services.on_decision = [this](const Ruling& ruling) { alerts_.observe(ruling); };
-  services.on_alert = [this](std::string_view kind, const std::string& grant, const std::string& detail) {
-    for (const auto known : {config::AlertKind::secret, config::AlertKind::token, config::AlertKind::executable}) {
-      if (kind == name(known)) alerts_.raise(known, grant, detail);
-    }
-  };
   services.on_overrun = [this](const std::string& grant) {
     services_.loop.post([this, grant] { grants_.recheck(grant); });
   };
