@@ -33,6 +33,7 @@ class Lab(unittest.TestCase):
     """A subclass adds to the proxy's configuration in `settings`, and a test to its clients' variables in `env`."""
 
     settings: dict[str, Any] = {}
+    dns_port = 0
 
     def setUp(self) -> None:
         if os.getpid() != 1:
@@ -41,7 +42,7 @@ class Lab(unittest.TestCase):
         self.home, self.work, self.bin = (self.make(name) for name in ("home", "work", "bin"))
         (self.bin / "hallpass").symlink_to(PROGRAM)
         self.authority = Authority(self.folder)
-        self.dns = Dns()
+        self.dns = Dns(self.dns_port)
         self.addCleanup(self.dns.close)
         self.site = Site(self.authority.context)
         self.addCleanup(self.site.close)
@@ -95,9 +96,9 @@ class Lab(unittest.TestCase):
                 self.fail(f"waited in vain for {what}\n{(self.folder / 'servers.log').read_text()}")
             time.sleep(0.01)
 
-    def shell(self, script: str) -> Outcome:
+    def shell(self, script: str, patience: float = PATIENCE) -> Outcome:
         return subprocess.run(["/bin/sh", "-ec", script], cwd=self.work, env=self.env, stdin=subprocess.DEVNULL,
-                              capture_output=True, text=True, timeout=PATIENCE)
+                              capture_output=True, text=True, timeout=patience)
 
     def granted(self, script: str, *rules: str) -> Outcome:
         """Runs a script with the variables of a new grant from the server."""
