@@ -31,8 +31,8 @@ def in_background(server: socketserver.BaseServer) -> None:
 class Dns(socketserver.UDPServer):
     """Answers ORIGIN for every name in DOMAIN, and notes what it was asked."""
 
-    def __init__(self) -> None:
-        super().__init__(("127.0.0.1", 0), socketserver.BaseRequestHandler)
+    def __init__(self, port: int = 0) -> None:
+        super().__init__(("127.0.0.1", port), socketserver.BaseRequestHandler)
         self.endpoint = f"127.0.0.1:{self.socket.getsockname()[1]}"
         self.names: list[str] = []
         in_background(self)
