@@ -70,6 +70,10 @@ std::optional<Recorded> parse_decision(const Record& record) {
       *reason != Reason::allowed && (facts.contains("limit") || facts.contains("claimed_host") ||
                                      *reason == Reason::host_mismatch || *reason == Reason::secret_in_request ||
                                      *reason == Reason::upstream_tls_failed || info(*reason).verdict == "error");
+  // A synthetic address that stands for no name is refused before the guard, whatever the policy opens.
+  if (via == "gateway" && *reason == Reason::address_blocked && array_field(record, "addresses").empty()) {
+    recorded.settled_outside = true;
+  }
   return recorded;
 }
 

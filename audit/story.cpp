@@ -19,6 +19,7 @@ std::string tell_outcome(const Record& decision) {
   const std::string_view verdict = text_field(decision, "verdict");
   const std::string_view time = text_field(decision, "decided_at");
   if (verdict == "allow" && !port) return fmt::format("At {}, {} was allowed to look up {}.", time, who, where);
+  if (verdict == "deny" && text_field(decision, "via") == "dns") where.insert(0, "a look-up of ");
   if (verdict == "allow") return fmt::format("At {}, {} was allowed to reach {}.", time, who, where);
   return fmt::format("At {}, {} {} {}: {}.", time, who, verdict == "deny" ? "was refused" : "could not reach", where,
                      text_field(decision, "reason"));

@@ -67,6 +67,7 @@ std::vector<Command> lockdown_commands();
 std::vector<Command> delegate_commands();
 std::vector<Command> connect_commands();
 std::vector<Command> preset_commands();
+std::vector<Command> gateway_commands();
 std::vector<Command> check_commands();
 std::vector<Command> config_commands();
 std::vector<Command> audit_commands();

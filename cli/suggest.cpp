@@ -43,10 +43,9 @@ class Tally {
   }
 
   Visits* visits_of(const json::object& record) {
-    const auto destination = Destination::parse(
-        fmt::format("{}:{}", text_field(record, "host"), audit::number_field(record, "port").value_or(0)));
-    if (!destination) return nullptr;
-    const Place place{destination->host.text(), destination->port};
+    const auto host = Host::parse(text_field(record, "host"));
+    if (!host) return nullptr;
+    const Place place{host->text(), static_cast<std::uint16_t>(audit::number_field(record, "port").value_or(0))};
     return traffic_.places.size() < most_places || traffic_.places.contains(place) ? &traffic_.places[place] : nullptr;
   }
 
@@ -95,7 +94,7 @@ bool lacked_a_rule(const Visits& visits) {
 
 std::string rule_for(const std::string& host, bool raw, const std::vector<std::uint16_t>& ports) {
   using Ports = std::vector<std::uint16_t>;
-  if (!raw && ports == Ports{80, 443}) return host;
+  if (ports.empty() || (!raw && ports == Ports{80, 443})) return host;
   if (!raw && ports == Ports{443}) return "https://" + host;
   if (!raw && ports == Ports{80}) return "http://" + host;
   return fmt::format("{}{}:{}", raw ? "tcp://" : "", host, fmt::join(ports, ","));
@@ -106,7 +105,10 @@ std::vector<std::string> rules_for(const Traffic& traffic, bool (*wanted)(const 
   std::map<std::pair<std::string, bool>, std::vector<std::uint16_t>> ports;
   for (const auto& [place, visits] : traffic.places) {
     const bool raw = visits.raw || (!was_allowed(visits) && visits.refused.contains(Reason::protocol_mismatch));
-    if (wanted(visits)) ports[{place.host, raw}].push_back(place.port);
+    if (!wanted(visits)) continue;
+    auto& list = ports[{place.host, raw}];
+    // A gateway's DNS query has no port.
+    if (place.port != 0) list.push_back(place.port);
   }
   std::vector<std::string> rules;
   rules.reserve(ports.size());
@@ -139,7 +141,7 @@ int suggest(const AuditCall& call) {
 
 }  // namespace
 
-std::string Place::text() const { return fmt::format("{}:{}", host, port); }
+std::string Place::text() const { return port == 0 ? host : fmt::format("{}:{}", host, port); }
 
 Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query) {
   Tally tally(query);

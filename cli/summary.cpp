@@ -31,8 +31,8 @@ std::string time_of(const Record& row, std::string_view key) {
 }
 
 std::string place_of(const Record& row) {
-  const std::string host = text_of(row, "host");
-  return host.empty() ? host : fmt::format("{}:{}", host, text_of(row, "port"));
+  const auto port = audit::number_field(row, "port");
+  return text_of(row, "host") + (port ? fmt::format(":{}", *port) : "");
 }
 
 std::string rules_of(const Record& row) {

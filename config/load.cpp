@@ -48,7 +48,7 @@ void read_settings(const Field& root, Settings& settings) {
       {"upstream_proxy", [&](const Field& f) { read_upstream(f, settings.catalog, settings.upstream); }},
       {"metrics", [&](const Field& f) { read_metrics(f, settings); }},
       {"alerts", [&](const Field& f) { read_alerts(f, settings.catalog, settings.alerts); }},
-      unsupported("gateway"),
+      {"gateway", [&](const Field& f) { read_gateway(f, settings); }},
   });
   check_inspection(root, settings.policy);
 }

@@ -16,6 +16,7 @@ void read_inspect(const Field& field, Settings& settings);
 void read_tls_files(const Field& field, std::filesystem::path& cert_file, std::filesystem::path& key_file);
 std::vector<Network> read_networks(const Field& field);
 void read_secrets(const Field& field, Settings& settings);
+void read_gateway(const Field& field, Settings& settings);
 void read_store(const Field& field, Settings& settings);
 
 /// A preset that names another gets that one's rules, so the catalog holds no chain and no cycle.

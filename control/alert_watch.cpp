@@ -31,7 +31,11 @@ bool is_denial(Reason reason) { return info(reason).verdict == "deny" && reason 
 bool trips(const RuleSet& hosts, const Ruling& ruling) {
   if (!ruling.attempt.destination) return false;
   const std::uint16_t port = ruling.attempt.destination->port;
-  const auto is_listed = [&](const auto& target) { return hosts.find(target, port).rule != nullptr; };
+  const auto is_listed = [&](const auto& target) {
+    // A gateway's DNS query has no port, and once it is refused no connection follows.
+    const RuleMatch match = hosts.find(target, port);
+    return (port == 0 ? match.host : match.rule) != nullptr;
+  };
   if (is_listed(ruling.attempt.destination->host)) return true;
   if (ruling.opening && ruling.opening->server_name && is_listed(*ruling.opening->server_name)) return true;
   if (!ruling.attempt.claimed_host.empty()) {

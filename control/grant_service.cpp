@@ -28,6 +28,18 @@ std::unexpected<Objection> object(Reason reason, std::string detail) {
   return std::unexpected(Objection{reason, std::move(detail)});
 }
 
+/// Another live grant with the sandbox address of `grant`, published or `staged`. It is valid until the next change.
+const Grant* rival_for_address(const Grant& grant, const std::unordered_map<std::string, Grant>& staged,
+                               const Registry& registry, Instant now) {
+  if (!grant.sandbox_address) return nullptr;
+  const auto holder = registry.holder_of(*grant.sandbox_address, now);
+  if (holder && holder->grant.id != grant.id) return &holder->grant;
+  for (const auto& [id, other] : staged) {
+    if (other.sandbox_address == grant.sandbox_address && id != grant.id) return &other;
+  }
+  return nullptr;
+}
+
 }  // namespace
 
 GrantService::GrantService(GrantServices services) : services_(std::move(services)), timer_(services_.loop) {}
@@ -61,7 +73,7 @@ Result<void> GrantService::finish() {
                          lost);
 }
 
-void GrantService::create(GrantSpec spec, std::string actor, Done done) {
+void GrantService::create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents) {
   auto apply = [this, spec = std::move(spec), actor](const Grant&, Chain, const Policy& policy, Instant now) {
     Outcome grant = draft_grant(spec, policy, catalog_, now);
     if (grant) {
@@ -70,7 +82,7 @@ void GrantService::create(GrantSpec spec, std::string actor, Done done) {
     }
     return grant;
   };
-  submit({"created", {}, std::move(actor), new_token(), std::move(apply), std::move(done)});
+  submit({"created", {}, std::move(actor), new_token(), std::move(apply), std::move(done), {}, std::move(documents)});
 }
 
 void GrantService::add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done,
@@ -124,6 +136,10 @@ GrantService::Outcome GrantService::work_out(const Change& change, Staged& stage
   if (!after) return after;
   if (!services_.log.writable()) {
     return object(Reason::audit_unavailable, "the audit log cannot be written, so nothing was changed; check its disk");
+  }
+  if (const Grant* holder = rival_for_address(*after, staged.grants, services_.registry, now)) {
+    return object(Reason::address_in_use, fmt::format("grant {} of task {} has the address {}; revoke it first",
+                                                      holder->id, holder->task, after->sandbox_address->text()));
   }
   if (!change.parent.empty()) {
     if (auto room = make_room(*after, ancestors, staged); !room) return std::unexpected(std::move(room.error()));

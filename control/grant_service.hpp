@@ -58,8 +58,10 @@ class GrantService {
   void start();
   /// Stores what is outstanding, once the loop has stopped. Fails if a revocation or suspension could not be stored.
   Result<void> finish();
+  /// Carries out the changes that are waiting, for a caller that needs them before the loop has started.
+  void commit_now() { commit_changes(); }
 
-  void create(GrantSpec spec, std::string actor, Done done);
+  void create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents = {});
   /// Issues a child of `parent`, if that is still live, and still has `token`, when the child is committed.
   void delegate(std::string parent, std::optional<TokenHash> token, GrantSpec spec, Done done);
   /// `documents` are stored in the same commit.

@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <future>
+#include <iterator>
 #include <mutex>
 
 #include "audit/records.hpp"
@@ -20,6 +21,7 @@
 #include "control/state_directory.hpp"
 #include "control/task_api.hpp"
 #include "grants/store/sqlite_store.hpp"
+#include "proxy/gateway/ruleset.hpp"
 #include "proxy/proxy.hpp"
 
 namespace hallpass::control {
@@ -74,6 +76,7 @@ std::vector<std::string> keys_needing_restart(const config::Settings& running, c
     keys.emplace_back("admin.tls");
   }
   if (running.metrics_listen != wanted.metrics_listen) keys.emplace_back("metrics.listen");
+  if (running.gateway != wanted.gateway) keys.emplace_back("gateway");
   return keys;
 }
 
@@ -250,11 +253,19 @@ class Server::State {
     };
     Services services = containment_->with_hooks({registry_, *log_, clock_, serve_task});
     if (access_) services.other_listeners = access_->endpoints();
+    const std::optional<GatewaySettings>& gateway = started_with_.gateway;
+    if (gateway) {
+      std::ranges::copy(gateway->listen, std::back_inserter(services.other_listeners));
+      std::ranges::copy(gateway->dns, std::back_inserter(services.other_listeners));
+    }
     const Result<ProxySettings> for_proxy = proxy_settings(started_with_, started_with_.listen, clock_.now());
     if (!for_proxy) return std::unexpected(for_proxy.error());
     auto proxy = Proxy::start(addresses, started_with_.threads, *for_proxy, services);
     if (!proxy) return std::unexpected(proxy.error());
     proxy_ = std::move(*proxy);
+    if (gateway && !embedded) {
+      if (Result<void> added = proxy_->add_gateway(*gateway, started_with_.state_dir / "gateway"); !added) return added;
+    }
     grants_->set_outfitter(outfitter_for(started_with_, for_proxy->inspection.get()));
     task_api_.connect(*grants_, embedded ? nullptr : &containment_->approvals(),
                       [this](const std::optional<Endpoint>& local) { return authority_at(local); });
@@ -281,6 +292,14 @@ class Server::State {
 
   /// The "host:port" of the proxy for a client that has reached it at `local`.
   std::string authority_at(const std::optional<Endpoint>& local) const {
+    if (const auto& gateway = started_with_.gateway;
+        gateway && local && std::ranges::count(gateway->listen, *local) > 0) {
+      // The gateway's own port takes no tokens.
+      for (const Endpoint& bound : endpoints()) {
+        if (const auto seen = gateway::seen_by_sandboxes(*gateway, bound)) return authority_at(seen);
+      }
+      return authority_at(std::nullopt);
+    }
     for (std::size_t i = 0; i < std::min(endpoints().size(), started_with_.listen.size()); ++i) {
       const Endpoint& bound = endpoints()[i];
       if (!local || bound == *local || (bound.port == local->port && bound.address.is_unspecified())) {

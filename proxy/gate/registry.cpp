@@ -49,7 +49,9 @@ void Registry::publish(Grant terms, std::optional<std::uint64_t> record) {
   if (latest.state == GrantState::expired || latest.state == GrantState::revoked) {
     release_address(latest);
   } else if (latest.sandbox_address) {
-    by_address_[*latest.sandbox_address] = published;
+    // After a crash the store may still call the address's earlier grant active, and restore it last.
+    auto& holder = by_address_[*latest.sandbox_address];
+    if (!holder || holder->grant.created_at <= latest.created_at) holder = published;
   }
 }
 

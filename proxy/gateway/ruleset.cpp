@@ -2,6 +2,9 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
+#include <vector>
+
 namespace hallpass::gateway {
 namespace {
 
@@ -105,11 +108,21 @@ Lines forward_rules(const GatewaySettings& settings) {
 
 }  // namespace
 
+std::optional<Endpoint> seen_by_sandboxes(const GatewaySettings& settings, const Endpoint& proxy_listener) {
+  const auto& [address, port] = proxy_listener;
+  if (port == 0) return std::nullopt;
+  if (settings.serves(address)) return proxy_listener;
+  for (const Endpoint& own : settings.listen) {
+    const bool by_wildcard = address.is_unspecified() && address.is_v4() == own.address.is_v4();
+    if (by_wildcard || address == own.address) return Endpoint{own.address, port};
+  }
+  return std::nullopt;
+}
+
 std::string gateway_ruleset(const GatewaySettings& settings, std::span<const Endpoint> proxy_listeners) {
   std::vector<Endpoint> proxies;
-  for (const Endpoint& proxy : proxy_listeners) {
-    const bool beside_gateway = std::ranges::count(settings.listen, proxy.address, &Endpoint::address) > 0;
-    if (proxy.port != 0 && (beside_gateway || settings.serves(proxy.address))) proxies.push_back(proxy);
+  for (const Endpoint& listener : proxy_listeners) {
+    if (const auto seen = seen_by_sandboxes(settings, listener)) proxies.push_back(*seen);
   }
   return table("hallpass_gateway",
                {chain("sources", "filter hook prerouting priority raw", source_rules(settings)),
@@ -125,29 +138,32 @@ std::string sidecar_ruleset(std::uint32_t uid) {
   constexpr std::string_view mark = "0x04000000";
   constexpr std::string_view discovery =
       "nd-neighbor-solicit, nd-neighbor-advert, nd-router-solicit, mld-listener-report, mld2-listener-report";
-  const Lines output{
-      "# The last packets of a closed socket have no owner, so the connection keeps a mark.",
-      fmt::format("meta skuid {} ct mark set ct mark | {}", uid, mark),
-      fmt::format("meta skuid {} accept", uid),
-      fmt::format("ct mark & {} != 0 accept", mark),
-      "# A resolver on loopback would carry queries out. Docker's also listens on a port of its own choice.",
-      "meta l4proto { tcp, udp } th dport 53 goto refuse",
-      "ip daddr 127.0.0.11 goto refuse",
-      "oif lo accept",
-      fmt::format("icmpv6 type {{ {} }} accept", discovery),
-      "goto refuse",
-  };
   const Lines refuse{"# The kernel's own refusals, on their way back to the task.", "oif lo ct state related accept",
                      "meta l4proto tcp reject with tcp reset", "reject with icmpx admin-prohibited"};
-  return table(
-      "hallpass_sidecar",
-      {chain("refuse", "", refuse),
-       // Before address translation, which would hide port 53, and again after it, which may leave loopback.
-       chain("output", "filter hook output priority mangle; policy drop", output),
-       chain("leaving", "filter hook postrouting priority filter; policy drop",
-             {"oif lo accept", fmt::format("meta skuid {} accept", uid), fmt::format("ct mark & {} != 0 accept", mark),
-              fmt::format("icmpv6 type {{ {} }} accept", discovery)}),
-       chain("forward", "filter hook forward priority filter; policy drop", {})});
+  const Lines task{
+      "# A resolver on loopback would carry queries out. Docker's also listens on a port of its own choice.",
+      "meta l4proto { tcp, udp } th dport 53 goto refuse", "ip daddr 127.0.0.11 goto refuse", "oif lo accept",
+      "goto refuse"};
+  const std::string own = fmt::format("meta skuid {} accept", uid);
+  const std::string marked = fmt::format("meta l4proto tcp ct mark & {} != 0 accept", mark);
+  const std::string neighbours = fmt::format("icmpv6 type {{ {} }} accept", discovery);
+  const Lines output{
+      "# The last packets of a closed socket have no owner, so the connection keeps a mark.",
+      fmt::format("meta skuid {} meta l4proto tcp ct mark set ct mark | {}", uid, mark),
+      own,
+      "# The mark outlives the socket, and must not serve a task that binds the same port.",
+      fmt::format("meta skuid != {} goto task", uid),
+      marked,
+      neighbours,
+      "goto task",
+  };
+  return table("hallpass_sidecar",
+               {chain("refuse", "", refuse), chain("task", "", task),
+                // Before address translation, which would hide port 53, and again after it, which may leave loopback.
+                chain("output", "filter hook output priority mangle; policy drop", output),
+                chain("leaving", "filter hook postrouting priority filter; policy drop",
+                      {"oif lo accept", own, marked, neighbours}),
+                chain("forward", "filter hook forward priority filter; policy drop", {})});
 }
 
 }  // namespace hallpass::gateway

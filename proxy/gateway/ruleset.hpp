@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <string>
 
@@ -8,6 +9,9 @@
 
 // Scripts for `nft -f`. Each replaces a table of its own in one transaction, and no other table can undo its drops.
 namespace hallpass::gateway {
+
+/// Where sandboxes reach one of the proxy's ordinary listeners. Nothing if it is not on their side.
+std::optional<Endpoint> seen_by_sandboxes(const GatewaySettings& settings, const Endpoint& proxy_listener);
 
 /// Turns the sandboxes' TCP and DNS to the gateway, and drops whatever else they send.
 /// Those of `proxy_listeners` that are on the sandboxes' side stay reachable, for delegated tokens.

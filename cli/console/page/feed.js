@@ -11,7 +11,9 @@ let frozen = null;
 let verdict = '';
 let stale = true;
 
-const destination = record => (record.host ? `${record.host}:${record.port}` : '');
+// A gateway's DNS query has no port.
+const port = record => (record.port ? `:${record.port}` : '');
+const destination = record => `${record.host || ''}${port(record)}`;
 
 export function addDecision(record) {
   const records = kept[record.verdict];
@@ -51,7 +53,7 @@ function row({record, times}) {
   const made = element('tr',
     element('td.soft', clockTime(record.time)),
     element('td.clip', record.task || element('span.soft', 'no task')),
-    element('td.clip.mono', record.host || '', element('span.soft', record.host ? `:${record.port}` : record.client,
+    element('td.clip.mono', record.host || '', element('span.soft', record.host ? port(record) : record.client,
       record.path || '')),
     element('td.clip', element(`span.pill.${record.verdict}`, record.reason),
       times > 1 && element('span.soft', ` ×${number(times)}`)));
