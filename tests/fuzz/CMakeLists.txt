@@ -1,0 +1,21 @@
+# One program for every target. Of the upper layers it compiles only the files that parse.
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+set(parsers control/admin_request.cpp control/approval.cpp proxy/http2/fields.cpp proxy/inspect/recompressor.cpp
+            proxy/inspect/sieve.cpp)
+list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
+# The sources' own layers already give clang-tidy a command for each.
+add_library(hallpass_fuzzed OBJECT ${parsers})
+set_target_properties(hallpass_fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+target_include_directories(hallpass_fuzzed PUBLIC ${PROJECT_SOURCE_DIR})
+target_link_libraries(hallpass_fuzzed PUBLIC hallpass_wire hallpass_config hallpass_audit OpenSSL::SSL ZLIB::ZLIB)
+
+add_executable(hallpass_fuzz ${sources})
+target_link_libraries(hallpass_fuzz PRIVATE hallpass_fuzzed resolv)
+target_link_options(hallpass_fuzz PRIVATE -fsanitize=fuzzer)
+
+# The parsers that face the sandbox get several times the runs. Optimising the other layers costs more than it gains.
+if(HALLPASS_SANITIZE)
+  foreach(target hallpass_grants hallpass_wire hallpass_fuzzed hallpass_fuzz)
+    target_compile_options(${target} PRIVATE -O1)
+  endforeach()
+endif()

@@ -1,0 +1,106 @@
+#include <algorithm>
+#include <cstdlib>
+
+#include "config/document.hpp"
+#include "config/load.hpp"
+#include "config/rule_file.hpp"
+#include "grants/json.hpp"
+#include "tests/fuzz/fuzz.hpp"
+
+namespace hallpass::fuzz {
+namespace {
+
+/// Some presets ask a client program for its settings, and an input must start none.
+bool isolate() {
+  ::clearenv();
+  ::setenv("PATH", "/nonexistent", 1);
+  ::setenv("HOME", "/nonexistent", 1);
+  ::setenv("SECRET", "a-secret-for-fuzzing", 1);
+  return true;
+}
+
+/// Nor may it choose a file of this machine to be read.
+bool names_a_file(const config::Node& node) {
+  if ((node.key == "file" || node.key.ends_with("_file")) && node.text != "/nonexistent") return true;
+  return std::ranges::any_of(node.children, names_a_file);
+}
+
+/// The policy's digest, or the complaint.
+std::string load_config(std::string_view bytes) {
+  const auto file = as_file(bytes);
+  const auto document = config::parse_document(config::read_text_file(file).value_or(""));
+  if (document && names_a_file(*document)) return {};
+  const auto settings = config::load({.file = file, .state_dir = "/nonexistent"});
+  if (!settings) {
+    require(settings.error().starts_with(file.string() + ":"), "a complaint names the file");
+    return settings.error();
+  }
+  const auto recorded = policy_from_json(to_json(settings->policy));
+  require(recorded && policy_digest(*recorded) == policy_digest(settings->policy), "a recorded policy reads back");
+  return policy_digest(*recorded);
+}
+
+/// The rules, or the complaint.
+std::string load_allowlist(std::string_view bytes) {
+  const auto rules = config::read_rule_file(as_file(bytes));
+  if (!rules) return rules.error();
+  std::string all;
+  for (const std::string& rule : *rules) {
+    require(config::preset_named(rule) || Rule::parse(rule, ListKind::allow), "a list holds only valid rules");
+    all.append(rule) += '\n';
+  }
+  return all;
+}
+
+/// As Notepad saves ASCII text under "Unicode".
+std::string in_utf16(std::string_view ascii) {
+  std::string out = "\xff\xfe";
+  for (const char c : ascii) {
+    if (c == '\n') out.append({'\r', '\0'});
+    out.append({c, '\0'});
+  }
+  return out;
+}
+
+template <std::string (*Load)(std::string_view)>
+void text_file(std::string_view input) {
+  [[maybe_unused]] static const bool isolated = isolate();
+  const std::string outcome = Load(input);
+  if (std::ranges::all_of(input, [](unsigned char c) { return c > 0 && c < 0x80 && c != '\r'; })) {
+    require(Load(in_utf16(input)) == outcome, "the encoding and the line ends change nothing");
+  }
+}
+
+}  // namespace
+
+Targets config_targets() {
+  return {
+      {"config",
+       text_file<load_config>,
+       {"listen: [127.0.0.1:3128, {address: \"[::1]:1\", advertise: a.example.com:1, proxy_protocol_from: "
+        "[10.0.0.0/8]}]\n"
+        "threads: 2\ndns:\n  servers: [127.0.0.1:5353]\ntimeouts: {request: 10s, idle: 2h}\n",
+        "presets:\n  own: &own [a.example.com]\npolicy:\n  max_ttl: 24h # most\n  ceiling: [\"*.example.com\", "
+        "preset:pypi]\n"
+        "  deny: *own\n  internal:\n    - {hosts: [b.example.com], networks: [10.20.0.0/16]}\n"
+        "  default_limits: {max_connections: 5}\n",
+        "profiles:\n  build: {allow: [preset:pypi, {rule: a.example.com, ttl: 1m}], ttl: 30m, labels: {a: b}}\n",
+        "inspect: {enabled: true}\nsecrets:\n  api: {env: SECRET, hosts: [a.example.com], format: \"Bearer {}\"}\n",
+        "alerts:\n  webhook: {url: \"https://a.example.com/x\", secret_file: /nonexistent}\n  rules:\n"
+        "    - {when: denials, count: 100, within: 60s, action: suspend}\n",
+        "upstream_proxy: {url: \"http://u:p%40@a.example.com:8080\", except: [b.example.com], send: name}\n",
+        "gateway: {listen: 10.200.0.1:3130, dns: 10.200.0.1:5300, subnets: [10.200.0.0/24]}\n"
+        "grants:\n  - {task: t, sandbox_address: 10.200.0.5, allow: [example.com]}\n",
+        "store: {postgres: \"postgresql://db.example.com/a\", max_staleness: 10s}\nadmin: {listen: 127.0.0.1:1}\n",
+        R"({"audit": {"sync": "always", "keep": "7d", "max_size": "1GB"}, "metrics": {"listen": "127.0.0.1:9464"}})"},
+       {"---\n", "...\n", "&a ", "*a", "<<: ", "!!str ", "? ", "|\n", ">-\n", "%YAML 1.2\n", "%TAG ", "\\ud83d\\ude00",
+        "\uFEFF", "\u00A0", "null", "\n  ", "\n- "}},
+      {"allowlist",
+       text_file<load_allowlist>,
+       {"# hosts\nexample.com # why\n\"*.example.org\"\npreset:pypi\nGET example.com/a\n",
+        "acl ok dstdomain -n .example.com \\\n  example.org\nhttp_access allow ok\n"},
+       {"\uFEFF", "\u00A0", "\u200B", "\r\n", "\xff\xfe", "\xfe\xff"}},
+  };
+}
+
+}  // namespace hallpass::fuzz
