@@ -113,7 +113,9 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       continue;
     }
     if (outgoing.screen != nullptr) raise_alerts(session, *outgoing.screen);
-    if (exchange.failure() == Reason::secret_in_request) session.site.gate.refuse_midway(permit, exchange.failure());
+    if (exchange.failure() == Reason::secret_in_request || exchange.failure() == Reason::quota_exceeded) {
+      session.site.gate.refuse_midway(permit, exchange.failure());
+    }
     request.body_pending = !outgoing.body.done();
     if (state != State::unanswered && state != State::refused) co_return conclude(session, exchange, state, outgoing);
     session.upstream.reset();

@@ -70,6 +70,7 @@ void Tunnel::wake() {
   if (end == Reason::done) {
     delete this;
   } else if (end) {
+    if (permit_->over_budget()) site_.gate.refuse_midway(*permit_, *end);
     cut(*end);
   }
 }

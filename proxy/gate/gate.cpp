@@ -272,6 +272,10 @@ void Gate::refuse_protocol(Permit& permit) {
 void Gate::refuse_midway(const Permit& permit, Reason reason) {
   Ruling ruling = permit.ruling_;
   ruling.reason = reason;
+  if (reason == Reason::quota_exceeded) {
+    const auto sent_too_much = [](const auto& published) { return published->usage->is_overrun(Counter::bytes_up); };
+    ruling.limit = std::ranges::any_of(ruling.authority.grants, sent_too_much) ? "max_bytes_up" : "max_bytes_down";
+  }
   record_denial_now(ruling);
 }
 

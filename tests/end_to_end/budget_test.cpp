@@ -97,6 +97,18 @@ TEST_F(Budgets, AFloodStopsAtTheByteInEitherDirection) {
   EXPECT_EQ(try_connect(at(source), receiver), "403 quota_exceeded");
 }
 
+TEST_F(Budgets, AnOverrunIsADenialThatTheTaskAndTheOperatorSee) {
+  start();
+  const Origin source{flood};
+  tunnel(at(source), issue("receiver", limit("max_bytes_down", 10))).read_to_end();
+  const Pass sender = issue("sender", limit("max_bytes_up", 10));
+  EXPECT_EQ(verdict(get(url(sink), sender)), "403 quota_exceeded");
+  server.await_record({{"task", "receiver"}, {"reason", "quota_exceeded"}, {"facts.limit", "max_bytes_down"}});
+  server.await_record({{"task", "sender"}, {"reason", "quota_exceeded"}, {"facts.limit", "max_bytes_up"}});
+  EXPECT_THAT(get("http://hallpass.internal/", sender).body, HasSubstr(at(sink) + " quota_exceeded (1 time"));
+  EXPECT_EQ(parse_fields(server.command({"audit", "summary", "--json"}).out).at("totals.denied"), "2");
+}
+
 TEST_F(Budgets, BytesBehindTheConnectHeadCount) {
   start();
   int connections = 0;
