@@ -41,12 +41,37 @@ std::string describe_grant(const Record& record) {
                      text_field(object_field(record, "terms"), "expires_at"));
 }
 
+/// " key=value", or nothing if the record has no such text.
+std::string tagged(const Record& record, std::string_view key, std::string_view tag) {
+  const std::string_view value = text_field(record, key);
+  return value.empty() ? "" : fmt::format(" {}={}", tag, value);
+}
+
+// In both, what a task may have written comes last, so that it cannot pass for another field.
+std::string describe_alert(const Record& record) {
+  const bool by_child = text_field(record, "by_grant") != text_field(record, "grant");
+  return fmt::format("alert  {} {} {} {}{}{}: {}", or_dash(text_field(record, "task")),
+                     or_dash(text_field(record, "grant")), text_field(record, "when"), text_field(record, "action"),
+                     by_child ? tagged(record, "by_task", "by_task") : "", tagged(record, "decision", "id"),
+                     text_field(record, "detail"));
+}
+
+std::string describe_approval(const Record& record) {
+  std::string text =
+      fmt::format("approval {} {} {}{} ttl={}", text_field(record, "task"), text_field(record, "id"),
+                  text_field(record, "event"), tagged(record, "decided_by", "by"), text_field(record, "ttl"));
+  for (const boost::json::value& rule : array_field(record, "allow")) {
+    if (rule.is_string()) text += fmt::format(" allow={}", std::string_view(rule.get_string()));
+  }
+  return text + fmt::format(" why: {}", text_field(record, "why"));
+}
+
 std::string describe_other(std::string_view type, const Record& record) {
   std::string text = fmt::format("{:<6}", type);
   for (const char* key : {"task", "event", "digest", "detail"}) {
     if (const auto value = text_field(record, key); !value.empty()) text += fmt::format(" {}", value);
   }
-  return text;
+  return text + tagged(record, "actor", "by");
 }
 
 }  // namespace
@@ -103,6 +128,8 @@ std::string describe(std::string_view line) {
   if (type == "decision") return time + describe_decision(*record);
   if (type == "close") return time + describe_close(*record);
   if (type == "grant") return time + describe_grant(*record);
+  if (type == "alert") return time + describe_alert(*record);
+  if (type == "approval") return time + describe_approval(*record);
   return time + describe_other(type, *record);
 }
 

@@ -55,11 +55,12 @@ int create(const Arguments& arguments) {
   return print_grant(arguments, call_admin(arguments, "POST", "/v1/grants", to_json(*spec)));
 }
 
-/// Every page of the list.
-std::expected<json::array, AdminError> fetch_grants(const Arguments& arguments) {
+/// Every page of the list, of grants in any state if `state` is unset.
+std::expected<json::array, AdminError> fetch_grants(const Arguments& arguments,
+                                                    const std::optional<std::string>& state) {
   std::string query;
   if (const auto task = arguments.get("--task")) query += "&task=" + url_encode(*task);
-  if (!arguments.has("--all")) query += "&state=" + url_encode(arguments.get("--state").value_or("active"));
+  if (state) query += "&state=" + url_encode(*state);
   json::array grants;
   for (std::string after;;) {
     std::string target = "/v1/grants" + query + (after.empty() ? "" : "&after=" + url_encode(after));
@@ -76,11 +77,22 @@ std::expected<json::array, AdminError> fetch_grants(const Arguments& arguments) 
   }
 }
 
+/// A suspended grant waits for the operator, so it must not drop out of sight.
+std::expected<json::array, AdminError> fetch_live_grants(const Arguments& arguments) {
+  auto live = fetch_grants(arguments, "active");
+  if (!live) return live;
+  auto suspended = fetch_grants(arguments, "suspended");
+  if (!suspended) return suspended;
+  for (json::value& grant : *suspended) live->push_back(std::move(grant));
+  return live;
+}
+
 int list(const Arguments& arguments) {
   if (arguments.has("--all") && arguments.has("--state")) {
     return fail(exit_usage, "--all and --state exclude each other; keep one");
   }
-  auto grants = fetch_grants(arguments);
+  const auto state = arguments.get("--state");
+  auto grants = state || arguments.has("--all") ? fetch_grants(arguments, state) : fetch_live_grants(arguments);
   if (!grants) return fail(grants.error());
   if (arguments.has("--json")) {
     fmt::print("{}\n", json::serialize(json::object{{"items", std::move(*grants)}, {"next", nullptr}}));
@@ -163,10 +175,10 @@ std::vector<Command> grant_commands() {
       {"grant create", "Issue a grant and print its token, once",
        "eval \"$(hallpass grant create --task demo --allow example.com --ttl 10m --env)\"", create_options, create},
       {"grant list",
-       "List the active grants",
+       "List the active and the suspended grants",
        "hallpass grant list --task demo --all",
        {{"--task", "NAME", "Only this task's grants"},
-        {"--state", "STATE", "Only grants that are active (the default), suspended, expired or revoked"},
+        {"--state", "STATE", "Only grants that are active, suspended, expired or revoked"},
         {"--all", "", "Grants in any state"},
         as_json},
        list},

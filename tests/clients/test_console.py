@@ -173,6 +173,11 @@ class Page(Console):
         approvals = self.command("audit summary --task builder")["approvals"]
         self.assertEqual([approval["state"] for approval in approvals], ["approved", "rejected"])
 
+    def test_a_request_of_a_sub_agent_names_the_task_above_it(self) -> None:
+        child = json.loads(self.as_task(self.grant, "http://hallpass.internal/v1/delegations", {"task": "helper"})[1])
+        self.as_task(child, "http://hallpass.internal/v1/approvals", {"allow": [WWW], "ttl": "5m", "why": "docs"})
+        self.shows("#approvals .rules > *", WWW, "for 5m, as a sub-agent of builder")
+
     def test_an_operator_suspends_resumes_locks_down_and_revokes(self) -> None:
         self.browser.click(".suspend")
         self.shows("#tasks .pill", "suspended")

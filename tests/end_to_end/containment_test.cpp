@@ -27,7 +27,10 @@ TEST_F(Containment, HoldsAndUsesOutliveACrashAndReplay) {
   EXPECT_EQ(try_connect(at(origin), once), "200");
   EXPECT_THAT(server.command({"grant", "show", once.id}).out, HasSubstr("used:       requests=1"));
   EXPECT_THAT(server.command({"grant", "suspend", pass.id}).out, HasSubstr("suspended"));
+  EXPECT_THAT(server.command({"grant", "list"}).out, AllOf(HasSubstr(pass.id), HasSubstr(once.id)));
+  EXPECT_THAT(server.command({"grant", "list", "--state", "active"}).out, Not(HasSubstr(pass.id)));
   EXPECT_THAT(server.command({"lockdown", "on"}).out, HasSubstr("lockdown is on since"));
+  EXPECT_THAT(server.command({"audit", "tail"}).out, HasSubstr("server lockdown_on by=uid:"));
   server.stop(SIGKILL);
   server.start();
 
@@ -55,6 +58,17 @@ TEST_F(Containment, TheOperatorSeesATasksWordsAsTextAndAnswers) {
   EXPECT_EQ(try_connect(other), "200");
   EXPECT_EQ(server.command({"approval", "list"}).out, "no request is pending\n");
   EXPECT_EQ(parse_fields(server.command({"approval", "list", "--all", "--json"}).out).at("items.1.id"), bad);
+  EXPECT_THAT(server.command({"audit", "search", "--type", "approval"}).out,
+              AllOf(HasSubstr("approval job " + bad + " rejected by=uid:"),
+                    HasSubstr(" ttl=10m allow=* why: everything\n"), Not(HasSubstr("\x1b"))));
+}
+
+TEST_F(Containment, TheLogTellsWhatAnAlertWasAndDid) {
+  start({.more = "alerts: {rules: [{when: host, hosts: [other.test], action: suspend}]}"});
+  try_connect(at(origin, "other.test"));
+  const Fields alert = server.await_record({{"type", "alert"}, {"when", "host"}});
+  EXPECT_THAT(server.command({"audit", "search", "--type", "alert"}).out,
+              HasSubstr(fmt::format("alert  job {} host suspend id={}: other.test:", pass.id, alert.at("decision"))));
 }
 
 }  // namespace

@@ -91,9 +91,11 @@ export function drawTasks({items, complete}, act) {
 }
 
 // Every rule in full: this is what the operator agrees to.
+// A sub-agent picks its own name, so the task that answers for it is named too.
 function asked(approval) {
   const rules = approval.allow.map(rule => element('code', rule));
-  return [element('div.rules', ...rules, element('span.soft', `for ${approval.ttl}`)),
+  const origin = approval.grant === approval.root_grant ? '' : `, as a sub-agent of ${approval.root_task}`;
+  return [element('div.rules', ...rules, element('span.soft', `for ${approval.ttl}${origin}`)),
     element('blockquote', approval.why)];
 }
 
