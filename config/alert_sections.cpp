@@ -111,10 +111,20 @@ std::optional<AlertRule> read_rule(const Field& field, const Catalog& catalog) {
   return rule;
 }
 
-std::vector<AlertRule> read_rules(const Field& field, const Catalog& catalog) {
+bool looks_at_content(AlertKind kind) {
+  return kind == AlertKind::secret || kind == AlertKind::token || kind == AlertKind::executable;
+}
+
+std::vector<AlertRule> read_rules(const Field& field, const Settings& settings) {
   std::vector<AlertRule> rules;
   for (const Field& item : field.items()) {
-    if (auto rule = read_rule(item, catalog)) rules.push_back(std::move(*rule));
+    auto rule = read_rule(item, settings.catalog);
+    if (!rule) continue;
+    if (looks_at_content(rule->when) && !settings.policy.inspect) {
+      item.fail(fmt::format("a rule for {} can fire only with inspection; add \"inspect: {{enabled: true}}\"",
+                            name(rule->when)));
+    }
+    rules.push_back(std::move(*rule));
   }
   if (rules.size() > most_rules) field.fail(fmt::format("there are more than {} rules; merge some", most_rules));
   for (AlertRule& fallback : default_alert_rules()) {
@@ -207,10 +217,11 @@ std::vector<AlertRule> default_alert_rules() {
           plain_rule(AlertKind::disk)};
 }
 
-void read_alerts(const Field& field, const Catalog& catalog, Alerts& alerts) {
+void read_alerts(const Field& field, Settings& settings) {
+  Alerts& alerts = settings.alerts;
   field.section({
       {"webhook", [&](const Field& f) { alerts.webhook = read_webhook(f); }},
-      {"rules", [&](const Field& f) { alerts.rules = read_rules(f, catalog); }},
+      {"rules", [&](const Field& f) { alerts.rules = read_rules(f, settings); }},
   });
 }
 

@@ -47,7 +47,7 @@ void read_settings(const Field& root, Settings& settings) {
       {"store", [&](const Field& f) { read_store(f, settings); }},
       {"upstream_proxy", [&](const Field& f) { read_upstream(f, settings.catalog, settings.upstream); }},
       {"metrics", [&](const Field& f) { read_metrics(f, settings); }},
-      {"alerts", [&](const Field& f) { read_alerts(f, settings.catalog, settings.alerts); }},
+      {"alerts", [&](const Field& f) { read_alerts(f, settings); }},
       {"gateway", [&](const Field& f) { read_gateway(f, settings); }},
   });
   check_inspection(root, settings.policy);

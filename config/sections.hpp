@@ -23,7 +23,7 @@ void read_store(const Field& field, Settings& settings);
 void read_presets(const Field& field, Catalog& catalog);
 void read_profiles(const Field& field, Catalog& catalog);
 void read_policy(const Field& field, const Catalog& catalog, Policy& policy);
-void read_alerts(const Field& field, const Catalog& catalog, Alerts& alerts);
+void read_alerts(const Field& field, Settings& settings);
 void read_upstream(const Field& field, const Catalog& catalog, std::optional<UpstreamProxy>& upstream);
 
 /// Notes a fault if the policy needs inspection and lacks it. Call it once every section has been read.

@@ -14,6 +14,7 @@ using AlertSections = BareEnvironment;
 
 TEST_F(AlertSections, ARuleReplacesOnlyTheDefaultOfItsKind) {
   const std::vector<AlertRule> rules = good(R"(
+inspect: {enabled: true}
 alerts:
   rules:
     - {when: denials, count: 10, within: 5m, action: suspend}
@@ -42,6 +43,7 @@ TEST_F(AlertSections, RefuseARuleThatWouldNotDoWhatItSays) {
            {"{when: upload}", "needs \"bytes\""},
            {"{when: host, hosts: []}", "empty"},
            {"{when: host, hosts: [a.test/private]}", "methods or a path"},
+           {"{when: token, action: revoke}", "only with inspection"},
            {"{when: disk, action: revoke}", "action: notify"}}) {
     EXPECT_THAT(fault("alerts: {rules: [" + rule + "]}"), HasSubstr(words)) << rule;
   }
