@@ -1,6 +1,7 @@
 """What becomes of the running program as grants, rules and connections pile up."""
 import json
 import random
+import select
 import time
 from collections.abc import Iterator
 from statistics import median
@@ -107,8 +108,11 @@ def revocation(scale: Scale) -> Iterator[Figure]:
         time.sleep(0.02)
         start = time.monotonic()
         admin.call("DELETE", f"/v1/grants/{grant}")
-        closing.append((tunnels.receive()["last_close"] - start) * 1e3)
         bystander.receive()
+        # However slow the revocation is, the other task must be watched for all of it.
+        while not select.select([tunnels.process.stdout], [], [], 0)[0]:
+            bystander.do("pace 0.05")
+        closing.append((tunnels.receive()["last_close"] - start) * 1e3)
         disturbed.append(bystander.do("report")["max"] * 1e3)
         tunnels.stop()
     yield Figure("growth", "Revoking a grant with 5,000 tunnels, to the last close", median(closing), "ms",
