@@ -1,5 +1,7 @@
 #include "proxy/entry/exchange.hpp"
 
+#include "proxy/gate/dial.hpp"
+
 namespace hallpass {
 namespace {
 
@@ -153,7 +155,10 @@ void Exchange::read_heads(std::string_view input, std::string& out) {
     if (!length || !wire::parse_reply_head(input.substr(0, *length), style_.head_only, reply_)) break;
     input.remove_prefix(*length);
     // The upstream proxy wants other credentials from us, which the client cannot supply.
-    if (reply_.status == 407 && session_.permit->link()->forwards) break;
+    if (reply_.status == 407 && session_.permit->link()->forwards) {
+      report_upstream_refusal(*session_.permit, reply_.status);
+      break;
+    }
     if (reply_.status >= 200) {
       if (!begin_body(out)) break;
       copy_body(input, out);

@@ -1,6 +1,9 @@
 #include "proxy/gate/dial.hpp"
 
+#include <spdlog/spdlog.h>
+
 #include <algorithm>
+#include <atomic>
 
 #include "proxy/wire/http_head.hpp"
 
@@ -94,6 +97,7 @@ net::Task<Dialled> dial_through_proxy(Gate& gate, net::Fiber& fiber, const net::
   // which keeps the name, unless the proxy refuses one.
   const std::vector<Address>& addresses = permit.addresses();
   Link link{.upstream = permit.upstream(), .forwards = purpose == Purpose::plain_request && addresses.empty()};
+  int refusal = 0;
   for (std::size_t next = 0; next < std::max<std::size_t>(addresses.size(), 1);) {
     Raced reached = co_await race(fiber, deadline, proxy->addresses, upstream.proxy.port);
     if (!reached) co_return std::unexpected(reached.error());
@@ -109,14 +113,25 @@ net::Task<Dialled> dial_through_proxy(Gate& gate, net::Fiber& fiber, const net::
       permit.connected(std::move(link));
       co_return std::move(reached->socket);
     }
+    refusal = *status;
     if (*status == 407) break;
     link.forwards = purpose == Purpose::plain_request && (*status == 403 || *status == 405);
     if (!link.forwards) ++next;
   }
+  report_upstream_refusal(permit, refusal);
   co_return std::unexpected(Reason::connect_failed);
 }
 
 }  // namespace
+
+void report_upstream_refusal(const Permit& permit, int status) {
+  static std::atomic<net::SteadyTime> quiet_until{net::SteadyTime::min()};
+  const net::SteadyTime now = std::chrono::steady_clock::now();
+  net::SteadyTime due = quiet_until;
+  if (now < due || !quiet_until.compare_exchange_strong(due, now + std::chrono::minutes(1))) return;
+  spdlog::warn("the upstream proxy {} refused a request with {}{}", permit.upstream()->proxy.text(), status,
+               status == 407 ? "; check the user name and password in its URL, which are sent as Basic" : "");
+}
 
 net::Task<Dialled> dial(Gate& gate, net::Fiber& fiber, Permit& permit, Purpose purpose) {
   net::Timer deadline(fiber);

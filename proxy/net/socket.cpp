@@ -102,7 +102,10 @@ Status Socket::peek() {
 }
 
 Transfer Socket::peek(std::span<char> into) {
-  return after_read(::recv(descriptor_.get(), into.data(), into.size(), MSG_PEEK));
+  const Transfer seen = after_read(::recv(descriptor_.get(), into.data(), into.size(), MSG_PEEK));
+  // The bytes may have come since the loop last asked, and a read must find what a peek has shown.
+  if (seen.status == Status::ok) state().events |= EPOLLIN;
+  return seen;
 }
 
 Transfer Socket::after_read(long result) {

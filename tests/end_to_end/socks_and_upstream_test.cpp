@@ -105,6 +105,11 @@ TEST_F(Upstream, IsSentTheCheckedAddressAndOurOwnCredentials) {
   EXPECT_EQ(try_connect("site.test:23"), "502 connect_failed");
 }
 
+TEST_F(Upstream, NeverPutsItsOwnAnswerIntoATunnel) {
+  start_behind();
+  for (int i = 0; i < 100; ++i) ASSERT_EQ(tunnel("site.test:22").read(6), "banner") << i;
+}
+
 TEST_F(Upstream, DoesNotLiftTheGuard) {
   start_behind();
   dns->add("inner.site.test", {canary_address});
