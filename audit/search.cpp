@@ -13,7 +13,8 @@ using Record = boost::json::object;
 bool has_host(const Record& record, const Rule& rule) {
   const auto host = Host::parse(text_field(record, "host"));
   const auto port = static_cast<std::uint16_t>(number_field(record, "port").value_or(0));
-  return host && rule.covers_host(*host) && rule.covers_port(port);
+  // A gateway's DNS query has no port, and stands for an attempt at any.
+  return host && rule.covers_host(*host) && (port == 0 || rule.covers_port(port));
 }
 
 std::string_view or_dash(std::string_view text) { return text.empty() ? "-" : text; }

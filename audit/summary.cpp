@@ -54,7 +54,7 @@ json::value text_or_null(std::string_view text) { return text.empty() ? json::va
 
 Record row_for(const Place& place) {
   if (place.first.empty()) return {{"host", nullptr}, {"port", nullptr}};
-  return {{"host", place.first}, {"port", place.second}};
+  return {{"host", place.first}, {"port", place.second == 0 ? json::value() : json::value(place.second)}};
 }
 
 /// Those of `keys` that the record has replace the row's; the others are null unless the row has them.

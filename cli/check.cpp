@@ -109,6 +109,10 @@ Finding judge(const config::Settings& settings, const Grant& grant, const Destin
     for (const auto& other : {settings.admin_listener.address, settings.metrics_listen}) {
       if (other) machine.listeners.push_back(*other);
     }
+    if (const auto& gateway = settings.gateway) {
+      machine.listeners.insert(machine.listeners.end(), gateway->listen.begin(), gateway->listen.end());
+      machine.listeners.insert(machine.listeners.end(), gateway->dns.begin(), gateway->dns.end());
+    }
     Guarded guarded = guard(settings.policy, chain, destination, answers, machine);
     finding.reason = guarded.reason;
     finding.passed = std::move(guarded.passed);

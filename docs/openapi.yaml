@@ -19,6 +19,7 @@ paths:
       requestBody: {$ref: "#/components/requestBodies/GrantRequest"}
       responses:
         "201": {$ref: "#/components/responses/GrantWithToken"}
+        "409": {$ref: "#/components/responses/Problem"}
         default: {$ref: "#/components/responses/Problem"}
     get:
       operationId: listGrants
@@ -416,7 +417,9 @@ components:
         profile: {type: string}
         labels: {type: object, additionalProperties: {type: string}}
         sources: {type: array, items: {type: string}}
-        sandbox_address: {type: string}
+        sandbox_address:
+          type: string
+          description: Connections from it need no token. While another live grant has it, the answer is 409 address_in_use.
         secrets: {type: array, items: {type: string}}
         delegation_depth: {type: integer}
         limits: {$ref: "#/components/schemas/Limits"}

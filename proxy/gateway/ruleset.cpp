@@ -10,6 +10,8 @@ namespace {
 
 using Lines = std::vector<std::string>;
 
+constexpr std::string_view query_rate = "500/second burst 500 packets";
+
 std::string_view family_of(const Address& address) { return address.is_v4() ? "ip" : "ip6"; }
 
 std::string chain(std::string_view name, std::string_view hook, const Lines& rules) {
@@ -19,10 +21,14 @@ std::string chain(std::string_view name, std::string_view hook, const Lines& rul
   return text + "  }\n";
 }
 
+/// The sources that have sent a query lately, each with a rate limit of its own.
+std::string askers(std::string_view family, std::string_view type) {
+  return fmt::format("  set askers_{} {{ type {}; size 65536; flags dynamic, timeout; timeout 10s; }}\n", family, type);
+}
+
 /// Declaring the table first lets the deletion succeed on the first load too.
-std::string table(std::string_view name, const Lines& chains) {
-  return fmt::format("table inet {0}\ndelete table inet {0}\ntable inet {0} {{\n{1}}}\n", name,
-                     fmt::join(chains, "\n"));
+std::string table(std::string_view name, const Lines& parts) {
+  return fmt::format("table inet {0}\ndelete table inet {0}\ntable inet {0} {{\n{1}}}\n", name, fmt::join(parts, "\n"));
 }
 
 /// A match for the subnets of one family. `field` is "saddr" or "daddr".
@@ -86,7 +92,12 @@ Lines sandbox_rules(const GatewaySettings& settings, const std::vector<Endpoint>
   Lines rules;
   for (const Endpoint& listener : settings.listen) rules.push_back(to_port(listener, "tcp") + " accept");
   for (const Endpoint& proxy : proxies) rules.push_back(to_port(proxy, "tcp") + " accept");
-  for (const Endpoint& dns : settings.dns) rules.push_back(to_port(dns, "{ tcp, udp }") + " accept");
+  rules.emplace_back("# All sandboxes share one socket for queries, which a flood from one would fill.");
+  for (const Endpoint& dns : settings.dns) {
+    rules.push_back(fmt::format("{0} update @askers_{1} {{ {1} saddr limit rate over {2} }} counter drop",
+                                to_port(dns, "udp"), family_of(dns.address), query_rate));
+    rules.push_back(to_port(dns, "{ tcp, udp }") + " accept");
+  }
   rules.emplace_back("# Answers to connections that this machine opened.");
   rules.emplace_back("ct state established ct direction reply accept");
   rules.emplace_back("goto from_sandbox_link");
@@ -125,7 +136,8 @@ std::string gateway_ruleset(const GatewaySettings& settings, std::span<const End
     if (const auto seen = seen_by_sandboxes(settings, listener)) proxies.push_back(*seen);
   }
   return table("hallpass_gateway",
-               {chain("sources", "filter hook prerouting priority raw", source_rules(settings)),
+               {askers("ip", "ipv4_addr") + askers("ip6", "ipv6_addr"),
+                chain("sources", "filter hook prerouting priority raw", source_rules(settings)),
                 // Before the usual priority: of several address translations, only the first takes effect.
                 chain("to_gateway", "nat hook prerouting priority dstnat - 10", redirect_rules(settings, proxies)),
                 chain("from_sandbox_link", "", link_rules(settings)),

@@ -97,6 +97,45 @@ TEST_F(GrantService, ADelegationFailsIfARevocationOrARotationOvertakesIt) {
   EXPECT_THAT(outcomes, UnorderedElementsAre("durable", "grant_revoked", "changed", "token_invalid"));
 }
 
+TEST_F(GrantService, AnAddressHasOneLiveGrantEvenWithinOneCommit) {
+  const Address sandbox = Address::parse("10.200.0.5").value_or(Address());
+  const auto create = [&](const char* address = "10.200.0.5") {
+    service.create({.task = "box", .ttl = 1h, .sandbox_address = Address::parse(address)}, "tester", note());
+  };
+  together([&] {
+    for (const char* address : {"10.200.0.5", "::ffff:10.200.0.5", "10.200.0.6"}) create(address);
+  });
+  EXPECT_THAT(outcomes, ElementsAre("address_in_use", "changed", "changed"));
+
+  outcomes.clear();
+  const std::string holder = registry.holder_of(sandbox, clock.now())->grant.id;
+  together([&] { service.suspend(holder, "tester", note_revoked()); });
+  together(create);
+  together([&] { service.resume(holder, "tester", note()); });
+  together([&] { service.revoke(holder, "tester", note_revoked()); });
+  together(create);
+  clock.advance(1h);
+  together(create);
+  EXPECT_THAT(outcomes, ElementsAre("durable", "address_in_use", "changed", "durable", "changed", "changed"));
+}
+
+TEST_F(GrantService, OfTwoStoredGrantsWithOneAddressTheLaterHoldsIt) {
+  const Address sandbox = Address::parse("10.200.0.5").value_or(Address());
+  const auto stored_as = [&](const char* id, GrantState state, Duration age) {
+    Grant grant = draft_grant({.task = id, .sandbox_address = sandbox}, {}, {}, clock.now() - age).value();
+    grant.id = id;
+    grant.state = state;
+    loop.call([&] { service.restore(grant, clock.now()); });
+  };
+  stored_as("later", GrantState::active, 1min);
+  stored_as("earlier", GrantState::suspended, 2min);
+  together([&] { service.resume("earlier", "tester", note()); });
+  together([&] { service.revoke("earlier", "tester", note_revoked()); });
+  EXPECT_THAT(outcomes, ElementsAre("address_in_use", "durable"));
+  const auto holder = registry.holder_of(sandbox, clock.now());
+  EXPECT_EQ(holder ? holder->grant.id : "nobody", "later");
+}
+
 TEST_F(GrantService, BoundsLiveChildrenEvenWithinOneCommit) {
   restore("root");
   together([&] {
