@@ -131,6 +131,8 @@ Result<void> Connection::connect() {
     if (Result<void> ready = wait_for(step == PGRES_POLLING_READING ? POLLIN : POLLOUT); !ready) return ready;
   }
   if (pq().PQsetnonblocking(connection_.get(), 1) != 0) return lose();
+  if (options_.prologue.empty()) return {};
+  if (Result<Rows> begun = execute(options_.prologue); !begun) return lose(begun.error());
   return {};
 }
 

@@ -65,6 +65,7 @@ struct Options {
   /// While it is raised, every call fails at once. It must outlive the connection.
   const Signal* stop = nullptr;
   std::string application = "hallpass";  ///< Shown in pg_stat_activity.
+  std::string prologue;                  ///< Statements that begin every session.
 };
 
 /// A connection for one thread at a time. It connects at its first use, and again at the first use after a loss,
