@@ -1,0 +1,40 @@
+#include <fmt/core.h>
+
+#include <chrono>
+
+#include "cli/command.hpp"
+#include "control/inspection.hpp"
+#include "control/trust.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+Result<std::string> certificate(const config::Settings& settings) {
+  const auto ca = control::open_ca(settings, std::chrono::floor<Duration>(std::chrono::system_clock::now()));
+  if (ca) return (*ca)->root_pem();
+  // A caller who may not read the key can still read what the server has published.
+  if (Result<std::string> published = control::published_ca(settings)) return published;
+  return std::unexpected(ca.error());
+}
+
+int print_ca(const Arguments& arguments) {
+  const Result<config::Settings> settings = load_settings(arguments);
+  if (!settings) return fail(exit_usage, settings.error());
+  Result<std::string> pem = certificate(*settings);
+  if (pem && arguments.has("--bundle")) pem = control::trust_bundle(*pem, settings->inspect.upstream_ca_file);
+  if (!pem) return fail(exit_failed, pem.error());
+  fmt::print("{}", *pem);
+  return exit_done;
+}
+
+}  // namespace
+
+std::vector<Command> ca_commands() {
+  return {{"ca",
+           "Print the certificate that inspected clients must trust",
+           "hallpass ca --bundle > bundle.pem",
+           {{"--bundle", "", "Print the system's roots and those of inspect.upstream_ca_file before it"}},
+           print_ca}};
+}
+
+}  // namespace hallpass::cli
