@@ -177,7 +177,13 @@ Result<Proven> verify_receipt(std::string_view text, const VerifierKey& key) {
   if (number_field(*receipt, "v") != 1U) return std::unexpected("it is not a receipt of version 1");
   auto checkpoint = Checkpoint::parse(std::string(text_field(*receipt, "checkpoint")));
   const auto checked = checkpoint ? checkpoint->check(key) : std::unexpected(checkpoint.error());
-  if (!checked) return std::unexpected("its checkpoint does not verify: " + checked.error());
+  if (!checked) {
+    const bool same_log = checkpoint && checkpoint->origin == key.name;
+    return std::unexpected(fmt::format("its checkpoint does not verify: {}{}", checked.error(),
+                                       same_log ? "; if the log's key has been rotated, give the one that was in use "
+                                                  "when the receipt was made"
+                                                : ""));
+  }
 
   std::vector<json::object> records;
   for (const json::value& entry : array_field(*receipt, "entries")) {

@@ -25,12 +25,22 @@ std::string tell_outcome(const Record& decision) {
                      text_field(decision, "reason"));
 }
 
+std::string way_in(std::string_view via) {
+  if (via == "connect") return "through an HTTP tunnel";
+  if (via == "http") return "as plain HTTP";
+  if (via == "socks5") return "through SOCKS5";
+  if (via == "inspect") return "inside an inspected tunnel";
+  if (via == "gateway") return "through the gateway";
+  if (via == "dns") return "as a DNS query";
+  return fmt::format("via {}", via);
+}
+
 void tell_request(Lines& lines, const Record& decision) {
-  std::string what = fmt::format("via {}", text_field(decision, "via"));
-  for (const char* key : {"method", "path"}) {
-    if (const auto text = text_field(decision, key); !text.empty()) what += fmt::format(" {}", text);
-  }
-  lines.push_back(fmt::format("The request came from {} {}.", text_field(decision, "client"), what));
+  std::string what(text_field(decision, "method"));
+  if (const auto path = text_field(decision, "path"); !path.empty()) what += fmt::format(" {}", path);
+  lines.push_back(fmt::format("The request came from {} {}{}.", text_field(decision, "client"),
+                              way_in(text_field(decision, "via")),
+                              what.empty() || what == "CONNECT" ? "" : fmt::format(" ({})", what)));
   if (const auto count = number_field(decision, "count")) {
     lines.push_back(fmt::format("The record stands for {} denials.", *count));
   }

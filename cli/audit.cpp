@@ -1,6 +1,8 @@
 #include "cli/audit.hpp"
 
+#include <fcntl.h>
 #include <fmt/core.h>
+#include <sys/file.h>
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
@@ -13,6 +15,7 @@
 #include "audit/search.hpp"
 #include "cli/run/directory.hpp"
 #include "cli/suggest.hpp"
+#include "config/text.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -121,8 +124,10 @@ std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
     }
     const AuditCall call{arguments, *settings, settings->state_dir / "audit"};
     if (!audit::file_exists(call.directory)) {
-      return fail(exit_failed, fmt::format("no audit log can be read at {}; name the server's --state-dir or --config",
-                                           call.directory.native()));
+      const bool has_runs = find_run_directory(settings->state_dir, "last").has_value();
+      return fail(exit_failed,
+                  fmt::format("no audit log can be read at {}; name the server's --state-dir or --config{}",
+                              call.directory.native(), has_runs ? ", or read a run's with --run last" : ""));
     }
     return body(call);
   };
@@ -133,8 +138,15 @@ Result<audit::VerifierKey> key_option(const std::string& value) {
   if (!key && audit::file_exists(value)) {
     const auto text = audit::read_whole(value, 4096);
     key = text ? audit::VerifierKey::parse(*text) : std::unexpected(text.error());
+  } else if (!key && !value.contains('+')) {
+    key = std::unexpected(fmt::format("{} is neither a verifier key nor a file", config::quote(value)));
   }
   return key ? key : std::unexpected("--key: " + key.error());
+}
+
+bool is_being_written(const std::filesystem::path& directory) {
+  const auto file = audit::File::open(directory, O_RDONLY | O_DIRECTORY);
+  return file && ::flock(file->descriptor(), LOCK_SH | LOCK_NB) != 0;
 }
 
 int print_text(std::string_view text) {
@@ -183,6 +195,7 @@ std::vector<Command> audit_commands() {
     if (!command.path.starts_with("audit ")) continue;
     command.options.push_back({"--run", "ID", "Read the log of this `hallpass run`, or of the `last`"});
   }
+  std::ranges::move(run_log_commands(), std::back_inserter(commands));
   return commands;
 }
 

@@ -28,6 +28,10 @@ int print_lines(const std::vector<std::string>& lines);
 int print_json(const boost::json::object& value);
 int not_verified(const Arguments& arguments, const std::string& fault);
 
+/// Whether a server or a run has the log in `directory` open.
+bool is_being_written(const std::filesystem::path& directory);
+
+std::vector<Command> run_log_commands();
 std::vector<Command> summary_commands();
 std::vector<Command> proof_commands();
 std::vector<Command> receipt_commands();

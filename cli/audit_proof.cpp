@@ -1,6 +1,4 @@
-#include <fcntl.h>
 #include <fmt/core.h>
-#include <sys/file.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
@@ -22,11 +20,6 @@ namespace json = boost::json;
 
 /// A running server signs within two seconds.
 constexpr Duration checkpoint_wait = std::chrono::seconds(4);
-
-bool is_being_written(const std::filesystem::path& directory) {
-  const auto file = audit::File::open(directory, O_RDONLY | O_DIRECTORY);
-  return file && ::flock(file->descriptor(), LOCK_SH | LOCK_NB) != 0;
-}
 
 /// Leaves a new key for the log's writer to take up: the running server, or else this process.
 Result<void> rotate_key(const AuditCall& call) {

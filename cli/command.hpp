@@ -56,6 +56,9 @@ Result<config::Settings> load_settings(const Arguments& arguments);
 /// Prints "hallpass: MESSAGE" on stderr and returns `status`.
 int fail(int status, std::string_view message);
 
+/// `text` as one word of a command that the user is told to type.
+std::string shell_word(const std::string& text);
+
 /// `text` with control characters made visible, so that text from a task cannot drive the terminal.
 std::string printable(std::string_view text);
 

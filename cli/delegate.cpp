@@ -4,6 +4,7 @@
 #include <sys/time.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/json/serialize.hpp>
 #include <cerrno>
 #include <charconv>
@@ -123,8 +124,9 @@ void point_at(const Destination& proxy, json::object& child) {
 }
 
 int delegate(const Arguments& arguments) {
-  if (arguments.has("--json") && arguments.has("--env")) {
-    return fail(exit_usage, "--json and --env exclude each other; keep one");
+  const auto is_given = [&](const char* format) { return arguments.has(format); };
+  if (std::ranges::count_if(std::array{"--json", "--env", "--env-file"}, is_given) > 1) {
+    return fail(exit_usage, "--json, --env and --env-file exclude each other; keep one");
   }
   const auto spec = grant_spec_from(arguments);
   if (!spec) return fail(exit_usage, spec.error());
@@ -142,6 +144,8 @@ int delegate(const Arguments& arguments) {
   point_at(proxy->address, *child);
   if (arguments.has("--json")) {
     fmt::print("{}\n", json::serialize(*child));
+  } else if (arguments.has("--env-file")) {
+    fmt::print("{}", env_file_lines(*child));
   } else {
     fmt::print("{}", arguments.has("--env") ? export_lines(*child) : grant_details(*child));
   }
@@ -155,6 +159,7 @@ std::vector<Command> delegate_commands() {
   for (Option& option : options) option.required = option.name == "--task";
   options.push_back({"--json", "", "Print the answer as JSON"});
   options.push_back({"--env", "", "Print only export lines for a shell to evaluate"});
+  options.push_back({"--env-file", "", "Print only NAME=VALUE lines for docker run --env-file"});
   return {{"delegate", "From inside a task, issue a narrower grant for a sub-agent",
            "hallpass delegate --task reviewer --allow api.github.com --ttl 5m --env", std::move(options), delegate}};
 }

@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <unistd.h>
 
 #include <CLI/App.hpp>
 #include <CLI/Config.hpp>
@@ -130,12 +131,18 @@ CLI::Option* add_option(CLI::App& app, const Option& option) {
   return added->required(option.required);
 }
 
-/// CLI11 reads a word in brackets as a list, so the words of another program's command line go around it.
+/// CLI11 reads a word in brackets as a list, so the words of another program's command line go around it. As with
+/// env(1) they begin at the first word that is no option, so that none of that program's options is taken for ours.
 Words take_trailing(const Command& command, Words& words) {
-  const auto dashes = std::ranges::find(words, "--");
-  if (dashes == words.end() || std::ranges::none_of(command.options, is_trailing)) return {};
-  Words trailing(dashes + 1, words.end());
-  words.erase(dashes, words.end());
+  if (std::ranges::none_of(command.options, is_trailing)) return {};
+  auto end = words.begin();
+  while (end != words.end() && *end != "--" && end->starts_with('-')) {
+    const auto option = std::ranges::find(command.options, *end++, long_name);
+    const bool has_value = option != command.options.end() && !option->value_name.empty();
+    if (has_value && end != words.end() && *end != "--") ++end;
+  }
+  Words trailing(end != words.end() && *end == "--" ? end + 1 : end, words.end());
+  words.erase(end, words.end());
   return trailing;
 }
 
@@ -206,6 +213,12 @@ int run_command(const Selection& selection, Words words) {
   return command.run(Arguments(std::move(values)));
 }
 
+/// Whether the output is meant for `eval "$(...)"`, whose status is that of what it evaluates.
+bool is_evaluated(const Selection& selection, const Words& words) {
+  return selection.command != nullptr && std::ranges::count(selection.command->options, "--env", &Option::name) > 0 &&
+         std::ranges::count(words, "--env") > 0 && ::isatty(STDOUT_FILENO) == 0;
+}
+
 int run(Words words) {
   if (!words.empty() && words.front() == "help") {
     words.erase(words.begin());
@@ -214,8 +227,10 @@ int run(Words words) {
   const auto commands = all_commands();
   const Selection selection = select_command(commands, words);
   words.erase(words.begin(), words.begin() + static_cast<std::ptrdiff_t>(selection.words));
+  const bool evaluated = is_evaluated(selection, words);
   const int status = selection.command == nullptr ? answer_for_group(commands, selection, words)
                                                   : run_command(selection, std::move(words));
+  if (evaluated && status != exit_done) fmt::print("(exit {})\n", status);
   // A token is printed only once, so output that was lost must not pass for success.
   if (std::fflush(stdout) != 0 && status == exit_done) return fail(exit_failed, "the output could not be written");
   return status;

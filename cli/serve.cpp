@@ -55,14 +55,6 @@ void send_diagnostics_to_stderr() {
   spdlog::set_default_logger(std::move(logger));
 }
 
-std::string shell_word(const std::string& text) {
-  constexpr std::string_view plain = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789/._-";
-  if (text.find_first_not_of(plain) == std::string::npos) return text;
-  std::string quoted = "'";
-  for (const char character : text) quoted += character == '\'' ? std::string("'\\''") : std::string(1, character);
-  return quoted + "'";
-}
-
 void greet(const control::Server& server, const config::Settings& settings, const Arguments& arguments) {
   std::string addresses;
   for (const Endpoint& endpoint : server.endpoints()) addresses += (addresses.empty() ? "" : ", ") + endpoint.text();

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 #include <boost/json/array.hpp>
 #include <set>
 
@@ -19,6 +20,14 @@ using audit::text_field;
 
 constexpr std::size_t most_places = 10'000;
 constexpr std::size_t most_open = 100'000;
+constexpr std::size_t most_lines = 12;
+
+/// The grant allowed it, and the other side gave no usable answer.
+constexpr std::array failures{Reason::connect_failed, Reason::connect_timeout, Reason::upstream_invalid};
+/// Not `grant_revoked`, which also ends whatever a finished task has left open.
+constexpr std::array early_ends{Reason::quota_exceeded,   Reason::grant_expired, Reason::rule_expired,
+                                Reason::grant_suspended,  Reason::lockdown,      Reason::idle_timeout,
+                                Reason::client_tls_failed};
 
 class Tally {
  public:
@@ -56,12 +65,17 @@ class Tally {
     Visits* visits = reason ? visits_of(record) : nullptr;
     if (!reason || visits == nullptr) {
       traffic_.unlisted += count;
+      if (reason && !Host::parse(text_field(record, "host"))) traffic_.unread[*reason] += count;
     } else if (*reason == Reason::allowed) {
       ++visits->reached;
       visits->raw = visits->raw || text_field(record, "rule").starts_with("tcp://");
       if (open_.size() < most_open) open_.emplace(text_field(record, "id"), visits);
     } else {
       visits->refused[*reason] += count;
+      const bool by_line = *reason == Reason::method_not_allowed || *reason == Reason::path_not_allowed;
+      if (by_line && visits->refused_lines.size() < most_lines) {
+        visits->refused_lines.emplace(text_field(record, "method"), text_field(record, "path"));
+      }
     }
   }
 
@@ -70,9 +84,10 @@ class Tally {
     const auto entry = open_.extract(std::string(text_field(record, "decision")));
     const std::optional<Reason> end = parse_reason(text_field(record, "end"));
     if (entry.empty() || !end) return;
-    const bool no_connection = *end == Reason::connect_failed || *end == Reason::connect_timeout;
-    if (no_connection) ++entry.mapped()->refused[*end];
-    if (no_connection || *end == Reason::sni_mismatch || *end == Reason::protocol_mismatch) --entry.mapped()->reached;
+    if (std::ranges::count(early_ends, *end) > 0) ++entry.mapped()->cut[*end];
+    const bool failed = std::ranges::count(failures, *end) > 0;
+    if (failed) ++entry.mapped()->refused[*end];
+    if (failed || *end == Reason::sni_mismatch || *end == Reason::protocol_mismatch) --entry.mapped()->reached;
   }
 
   const TrafficQuery& query_;
@@ -83,8 +98,7 @@ class Tally {
 
 /// The grant allowed it, whether or not the other side answered.
 bool was_allowed(const Visits& visits) {
-  return visits.reached > 0 || visits.refused.contains(Reason::connect_failed) ||
-         visits.refused.contains(Reason::connect_timeout);
+  return visits.reached > 0 || std::ranges::any_of(failures, [&](Reason end) { return visits.refused.contains(end); });
 }
 
 bool lacked_a_rule(const Visits& visits) {

@@ -4,7 +4,9 @@
 #include <cstdint>
 #include <filesystem>
 #include <map>
+#include <set>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "cli/command.hpp"
@@ -25,12 +27,16 @@ struct Visits {
   std::uint64_t reached = 0;
   bool raw = false;  ///< Under a tcp:// rule.
   std::map<Reason, std::uint64_t> refused;
+  std::map<Reason, std::uint64_t> cut;  ///< Of those that were reached, the ones that the proxy ended early.
+  /// The method and path of the first few requests that no rule had them for. Not safe in a shell.
+  std::set<std::pair<std::string, std::string>> refused_lines;
 };
 
 struct Traffic {
   std::map<Place, Visits> places;
   std::uint64_t unlisted = 0;  ///< Requests without a valid destination, or past the most places that are kept.
-  std::string task;            ///< Of the first record.
+  std::map<Reason, std::uint64_t> unread;  ///< Those of `unlisted` that have no valid destination.
+  std::string task;                        ///< Of the first record.
 };
 
 struct TrafficQuery {

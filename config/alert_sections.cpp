@@ -177,6 +177,7 @@ void read_ca_file(const Field& field, std::filesystem::path& file) {
 std::optional<WebhookTarget> read_webhook(const Field& field) {
   std::optional<WebhookTarget> target;
   std::string key;
+  std::filesystem::path key_file;
   std::filesystem::path ca_file;
   field.section({
       {"url",
@@ -185,7 +186,10 @@ std::optional<WebhookTarget> read_webhook(const Field& field) {
        }},
       {"secret_file",
        [&](const Field& f) {
-         if (const auto file = f.path()) assign(key, f.accept(read_key(*file)));
+         const auto file = f.path();
+         if (!file) return;
+         key_file = *file;
+         assign(key, f.accept(read_key(key_file)));
        }},
       {"ca_file", [&](const Field& f) { read_ca_file(f, ca_file); }},
   });
@@ -195,6 +199,7 @@ std::optional<WebhookTarget> read_webhook(const Field& field) {
   if (!target) return std::nullopt;
   if (!target->tls && !ca_file.empty()) field.fail("ca_file means nothing without TLS; use an https URL");
   target->key = std::move(key);
+  target->key_file = std::move(key_file);
   target->ca_file = std::move(ca_file);
   return target;
 }

@@ -49,6 +49,7 @@ struct WebhookTarget {
   std::string path;               ///< With its query, which may hold a credential.
   std::string key;                ///< The bytes that sign each message.
   std::filesystem::path ca_file;  ///< Empty: the system's roots.
+  std::filesystem::path key_file;
 };
 
 /// Each holds until the configuration has a rule of its kind.

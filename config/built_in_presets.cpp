@@ -45,6 +45,14 @@ class ClientAnswers {
     return rules;
   }
 
+  std::vector<std::string> names() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::string> asked;
+    asked.reserve(answers_.size());
+    for (const auto& entry : answers_) asked.emplace_back(entry.first);
+    return asked;
+  }
+
   void forget() {
     const std::lock_guard lock(mutex_);
     answers_.clear();
@@ -114,6 +122,8 @@ Rules listed_rules(std::string_view name) {
   if (preset == nullptr) return std::unexpected(describe_unknown(name));
   return preset->rules;
 }
+
+std::vector<std::string> presets_read_from_clients() { return client_answers().names(); }
 
 void forget_client_settings() { client_answers().forget(); }
 

@@ -30,6 +30,9 @@ Result<std::vector<std::string>> built_in_rules(std::string_view name);
 /// The same without turning to any client, whose preset comes out empty.
 Result<std::vector<std::string>> listed_rules(std::string_view name);
 
+/// The presets for which a client's settings have been read since the configuration was loaded.
+std::vector<std::string> presets_read_from_clients();
+
 /// Makes the next use read the clients' settings again.
 void forget_client_settings();
 

@@ -1,8 +1,10 @@
 #include "cli/run/directory.hpp"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <cerrno>
 
 #include "cli/run/system.hpp"
@@ -30,17 +32,35 @@ fs::path new_run_directory(const fs::path& state_dir, Instant now) {
   return state_dir / "runs" / fmt::format("{}-{}", time, new_id("").substr(0, 6));
 }
 
-Result<fs::path> find_run_directory(const fs::path& state_dir, std::string_view id) {
+Result<std::vector<fs::path>> list_run_directories(const fs::path& state_dir) {
   const fs::path runs = state_dir / "runs";
-  fs::path found;
+  std::vector<fs::path> folders;
   std::error_code error;
   for (fs::directory_iterator entry(runs, error), end; !error && entry != end; entry.increment(error)) {
-    if (id == "last" ? entry->path() > found : entry->path().filename() == id) found = entry->path();
+    if (::fnmatch("[0-9]???????T??????.???Z-??????", entry->path().filename().c_str(), 0) == 0) {
+      folders.push_back(entry->path());
+    }
   }
-  if (!found.empty()) return found;
+  if (error && error != std::errc::no_such_file_or_directory) {
+    return std::unexpected(fmt::format("cannot read {}: {}", runs.native(), error.message()));
+  }
+  std::ranges::sort(folders);
+  return folders;
+}
+
+Result<fs::path> find_run_directory(const fs::path& state_dir, std::string_view id) {
+  const fs::path runs = state_dir / "runs";
+  const auto folders = list_run_directories(state_dir);
+  if (!folders) return std::unexpected(folders.error());
+  if (id == "last" && !folders->empty()) return folders->back();
+  if (const auto found =
+          std::ranges::find(*folders, id, [](const fs::path& folder) { return folder.filename().string(); });
+      found != folders->end())
+    return *found;
   if (id == "last") return std::unexpected(fmt::format("there is no run in {} yet", runs.native()));
   return std::unexpected(
-      fmt::format("there is no run {}; name a folder of {}, or \"last\"", config::quote(id), runs.native()));
+      fmt::format("there is no run {} in {}; name one that \"hallpass audit runs\" lists, or \"last\"",
+                  config::quote(id), runs.native()));
 }
 
 }  // namespace hallpass::cli

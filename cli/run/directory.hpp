@@ -3,6 +3,7 @@
 #include <filesystem>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "grants/units.hpp"
 
@@ -14,6 +15,9 @@ Result<void> prepare_runs_directory(const std::filesystem::path& state_dir);
 
 /// For a run that starts `now`. The names sort by time.
 std::filesystem::path new_run_directory(const std::filesystem::path& state_dir, Instant now);
+
+/// Oldest first. Whatever else is in runs/ is passed over.
+Result<std::vector<std::filesystem::path>> list_run_directories(const std::filesystem::path& state_dir);
 
 /// `id` may be "last": the run that started last.
 Result<std::filesystem::path> find_run_directory(const std::filesystem::path& state_dir, std::string_view id);

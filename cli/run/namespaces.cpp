@@ -1,6 +1,7 @@
 #include "cli/run/namespaces.hpp"
 
 #include <fmt/core.h>
+#include <linux/capability.h>
 #include <net/if.h>
 #include <netinet/in.h>
 #include <sys/ioctl.h>
@@ -22,6 +23,15 @@ std::string identity_of(std::string_view map) {
     ranges += fmt::format("{0} {0} {1}\n", first, count);
   }
   return ranges;
+}
+
+/// Mapping uid 0 takes CAP_SETFCAP (user_namespaces(7)).
+bool is_root_without_capabilities() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "CapEff:") continue;
+  std::uint64_t effective = 0;
+  return ::geteuid() == 0 && status >> std::hex >> effective && (effective >> CAP_SETFCAP & 1U) == 0;
 }
 
 struct Obstacle {
@@ -87,6 +97,11 @@ std::string namespace_advice() {
   std::string_view advice =
       "run needs user, network, mount and PID namespaces; a Docker container needs --security-opt seccomp=unconfined "
       "--security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+  if (is_root_without_capabilities()) {
+    advice =
+        "this is root without capabilities, as inside another run, and the kernel lets no such process be root in "
+        "a new user namespace; start it as another user";
+  }
   for (const Obstacle& obstacle : obstacles) {
     std::string value;
     if (std::ifstream(obstacle.file) >> value && value == obstacle.value) advice = obstacle.advice;

@@ -185,6 +185,14 @@ void warn_of_weakness(const Arguments& arguments) {
   }
 }
 
+std::string search_command(const Arguments& arguments, const Plan& plan, const Lease::Terms& terms) {
+  std::string command = "hallpass audit search " + (terms.run.empty() ? "--task " + terms.task : "--run " + terms.run);
+  if (arguments.has("--state-dir") || arguments.has("--config")) {
+    command += " --state-dir " + shell_word(plan.settings.state_dir);
+  }
+  return command;
+}
+
 void report(const Arguments& arguments, const Plan& plan, const Lease::Terms& terms) {
   const bool learn = arguments.has("--learn");
   if (arguments.has("--quiet") && !learn) return;
@@ -193,9 +201,7 @@ void report(const Arguments& arguments, const Plan& plan, const Lease::Terms& te
   if (!arguments.has("--quiet")) {
     const std::optional<UpstreamProxy>& upstream = plan.settings.upstream;
     say(summarise(*traffic, upstream && !upstream->send_name && !arguments.has("--attach")));
-    if (!traffic->places.empty()) {
-      say("the log: hallpass audit search " + (terms.run.empty() ? "--task " + terms.task : "--run " + terms.run));
-    }
+    if (!traffic->places.empty() || traffic->unlisted > 0) say("the log: " + search_command(arguments, plan, terms));
   }
   if (!learn) return;
   say("the smallest profile for this run, to use with --config FILE --profile " + terms.task + ":");

@@ -4,6 +4,8 @@
 
 #include <algorithm>
 
+#include "grants/lexical.hpp"
+
 namespace hallpass::cli {
 namespace {
 
@@ -30,7 +32,16 @@ std::string allow_flag(const Place& place, Reason reason) {
   return rule.contains('[') ? fmt::format("--allow '{}'", rule) : "--allow " + rule;
 }
 
+/// Empty where the task's own words could not stand in quotes as they are, or where no rule can allow them.
+std::string allow_flag(const Place& place, const std::string& method, const std::string& path) {
+  const auto is_plain = [](char c) { return lexical::is_alphanumeric(c) || std::string_view("/._-~@+").contains(c); };
+  if (!path.starts_with('/') || path.contains("..") || !std::ranges::all_of(method + path, is_plain)) return {};
+  const bool usual_port = place.port == 443 || place.port == 80;
+  return fmt::format("--allow '{} {}{}'", method, usual_port ? place.host : place.text(), path);
+}
+
 void add_once(std::vector<std::string>& items, std::string item) {
+  if (item.empty()) return;
   if (items.size() <= most_shown && std::ranges::find(items, item) == items.end()) items.push_back(std::move(item));
 }
 
@@ -49,6 +60,14 @@ std::string_view advice_on(Reason reason, bool resolves_for_upstream) {
       return "an address that is not public also needs an entry in policy.internal, in a --config file";
     case Reason::grant_expired:
       return "the grant ran out before the command ended; give it a longer --ttl";
+    case Reason::quota_exceeded:
+      return "a budget ran out; see --max-requests, --max-bytes-up, --max-bytes-down and --max-uses";
+    case Reason::rate_limited:
+      return "the command met a limit; see --requests-per-second and --max-connections";
+    case Reason::sni_mismatch:
+      return "TLS named another host than its tunnel did, or none; only a tcp:// rule lets that through";
+    case Reason::client_tls_failed:
+      return "a program may not trust the inspection CA, which is in $SSL_CERT_FILE";
     default:
       return "";
   }
@@ -58,20 +77,26 @@ std::string_view advice_on(Reason reason, bool resolves_for_upstream) {
 
 std::string summarise(const Traffic& traffic, bool resolves_for_upstream) {
   std::vector<std::string> reached, refused, flags, lines;
+  const auto note = [&](std::string_view verb, std::string_view where, Reason reason, std::uint64_t count) {
+    refused.push_back(fmt::format("{} {}: {}{}", verb, where, name(reason), times(count)));
+    add_once(lines, std::string(advice_on(reason, resolves_for_upstream)));
+  };
   for (const auto& [place, visits] : traffic.places) {
     if (visits.reached > 0) reached.push_back(place.text() + times(visits.reached));
     for (const auto& [reason, count] : visits.refused) {
-      const std::string_view verb = info(reason).verdict == "deny" ? "denied" : "failed";
-      refused.push_back(fmt::format("{} {}: {}{}", verb, place.text(), name(reason), times(count)));
+      note(info(reason).verdict == "deny" ? "denied" : "failed", place.text(), reason, count);
       if (is_for_want_of_a_rule(reason)) add_once(flags, allow_flag(place, reason));
-      if (const auto advice = advice_on(reason, resolves_for_upstream); !advice.empty()) {
-        add_once(lines, std::string(advice));
-      }
     }
+    for (const auto& [reason, count] : visits.cut) note("cut", place.text(), reason, count);
+    for (const auto& [method, path] : visits.refused_lines) add_once(flags, allow_flag(place, method, path));
+  }
+  std::uint64_t unlisted = traffic.unlisted;
+  for (const auto& [reason, count] : traffic.unread) {
+    note("denied", "a request whose destination was not read", reason, count);
+    unlisted -= count;
   }
   if (!flags.empty()) lines.insert(lines.begin(), fmt::format("to let that through, add: {}", fmt::join(flags, " ")));
-  if (traffic.unlisted > 0)
-    lines.insert(lines.begin(), fmt::format("{} more requests are not listed", traffic.unlisted));
+  if (unlisted > 0) lines.insert(lines.begin(), fmt::format("{} more requests are not listed", unlisted));
   if (!refused.empty()) lines.insert(lines.begin(), shortened(std::move(refused), "\n"));
   lines.insert(lines.begin(), "reached " + (reached.empty() ? "nothing" : shortened(std::move(reached), ", ")));
   return fmt::format("{}", fmt::join(lines, "\n"));

@@ -122,6 +122,7 @@ TEST_F(Evidence, AReceiptTellsItsChainAndNothingOfOtherTasks) {
   const Proven proven = must(verify_receipt(text, key));
   EXPECT_TRUE(proven.decided_again);
   EXPECT_THAT(tell(proven), testing::IsSupersetOf({HasSubstr("task child was allowed to reach a.example.com:443"),
+                                                   HasSubstr("through an HTTP tunnel."),
                                                    HasSubstr("task child was delegated from grant g-parent"),
                                                    HasSubstr("task parent was issued by uid:1000")}));
 }

@@ -99,7 +99,7 @@ TEST_F(Commands, TellARefusalFromWrongUsageAndIssueNothing) {
                                                                 {"--alow", "site.test", 2}}) {
     const Outcome outcome = server.command({"grant", "create", "--task", "t", "--env", flag, value});
     EXPECT_EQ(outcome.status, status) << flag << ' ' << value << ": " << outcome.err;
-    EXPECT_EQ(outcome.out, "") << "a shell would evaluate this";
+    EXPECT_EQ(outcome.out, fmt::format("(exit {})\n", status)) << "a shell evaluates this";
     EXPECT_NE(outcome.err, "");
   }
   EXPECT_EQ(server.command({"grant", "show", "no-such-grant"}).status, 1);

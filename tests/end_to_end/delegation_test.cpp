@@ -91,6 +91,8 @@ TEST_F(Delegation, WorksFromTheCommandLineWithTheProxyVariableAlone) {
   EXPECT_THAT(delegate(child.proxy_url, {"--env"}).out,
               AllOf(HasSubstr("export HTTPS_PROXY='http://sub:hp_"), HasSubstr(address), Not(HasSubstr(child.token))));
 
+  EXPECT_THAT(delegate(proxy, {"--env-file"}).out, HasSubstr("HTTPS_PROXY=http://sub:hp_"));
+
   const Outcome wider = delegate(proxy, {"--allow", "other.test"});
   EXPECT_EQ(wider.status, 1);
   EXPECT_THAT(wider.err, HasSubstr("exceeds_parent"));

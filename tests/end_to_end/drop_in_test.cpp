@@ -100,6 +100,15 @@ TEST_F(DropIn, TheExportsAddToJavasOptionsAndKeepTheTokenOutOfThem) {
   EXPECT_EQ(shell("JAVA_TOOL_OPTIONS='-Da=\"b  c\"'; " + script).out, "-Da=\"b  c\" " + options);
 }
 
+TEST_F(DropIn, ARefusalFailsTheEvalOfItsExports) {
+  start();
+  for (const char* refused : {"grant create --task t --ttl 999d", "grant rotate g_none", "delegate --task t"}) {
+    const Outcome outcome = shell(fmt::format(R"sh(eval "$("$HALLPASS" {} --env)"; echo went on)sh", refused));
+    EXPECT_EQ(outcome.status, 1) << refused;
+    EXPECT_EQ(outcome.out, "") << refused;
+  }
+}
+
 TEST_F(DropIn, AnEnvFileHasBareValuesThatWork) {
   start();
   const Website site;

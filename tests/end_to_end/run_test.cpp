@@ -25,6 +25,94 @@ TEST_P(Run, ReachesWhatIsAllowedAndNamesTheFlagForTheRest) {
   EXPECT_EQ(queries_for("other.test"), 0);
 }
 
+TEST_P(Run, NamesTheRuleForAMethodOrPathUnlessAShellWouldActOnIt) {
+  const Website site({.port = 80});
+  const std::string script = "curl -s -X PUT http://site.test/a/1; curl -s http://site.test/b \"http://site.test/'c\"";
+  EXPECT_THAT(inside(script, {"--allow", "GET site.test/a/"}).err,
+              HasSubstr("add: --allow 'GET site.test/b' --allow 'PUT site.test/a/1'\n"));
+}
+
+TEST_P(Run, TellsOfWhatWasCutOrUnreadable) {
+  const Website site({.port = 80});
+  const Outcome ran = inside("curl -s http://site.test/; curl -s -x socks4a://${https_proxy#http://} http://site.test/",
+                             {"--allow", "site.test", "--max-bytes-down", "10B"});
+  EXPECT_THAT(ran.err, HasSubstr("cut site.test:80: quota_exceeded\n"));
+  EXPECT_THAT(ran.err, HasSubstr("--max-bytes-down"));
+  EXPECT_THAT(ran.err, HasSubstr("denied a request whose destination was not read: bad_request"));
+}
+
+TEST_P(Run, TheCommandKeepsItsOwnOptionsWithoutDashesBeforeIt) {
+  const Outcome ran = outside("$HALLPASS run --allow site.test echo -q --allow other.test -- --learn");
+  EXPECT_EQ(ran.out, "-q --allow other.test -- --learn\n");
+  EXPECT_EQ(ran.err, "hallpass: reached nothing\n");
+}
+
+TEST_P(Run, TheCommandThatItNamesFindsItsLog) {
+  const Outcome found = outside(
+      "$HALLPASS run --state-dir 'else where' -- curl -s https://other.test/ 2>summary; "
+      "eval \"$HALLPASS $(sed -n 's/.*the log: hallpass//p' summary)\"");
+  EXPECT_THAT(found.out, HasSubstr("host_not_allowed")) << found.err;
+  EXPECT_THAT(outside("$HALLPASS audit tail --state-dir 'else where'").err, HasSubstr("--run last"));
+}
+
+TEST_P(Run, OnlyTheLogsOfRunsThatEndedLongAgoArePruned) {
+  inside("true", {"--task", "old"});
+  Process running(confined(idle, {"--task", "busy"}));
+  ASSERT_TRUE(prints(running, "ready"));
+  outside("mkdir lib/state/runs/notes; touch -d '3 days ago' lib/state/runs/* lib/state/runs/*/audit/checkpoint");
+  inside("true", {"--task", "new"});
+  const auto runs = [&](const std::string& flags) {
+    return outside("$HALLPASS audit runs " + flags + " | awk '{print $2, $3}'").out;
+  };
+  EXPECT_EQ(runs(""), "ended old\nrunning busy\nended new\n");
+  EXPECT_EQ(runs("--prune 2d"), "deleted old\n");
+  EXPECT_EQ(runs(""), "running busy\nended new\n");
+  EXPECT_EQ(outside("test -d lib/state/runs/notes && $HALLPASS audit verify --run last").status, 0);
+}
+
+TEST_P(Run, SettingsBehindAPresetAreReadOnlyHoweverItIsNamed) {
+  configure("presets: {build: [preset:npm]}");
+  outside("echo registry=https://site.test >.npmrc");
+  for (const Words& flags :
+       {Words{"--allow", "preset:build"}, Words{"--allow", "preset:npm-read"}, Words{"--deny", "preset:npm"}}) {
+    EXPECT_EQ(inside("echo changed >.npmrc; cat .npmrc", flags).out, "registry=https://site.test\n") << flags.back();
+  }
+}
+
+TEST_P(Run, SaysThatTheUpstreamProxyWantsOtherCredentials) {
+  const Origin corporate([](Connection& client) {
+    client.read_message();
+    client.send("HTTP/1.1 407 Who\r\nContent-Length: 0\r\n\r\n");
+  });
+  variables = {{"https_proxy", fmt::format("http://me:wrong@{}:{}", origin_address, corporate.port())}};
+  for (const std::string scheme : {"http", "https"}) {
+    const Outcome ran =
+        inside("curl -s " + scheme + "://site.test/", {"--allow", "site.test", "--upstream-send", "name"});
+    EXPECT_THAT(ran.err, HasSubstr("refused a request with 407; check the user name and password")) << scheme;
+    EXPECT_THAT(ran.err, HasSubstr("reached nothing\nhallpass: failed site.test:")) << scheme;
+  }
+}
+
+TEST_P(Run, EveryKeyTokenAndSecretThatTheConfigurationNamesIsHidden) {
+  outside(
+      "for name in listener admin token webhook secret other; do printf '%-40s\\n' $name | tr ' ' x >$name.key; done; "
+      "touch some.crt");
+  configure(
+      "listen: [{address: '127.0.0.1:0', tls: {cert_file: some.crt, key_file: listener.key}}]\n"
+      "admin: {listen: '127.0.0.1:1', tls: {cert_file: some.crt, key_file: admin.key}, tokens: {ci: {file: token.key, "
+      "scope: read}}}\n"
+      "alerts: {webhook: {url: 'https://other.test/hook', secret_file: webhook.key}}\n"
+      "secrets: {api: {file: secret.key, hosts: [site.test]}}\n");
+  const Outcome ran = inside("cat *.key hallpass.yaml | tr -d x");
+  EXPECT_EQ(ran.out, "other\n") << ran.err;
+}
+
+TEST_P(Run, NestsOrSaysWhyRootCannot) {
+  const Outcome nested = inside("$HALLPASS run -q -- true");
+  EXPECT_EQ(nested.status, GetParam() == 0 ? 125 : 0) << nested.err;
+  EXPECT_EQ(nested.err.contains("root without capabilities"), GetParam() == 0) << nested.err;
+}
+
 TEST_P(Run, AFailedDialIsNotReportedAsReached) {
   const DeadPort dead(DeadPort::Manner::refuses);
   const Outcome ran = inside("curl -s " + url(dead), {"--allow", at(dead)});
