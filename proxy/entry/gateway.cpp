@@ -69,7 +69,7 @@ net::Task<Next> turn_down(Session& session, const Destination& destination, cons
       request.target = wire::Target{destination, {}};
       request.body_pending = true;
       request.style.head_only = request.head.method == "HEAD";
-      request.style.plain_text = request.head.find("User-Agent").value_or("").starts_with("git/");
+      request.style.form = wire::form_for(request.head.find("User-Agent").value_or(""), {});
       request.style.client_minor_version = request.head.minor_version;
       co_return co_await send_refusal(session, request, refusal);
     }

@@ -73,7 +73,7 @@ std::expected<void, Reason> parse(HttpRequest& request, Session& session, const 
   request.body_pending = head.framing.has_body();
   request.style = {.keep_alive = head.keep_alive,
                    .head_only = head.method == "HEAD",
-                   .plain_text = head.find("User-Agent").value_or("").starts_with("git/"),
+                   .form = wire::form_for(head.find("User-Agent").value_or(""), head.find("Content-Type").value_or("")),
                    .client_minor_version = head.minor_version};
 
   auto target =
@@ -138,6 +138,8 @@ net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refus
   if (request.body_pending || ended || session.site.connections.draining()) request.style.keep_alive = false;
   std::string& reply = session.site.buffers.for_writing();
   const Destination* destination = request.target ? &request.target->destination : nullptr;
+  const auto& inspection = session.site.settings.inspection;
+  if (destination != nullptr && inspection && inspection->is_in(destination->host.text())) destination = nullptr;
   wire::append_refusal(reply, refusal.reason, destination, refusal.decision ? refusal.decision->text() : "",
                        request.style);
   const bool sent = co_await session.send(reply);

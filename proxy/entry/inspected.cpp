@@ -27,6 +27,10 @@ net::Task<Next> serve_http2(Session& session, HttpTunnel& tunnel) {
     Session::start_stream(session, std::move(stream), tunnel);
     tunnel.prepaid = false;
   });
+  server.on_malformed([&session, &tunnel](Reason reason) {
+    session.site.gate.refuse_now(
+        {.via = tunnel.via, .client = session.address, .credential = tunnel.credential, .tunnel = tunnel.id}, reason);
+  });
   // A cut destroys this task, and must reach the client as a reset.
   std::unique_ptr<http2::Server, void (*)(http2::Server*)> reset_if_cut(&server,
                                                                         [](http2::Server* cut) { cut->reset(); });

@@ -23,13 +23,13 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
   std::string& start = request.forwarded;
   start.clear();
   wire::append_forwarded_request(start, request.head, *request.target);
+  inspect::Screen* screen = outgoing.screen;
+  wire::ContentFilter* filter = screen != nullptr ? &screen->request_filter(request.head) : nullptr;
   request.consume_head(session);
 
-  inspect::Screen* screen = outgoing.screen;
   if (screen != nullptr && !screen->pass_request_head(start)) request.attempt.objection = Reason::secret_in_request;
   const wire::Framing framing = request.head.framing;
-  outgoing.body = wire::BodyCopier(framing, framing.kind == wire::Framing::Kind::chunked,
-                                   screen != nullptr ? &screen->request_filter() : nullptr);
+  outgoing.body = wire::BodyCopier(framing, framing.kind == wire::Framing::Kind::chunked, filter);
   const std::optional<std::size_t> used = outgoing.body.copy(session.input, start);
   request.body_pending = !outgoing.body.done();
   if (used) {
@@ -42,18 +42,31 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
   return true;
 }
 
-void raise_alerts(const Session& session, const inspect::Screen& screen) {
-  const auto& on_alert = session.site.services.on_alert;
-  if (!on_alert) return;
-  const Permit& permit = *session.permit;
-  const auto raise = [&](std::string_view kind, const std::string& what) {
-    on_alert(kind, permit.grant(), what + " (decision " + std::string(permit.id().text()) + ")");
-  };
-  if (screen.saw_token()) raise("token", "the task's token was masked in a request");
-  if (screen.saw_executable()) raise("executable", "an executable was downloaded");
-  for (const inspect::HeldSecret* secret : permit.secrets())
-    raise("secret", "the secret " + secret->name + " was used");
-}
+/// Raises each of a request's alerts once, and at once: a request that is cut never reaches its end, and an alert's
+/// action should stop one that is under way.
+class Alerts {
+ public:
+  void look(const Session& session, const inspect::Screen* screen) {
+    if (screen == nullptr || !session.site.services.on_alert) return;
+    const Permit& permit = *session.permit;
+    const auto raise = [&](std::string_view kind, std::string what) {
+      what.append(" (decision ").append(permit.id().text()).append(")");
+      session.site.services.on_alert(kind, permit.grant(), std::move(what));
+    };
+    if (!std::exchange(secrets_, true)) {
+      for (const inspect::HeldSecret* secret : permit.secrets())
+        raise("secret", "the secret " + secret->name + " was used");
+    }
+    if (screen->saw_token() && !std::exchange(token_, true)) raise("token", "the task's token was masked in a request");
+    if (screen->saw_executable() && !std::exchange(executable_, true))
+      raise("executable", "an executable was downloaded");
+  }
+
+ private:
+  bool secrets_ = false;
+  bool token_ = false;
+  bool executable_ = false;
+};
 
 Next conclude(Session& session, const Exchange& exchange, State state, const Outgoing& outgoing) {
   if (state == State::upgraded) {
@@ -89,6 +102,7 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
   const OriginNeeds needs{.tls = request.attempt.tls,
                           .upgradable = outgoing.wants_websocket,
                           .repeatable = outgoing.body.done() && is_idempotent(request.attempt.method)};
+  Alerts alerts;
   for (bool reused = reuse_origin(session, needs);; reused = false) {
     if (!reused) {
       const Reason connected = co_await connect_to_origin(session, needs);
@@ -101,10 +115,12 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       outgoing.start = readdressed;
     }
     Exchange exchange(session, outgoing, request.style, request.reply);
-    State state = exchange.step();
-    while (state == State::running) {
-      co_await session.woken();
+    State state = State::running;
+    for (;;) {
       state = exchange.step();
+      alerts.look(session, outgoing.screen);
+      if (state != State::running) break;
+      co_await session.woken();
     }
     // RFC 9112 section 9.3.1: the origin may have closed the idle connection just as the request was sent.
     if (state == State::unanswered && reused && needs.repeatable) {
@@ -112,7 +128,6 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       permit.disconnected();
       continue;
     }
-    if (outgoing.screen != nullptr) raise_alerts(session, *outgoing.screen);
     if (exchange.failure() == Reason::secret_in_request || exchange.failure() == Reason::quota_exceeded) {
       session.site.gate.refuse_midway(permit, exchange.failure());
     }

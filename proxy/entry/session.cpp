@@ -67,9 +67,9 @@ void Session::start(Site& site, net::Descriptor accepted, const Endpoint& client
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
-void Session::start_stream(const Session& parent, net::Socket stream, const HttpTunnel& tunnel) {
+void Session::start_stream(Session& parent, net::Socket stream, const HttpTunnel& tunnel) {
   auto* session = new Session(parent.site, parent.address, tunnel.credential);
-  session->token_ = parent.token_;
+  parent.token_spellings();
   session->token_spellings_ = parent.token_spellings_;
   session->client = std::move(stream);
   session->client.hand_to(*session);
@@ -188,14 +188,17 @@ Credential Session::credential_for(std::string_view password) {
   if (seat_ && site.services.registry.knows(token)) leave_lobby();
   if (site.settings.inspection && password != token_ && site.services.registry.knows(token)) {
     token_ = password;
-    token_spellings_.clear();
+    token_spellings_.reset();
   }
   return token;
 }
 
 const std::vector<std::string>& Session::token_spellings() {
-  if (token_spellings_.empty() && !token_.empty()) token_spellings_ = inspect::spellings_of(token_);
-  return token_spellings_;
+  if (!token_spellings_) {
+    using Spellings = std::vector<std::string>;
+    token_spellings_ = std::make_shared<const Spellings>(token_.empty() ? Spellings() : inspect::spellings_of(token_));
+  }
+  return *token_spellings_;
 }
 
 Duration Session::first_request_time_left() const {

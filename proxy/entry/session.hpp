@@ -41,7 +41,7 @@ class Session final : public Connection, public net::Fiber {
   static void start(Site& site, net::Descriptor accepted, const Endpoint& client, const Credential& own, WayIn way_in);
 
   /// Serves the one request of an HTTP/2 stream of `parent`'s client.
-  static void start_stream(const Session& parent, net::Socket stream, const HttpTunnel& tunnel);
+  static void start_stream(Session& parent, net::Socket stream, const HttpTunnel& tunnel);
 
   void wake() override;
   void cut(Reason reason) override;
@@ -84,8 +84,8 @@ class Session final : public Connection, public net::Fiber {
   net::Task<bool> run_stream(HttpTunnel tunnel);
   net::Task<bool> linger();
 
-  std::string token_;  ///< Kept only under inspection, which masks it.
-  std::vector<std::string> token_spellings_;
+  std::string token_;                                                ///< Kept only under inspection, which masks it.
+  std::shared_ptr<const std::vector<std::string>> token_spellings_;  ///< Shared with its HTTP/2 streams.
   net::SteadyTime accepted_at_ = loop().now();
   std::shared_ptr<Session*> self_ = std::make_shared<Session*>(this);  ///< For an eviction that comes too late.
   std::optional<Lobby::Seat> seat_;

@@ -56,6 +56,10 @@ net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   Body body = co_await read_body(session, request.head.framing);
   if (!body) co_return co_await reject(session, request, body.error());
   asked.body = std::move(*body);
+  // What a task writes here is stored, recorded and shown to the operator.
+  if (const auto& inspection = session.site.settings.inspection; inspection && inspection->is_in(asked.body)) {
+    co_return co_await reject(session, request, Reason::secret_in_request);
+  }
 
   net::Delivery<wire::LocalReply> reply(session);
   ask(session, std::move(asked), reply);

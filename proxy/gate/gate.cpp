@@ -30,6 +30,11 @@ void choose_secrets(Ruling& ruling) {
   }
 }
 
+/// Its look-up alone would carry the secret out.
+bool host_holds_secret(const Attempt& attempt) {
+  return attempt.inspection && attempt.inspection->is_in(attempt.destination->host.text());
+}
+
 bool sources_admit(Chain chain, const Address& client) {
   return std::ranges::all_of(chain, [&](const Grant* grant) {
     return grant->sources.empty() ||
@@ -63,6 +68,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
 
   Decision decision = decide_name(ruling);
   if (decision.allowed() && attempt.objection) ruling.reason = *attempt.objection;
+  if (decision.allowed() && host_holds_secret(ruling.attempt)) ruling.reason = Reason::secret_in_request;
   permit->raw_ = decision.raw;
   permit->inspected_ = decision.inspect;
   if (ruling.reason == Reason::allowed) ruling.reason = permit->take_limits();
@@ -319,6 +325,7 @@ bool Gate::is_counted(Ruling& ruling) {
   if (!ruling.authority.grants.empty() && ruling.attempt.destination && ruling.reason != Reason::source_not_allowed) {
     std::string destination = ruling.attempt.destination->text();
     mask_tokens(destination);
+    if (ruling.attempt.inspection) destination = ruling.attempt.inspection->without_secrets(std::move(destination));
     ruling.authority.grants.front()->usage->note_denial(destination, ruling.reason, ruling.id.text(),
                                                         ruling.decided_at);
   }
@@ -328,7 +335,9 @@ bool Gate::is_counted(Ruling& ruling) {
 
 void Gate::announce(const Ruling& ruling) {
   statistics_.decisions[static_cast<std::size_t>(ruling.reason)].add();
-  if (services_.on_decision) services_.on_decision(ruling);
+  if (!services_.on_decision) return;
+  const std::optional<Ruling> masked = without_secrets(ruling);
+  services_.on_decision(masked ? *masked : ruling);
 }
 
 Refusal Gate::unrecorded() {

@@ -5,20 +5,37 @@
 namespace hallpass {
 namespace {
 
-/// The attempt with every configured secret masked in what the client wrote.
-Attempt without_secrets(Attempt attempt) {
+const Host* server_name_of(const Ruling& ruling) {
+  return ruling.opening && ruling.opening->server_name ? &*ruling.opening->server_name : nullptr;
+}
+
+bool shows_secret(const Ruling& ruling) {
+  const Attempt& attempt = ruling.attempt;
+  if (!attempt.inspection) return false;
+  const inspect::Inspection& inspection = *attempt.inspection;
+  const Host* server_name = server_name_of(ruling);
+  return inspection.is_in(attempt.method) || inspection.is_in(attempt.path) || inspection.is_in(attempt.claimed_host) ||
+         (attempt.destination && inspection.is_in(attempt.destination->host.text())) ||
+         (server_name != nullptr && inspection.is_in(server_name->text()));
+}
+
+}  // namespace
+
+std::optional<Ruling> without_secrets(const Ruling& ruling) {
+  if (!shows_secret(ruling)) return std::nullopt;
+  Ruling masked = ruling;
+  Attempt& attempt = masked.attempt;
   const inspect::Inspection& inspection = *attempt.inspection;
   for (std::string* text : {&attempt.method, &attempt.path, &attempt.claimed_host}) {
     *text = inspection.without_secrets(std::move(*text));
   }
-  if (attempt.destination) {
-    Host& host = attempt.destination->host;
+  const auto mask = [&](Host& host) {
     host = Host::parse(inspection.without_secrets(host.text())).value_or(*Host::parse("masked.invalid"));
-  }
-  return attempt;
+  };
+  if (attempt.destination) mask(attempt.destination->host);
+  if (masked.opening && masked.opening->server_name) mask(*masked.opening->server_name);
+  return masked;
 }
-
-}  // namespace
 
 Request Attempt::request() const {
   Request asked{*destination, client.address};
@@ -27,10 +44,9 @@ Request Attempt::request() const {
 }
 
 void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
-  std::optional<Attempt> masked;
-  if (ruling.attempt.inspection && !ruling.attempt.inspection->secrets().empty())
-    masked = without_secrets(ruling.attempt);
-  const Attempt& attempt = masked ? *masked : ruling.attempt;
+  const std::optional<Ruling> masked = without_secrets(ruling);
+  const Ruling& shown = masked ? *masked : ruling;
+  const Attempt& attempt = shown.attempt;
   const auto& grants = ruling.authority.grants;
   boost::container::small_vector<std::uint64_t, 4> basis{ruling.authority.policy->record};
   for (const auto& published : grants) basis.push_back(published->record(log));
@@ -54,10 +70,11 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
   record.policy = ruling.authority.policy->digest;
   record.basis = {basis.data(), basis.size()};
   if (!ruling.machine.addresses.empty() || !ruling.machine.listeners.empty()) record.facts.machine = &ruling.machine;
-  if (ruling.opening) record.facts.opening = &*ruling.opening;
+  if (shown.opening) record.facts.opening = &*shown.opening;
   if (masked) {
-    record.facts.host_masked = masked->destination != ruling.attempt.destination;
-    record.facts.line_masked = masked->method != ruling.attempt.method || masked->path != ruling.attempt.path;
+    record.facts.host_masked = attempt.destination != ruling.attempt.destination ||
+                               (server_name_of(ruling) != nullptr && *server_name_of(ruling) != *server_name_of(shown));
+    record.facts.line_masked = attempt.method != ruling.attempt.method || attempt.path != ruling.attempt.path;
   }
   record.facts.limit = ruling.limit;
   record.facts.claimed_host = attempt.claimed_host;

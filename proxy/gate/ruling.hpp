@@ -56,6 +56,9 @@ struct Ruling {
   std::uint64_t count = 0;
 };
 
+/// A copy with the configured secrets masked in what the client wrote. Nothing if there is none to mask.
+std::optional<Ruling> without_secrets(const Ruling& ruling);
+
 /// Adds the ruling's `decision` record. Grants that it rests on and that `log` has not seen are entered there first.
 void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log);
 

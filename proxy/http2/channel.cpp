@@ -13,6 +13,8 @@ using net::Status;
 constexpr std::int32_t max_window = 4 * 1024 * 1024;
 constexpr std::size_t max_unsent = std::size_t{128} * 1024;
 constexpr Duration delivery_time = std::chrono::minutes(5);
+/// curl drops a reply that a reset follows at once, so a client that is still sending gets this long to read it.
+constexpr Duration reading_time = std::chrono::seconds(1);
 
 /// nghttp2 copies these and changes nothing.
 std::vector<nghttp2_nv> pairs_of(const FieldList& fields) {
@@ -177,6 +179,7 @@ long Channel::fill_frame(std::span<char> into, std::uint32_t& flags) {
 
 void Channel::on_frame_sent(bool is_head, bool ends_stream) {
   end_sent_ = ends_stream;
+  if (end_sent_ && trunk_.role == Role::server && !in_.ended()) patience_.start(trunk_.loop, reading_time);
   if (!is_head || unsent_heads_ == 0 || --unsent_heads_ > 0) return;
   unsent_head_bytes_ = 0;
   offer_room();
@@ -267,13 +270,13 @@ void Channel::release() {
   if (!is_open()) return;
   return_window(in_.unread_content());
   in_.discard();
-  if (delivers_alone()) patience_.start(trunk_.loop, delivery_time);
+  if (delivers_alone() && !end_sent_) patience_.start(trunk_.loop, delivery_time);
   trunk_.loop.wake_last(trunk_.sender);
 }
 
 void Channel::settle() {
   if (end_sent_) {
-    abort(NGHTTP2_NO_ERROR);
+    if (trunk_.role == Role::client || !patience_.running()) abort(NGHTTP2_NO_ERROR);
   } else if (!patience_.running()) {
     reset();
   }

@@ -147,15 +147,20 @@ bool Connection::receive() {
 
 void Connection::take_in(std::string_view bytes) {
   guard_.received(bytes, trunk_.loop.now());
-  if (guard_.flooded()) return terminate(NGHTTP2_ENHANCE_YOUR_CALM);
   const ssize_t result =
-      nghttp2_session_mem_recv(trunk_.session, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
+      guard_.flooded()
+          ? ssize_t{NGHTTP2_ERR_FLOODED}
+          : nghttp2_session_mem_recv(trunk_.session, reinterpret_cast<const std::uint8_t*>(bytes.data()), bytes.size());
   if (result >= 0) return;
+  faults_.push_back(Reason::bad_request);
   terminate(guard_.flooded() || result == NGHTTP2_ERR_FLOODED ? NGHTTP2_ENHANCE_YOUR_CALM : NGHTTP2_PROTOCOL_ERROR);
 }
 
 /// A request that was reset in the bytes that brought it costs its user nothing.
 void Connection::dispatch() {
+  for (const Reason fault : std::exchange(faults_, {})) {
+    if (on_malformed_) on_malformed_(fault);
+  }
   for (Channel* const channel : std::exchange(arrived_, {})) {
     if (!channel->is_open()) {
       remove(*channel);

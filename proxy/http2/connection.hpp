@@ -5,6 +5,7 @@
 #include <memory>
 #include <vector>
 
+#include "grants/reason.hpp"
 #include "proxy/http2/channel.hpp"
 #include "proxy/http2/flood_guard.hpp"
 #include "proxy/net/socket.hpp"
@@ -26,6 +27,7 @@ class Connection final : public net::Waiter, public std::enable_shared_from_this
 
   /// The stream holds on to `keeper`.
   net::Socket open_stream(std::shared_ptr<void> keeper);
+  void on_malformed(std::function<void(Reason)> listener) { on_malformed_ = std::move(listener); }
   void go_away();
   void reset();
   /// Sends what can be sent at once, and closes. The owner hears no more.
@@ -57,8 +59,10 @@ class Connection final : public net::Waiter, public std::enable_shared_from_this
   net::Socket socket_;
   net::Waiter* owner_;
   std::function<void(net::Socket)> on_request_;
+  std::function<void(Reason)> on_malformed_;
   std::list<Channel> channels_;
   std::vector<Channel*> arrived_;  ///< Requests that wait for `on_request_`.
+  std::vector<Reason> faults_;     ///< These wait for `on_malformed_`.
   FieldList fields_;               ///< The list that is arriving. Lists never interleave (RFC 9113 section 4.3).
   ByteQueue output_;
   FloodGuard guard_;

@@ -11,6 +11,7 @@ Server::~Server() { connection_->disown(); }
 
 bool Server::ended() const { return connection_->ended(); }
 std::size_t Server::open_streams() const { return connection_->open_streams(); }
+void Server::on_malformed(std::function<void(Reason)> listener) { connection_->on_malformed(std::move(listener)); }
 void Server::go_away() { connection_->go_away(); }
 void Server::reset() { connection_->reset(); }
 

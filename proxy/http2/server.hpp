@@ -3,6 +3,7 @@
 #include <functional>
 #include <memory>
 
+#include "grants/reason.hpp"
 #include "proxy/net/socket.hpp"
 
 namespace hallpass::http2 {
@@ -28,6 +29,9 @@ class Server {
   bool ended() const;
   /// Those whose socket exists or whose reply is still going out.
   std::size_t open_streams() const;
+
+  /// `listener` is called from the loop for each request that is reset unread, and for frames that end the connection.
+  void on_malformed(std::function<void(Reason)> listener);
 
   /// Takes no more requests. The connection ends after the open ones, if the client reads their replies.
   void go_away();

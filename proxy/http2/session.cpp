@@ -63,6 +63,7 @@ struct Connection::Callbacks {
     Connection& connection = self(user);
     connection.fields_.add(text_of(name, name_size), text_of(value, value_size));
     if (connection.fields_.weight() <= max_list_weight(connection.trunk_.role)) return 0;
+    connection.faults_.push_back(Reason::head_too_large);
     nghttp2_submit_rst_stream(session, NGHTTP2_FLAG_NONE, frame->hd.stream_id, NGHTTP2_ENHANCE_YOUR_CALM);
     return NGHTTP2_ERR_TEMPORAL_CALLBACK_FAILURE;
   }
@@ -76,6 +77,17 @@ struct Connection::Callbacks {
     Channel& arrived = connection.channels_.emplace_back(connection.trunk_, frame.hd.stream_id);
     connection.arrived_.push_back(&arrived);
     arrived.on_fields(connection.fields_, ends_stream(frame));
+    if (!arrived.is_open()) connection.faults_.push_back(Reason::bad_request);
+  }
+
+  static int on_invalid_frame(nghttp2_session*, const nghttp2_frame* frame, int error, void* user) {
+    // curl ends a body short of its length once it has been refused.
+    if (const Channel* open = channel(user, frame->hd.stream_id); open != nullptr && open->released()) return 0;
+    // A stream too many, or one that crossed our reset, is no fault.
+    if (error != NGHTTP2_ERR_REFUSED_STREAM && error != NGHTTP2_ERR_STREAM_CLOSED) {
+      self(user).faults_.push_back(Reason::bad_request);
+    }
+    return 0;
   }
 
   static int on_frame(nghttp2_session*, const nghttp2_frame* frame, void* user) {
@@ -124,6 +136,7 @@ struct Connection::Callbacks {
     nghttp2_session_callbacks_set_on_begin_headers_callback(callbacks, on_begin_headers);
     nghttp2_session_callbacks_set_on_header_callback(callbacks, on_header);
     nghttp2_session_callbacks_set_on_frame_recv_callback(callbacks, on_frame);
+    nghttp2_session_callbacks_set_on_invalid_frame_recv_callback(callbacks, on_invalid_frame);
     nghttp2_session_callbacks_set_on_data_chunk_recv_callback(callbacks, on_content);
     nghttp2_session_callbacks_set_on_frame_send_callback(callbacks, on_frame_sent);
     nghttp2_session_callbacks_set_on_stream_close_callback(callbacks, on_close);

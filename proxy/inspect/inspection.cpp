@@ -24,12 +24,11 @@ Inspection::Inspection(std::unique_ptr<tls::Interceptor> interceptor, const std:
   for (const HeldSecret& secret : secrets_) {
     needles_.insert(needles_.end(), secret.spellings.begin(), secret.spellings.end());
   }
-  needles_in_any_case_ = needles_;
-  needles_in_any_case_.insert(needles_in_any_case_.end(), lower_case_.begin(), lower_case_.end());
+  needles_.insert(needles_.end(), lower_case_.begin(), lower_case_.end());
 }
 
 std::string Inspection::without_secrets(std::string text) const {
-  mask(text, needles_in_any_case_);
+  mask(text, needles_);
   return text;
 }
 

@@ -32,9 +32,8 @@ class Inspection {
 
   const tls::Interceptor& interceptor() const { return *interceptor_; }
   const std::vector<HeldSecret>& secrets() const { return secrets_; }
-  /// Every spelling of every secret.
-  const Needles& needles() const { return needles_; }
-  /// `text` with the secrets masked, also where they were put in lower case, as in a host.
+  // These two also find a secret that was put in lower case, as in a host.
+  bool is_in(std::string_view text) const { return contains_any(text, needles_); }
   std::string without_secrets(std::string text) const;
 
  private:
@@ -42,7 +41,6 @@ class Inspection {
   std::vector<HeldSecret> secrets_;
   std::vector<std::string> lower_case_;
   Needles needles_;
-  Needles needles_in_any_case_;
 };
 
 }  // namespace hallpass::inspect

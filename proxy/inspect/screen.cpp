@@ -15,6 +15,16 @@ constexpr std::size_t magic_size = 4;
 constexpr std::array executable_magic{
     "\177ELF"sv, "\xce\xfa\xed\xfe"sv, "\xcf\xfa\xed\xfe"sv, "\xca\xfe\xba\xbe"sv, "MZ\x90"sv, "MZx\0"sv, "MZP\0"sv};
 
+/// A piece this large is rarely a message that its reader waits for before more is sent.
+constexpr std::size_t bulk_piece = 1024;
+
+/// Text ends its messages with a line break or a bracket. In a binary stream, such as gRPC, any byte may be the last.
+bool may_wait_for_more(const wire::Head& head) {
+  const std::string_view type = head.find("Content-Type").value_or("");
+  return head.framing.kind == wire::Framing::Kind::length || type.starts_with("text/") ||
+         type.starts_with("application/json");
+}
+
 }  // namespace
 
 Screen::Screen(std::shared_ptr<const Inspection> inspection, const Destination& destination,
@@ -41,8 +51,16 @@ bool Screen::pass_request_head(std::string& head) {
   return true;
 }
 
+wire::ContentFilter& Screen::request_filter(const wire::RequestHead& head) {
+  if (!foreign_.empty() && may_wait_for_more(head)) {
+    request_.sieve.hold_words(head.framing.kind == wire::Framing::Kind::length ? 0 : bulk_piece);
+  }
+  return request_;
+}
+
 wire::ContentFilter* Screen::reply_filter(const wire::ReplyHead& head) {
   if (echoes_.empty() || !head.framing.has_body()) return &reply_;
+  if (may_wait_for_more(head)) reply_.sieve.hold_words(bulk_piece);
   for (const wire::Field& field : head.fields) {
     if (!wire::equals_any_case(field.name, "content-encoding")) continue;
     const auto is = [&](std::string_view coding) { return wire::equals_any_case(field.value, coding); };
@@ -69,6 +87,8 @@ bool Screen::Filter::pass(std::string_view content, std::string& out) {
   }
   return !stopped;
 }
+
+bool Screen::Filter::satisfied() const { return masked.empty() && refused.empty() && first_bytes.size() == magic_size; }
 
 bool Screen::Filter::finish(std::string& out, std::string& trailers) {
   stopped = contains_any(trailers, refused);

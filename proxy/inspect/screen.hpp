@@ -22,7 +22,7 @@ class Screen {
 
   /// Screens a head as it will be forwarded. False if it holds a secret that belongs to other hosts.
   bool pass_request_head(std::string& head);
-  wire::ContentFilter& request_filter() { return request_; }
+  wire::ContentFilter& request_filter(const wire::RequestHead& head);
   /// Whether the request's body was stopped for such a secret.
   bool stopped_a_secret() const { return request_.stopped; }
 
@@ -42,6 +42,7 @@ class Screen {
     Filter(const Needles& to_mask, const Needles& to_refuse) : masked(to_mask), refused(to_refuse) {}
     bool pass(std::string_view content, std::string& out) override;
     bool finish(std::string& out, std::string& trailers) override;
+    bool satisfied() const override;
 
     const Needles& masked;
     const Needles& refused;

@@ -30,6 +30,18 @@ std::size_t open_end(std::string_view text, const Needles& needles) {
   return longest;
 }
 
+/// The length of the word that `text` ends in, as far back as a needle could have begun in it.
+std::size_t last_word(std::string_view text, const Needles& needles) {
+  std::size_t most = 0;
+  for (const std::string_view needle : needles) most = std::max(most, std::min(text.size(), needle.size() - 1));
+  const auto is_of_word = [](char c) {
+    return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("-._~+/=%:").contains(c);
+  };
+  std::size_t length = 0;
+  while (length < most && is_of_word(text[text.size() - 1 - length])) ++length;
+  return length;
+}
+
 std::string percent_encoded(std::string_view value, bool upper_case) {
   std::string out;
   for (const unsigned char c : value) {
@@ -103,9 +115,11 @@ bool Sieve::pass(std::string_view piece, std::string& out) {
   window_ += piece;
   if (contains_any(window_, refused_)) return false;
   has_masked_ = mask(window_, masked_) || has_masked_;
-  const std::size_t open = std::max(open_end(window_, masked_), open_end(window_, refused_));
-  const std::size_t settled = window_.size() - open;
-  const std::size_t end = std::max(sent_, open < shortest_held ? window_.size() : settled);
+  const std::size_t open = open_end(window_, masked_);
+  std::size_t held = open < shortest_held ? 0 : open;
+  if (piece.size() >= least_piece_) held = std::max({held, last_word(window_, masked_), last_word(window_, refused_)});
+  const std::size_t settled = window_.size() - std::max({held, open, open_end(window_, refused_)});
+  const std::size_t end = std::max(sent_, window_.size() - held);
   out.append(window_, sent_, end - sent_);
   sent_ = end - settled;
   window_ = window_.substr(settled);

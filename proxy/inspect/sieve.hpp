@@ -23,7 +23,13 @@ class Sieve {
   /// Both lists must outlive it.
   Sieve(const Needles& masked, const Needles& refused) : masked_(masked), refused_(refused) {}
 
-  /// Appends to `out` all but what may be the start of a needle. False, with nothing appended, at a refused one.
+  /// From each piece of at least this size, holds back the last word, whether or not a needle starts that way.
+  ///
+  /// Whoever writes a stream and sees what comes out could otherwise guess a needle byte by byte, from what is held.
+  void hold_words(std::size_t least_piece) { least_piece_ = least_piece; }
+
+  /// Appends to `out` all but what may be the start of a masked needle. False, with nothing appended, at a refused one.
+  /// What is held back never depends on the refused ones' content.
   bool pass(std::string_view piece, std::string& out);
   /// Appends what was held back.
   void finish(std::string& out);
@@ -35,6 +41,7 @@ class Sieve {
   const Needles& refused_;
   std::string window_;    ///< The end of the stream so far, as far as it may be the start of a needle.
   std::size_t sent_ = 0;  ///< How much of the window has been passed on all the same.
+  std::size_t least_piece_ = std::string::npos;
   bool has_masked_ = false;
 };
 

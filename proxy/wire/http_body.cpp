@@ -59,7 +59,7 @@ bool BodyCopier::finish_at_close(std::string& out) {
 bool BodyCopier::done() const { return state_ == State::done; }
 
 std::uint64_t BodyCopier::verbatim() const {
-  if (filter_ != nullptr) return 0;
+  if (filter_ != nullptr && (write_chunks_ || !filter_->satisfied())) return 0;
   if (state_ == State::chunk) return remaining_;
   if (write_chunks_) return 0;
   if (state_ == State::until_close) return UINT64_MAX;
@@ -76,7 +76,7 @@ std::size_t BodyCopier::copy_content(std::string_view input, std::string& out) {
   if (state_ != State::until_close) input = input.substr(0, remaining_);
   if (filter_ != nullptr) {
     std::string filtered;
-    if (!filter_->pass(input, filtered)) {
+    if (!filter_->pass(input, write_chunks_ ? filtered : out)) {
       state_ = State::failed;
       return 0;
     }

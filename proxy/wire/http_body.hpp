@@ -15,6 +15,8 @@ class ContentFilter {
   virtual bool pass(std::string_view content, std::string& out) = 0;
   /// Appends what is left. `trailers` are whole lines.
   virtual bool finish(std::string& out, std::string& trailers) = 0;
+  /// It holds nothing, and has no use for the rest of the content.
+  virtual bool satisfied() const = 0;
 
  protected:
   ~ContentFilter() = default;

@@ -66,24 +66,37 @@ struct Refusal {
   std::string_view decision;
 };
 
-void append_problem(std::string& out, const Refusal& refusal) {
+void append_problem(std::string& out, const Refusal& refusal, bool nested) {
   out.append(R"({"type":"urn:hallpass:reason:)").append(refusal.reason.name);
   out.append(R"(","title":")").append(status_phrase(refusal.status)).append(R"(","status":)");
   append_number(out, static_cast<std::uint64_t>(refusal.status));
   out += R"(,"detail":")";
   append_json_text(out, refusal.reason.sentence);
   out.append(R"(","reason":")").append(refusal.reason.name);
-  out.append(R"(","error":")").append(refusal.summary).append(where_to_look).append(": ");
+  out += nested ? R"(","error":{"message":")" : R"(","error":")";
+  out.append(refusal.summary).append(where_to_look).append(": ");
   append_json_text(out, refusal.reason.sentence);
+  out += nested ? "\"}" : "\"";
   if (!refusal.decision.empty()) {
-    out += R"(","decision":")";
+    out += R"(,"decision":")";
     append_json_text(out, refusal.decision);
+    out += '"';
   }
-  out += "\"}\n";
+  out += "}\n";
 }
 
 void append_plain_text(std::string& out, const Refusal& refusal) {
   out.append(refusal.summary).append(where_to_look).append("\n").append(refusal.reason.sentence).append("\n");
+}
+
+/// The codes are those that gRPC gives these statuses when it is told none.
+void append_grpc_status(std::string& out, const Refusal& refusal) {
+  constexpr std::string_view permission_denied = "7";
+  constexpr std::string_view internal = "13";
+  constexpr std::string_view unavailable = "14";
+  const bool passing = refusal.status == 429 || refusal.status >= 500;
+  append_field(out, "grpc-status", passing ? unavailable : refusal.status == 400 ? internal : permission_denied);
+  out.append("grpc-message: ").append(refusal.summary).append(where_to_look).append(crlf);
 }
 
 void append_refusal_fields(std::string& out, const Refusal& refusal) {
@@ -104,6 +117,12 @@ void append_body(std::string& out, std::string_view body, const ReplyStyle& styl
 }
 
 }  // namespace
+
+Form form_for(std::string_view user_agent, std::string_view content_type) {
+  if (user_agent.starts_with("git/")) return Form::plain_text;
+  if (content_type.starts_with("application/grpc")) return Form::grpc;
+  return user_agent.contains("OpenAI") ? Form::nested_error : Form::problem;
+}
 
 void append_refusal(std::string& out, Reason reason, const Destination* destination, std::string_view decision,
                     const ReplyStyle& style) {
@@ -127,12 +146,15 @@ void append_refusal(std::string& out, Reason reason, const Destination* destinat
   out.append(summary).append(where_to_look).append(crlf);
   append_refusal_fields(out, refusal);
   body.clear();
-  if (style.plain_text) {
+  if (style.form == Form::plain_text) {
     out += "Content-Type: text/plain; charset=utf-8\r\n";
     append_plain_text(body, refusal);
+  } else if (style.form == Form::grpc) {
+    out += "Content-Type: application/grpc\r\n";
+    append_grpc_status(out, refusal);
   } else {
     out += "Content-Type: application/problem+json\r\n";
-    append_problem(body, refusal);
+    append_problem(body, refusal, style.form == Form::nested_error);
   }
   append_body(out, body, style);
 }

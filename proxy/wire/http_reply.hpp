@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -9,11 +10,21 @@
 // Replies that hallpass makes itself.
 namespace hallpass::wire {
 
+/// How a refusal must be written for its client to show it.
+enum class Form : std::uint8_t {
+  problem,
+  plain_text,    ///< git
+  nested_error,  ///< OpenAI's SDKs, which read `error.message`.
+  grpc,
+};
+
+Form form_for(std::string_view user_agent, std::string_view content_type);
+
 /// What a reply must know of the request that it answers.
 struct ReplyStyle {
   bool keep_alive = false;  ///< Otherwise the reply says "Connection: close".
   bool head_only = false;   ///< The request was a HEAD.
-  bool plain_text = false;  ///< The client is git, which shows only text/plain.
+  Form form = Form::problem;
   int client_minor_version = 1;
 };
 

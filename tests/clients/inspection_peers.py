@@ -1,14 +1,16 @@
 """Programs for the tests of HTTP/2 under inspection.
 
-usage: inspection_peers.py h2-origin|grpc-origin FOLDER PORT    serves with FOLDER's site.pem, and then makes FOLDER/ready
-       inspection_peers.py grpc-client HOST:PORT                prints a line for each kind of call
+usage: inspection_peers.py {h1,h2,grpc}-origin FOLDER PORT    serves with FOLDER's site.pem, and makes FOLDER/ready
+       inspection_peers.py grpc-client HOST:PORT              prints a line for each kind of call
+       inspection_peers.py h2load HOST PORT ARGUMENT...       runs h2load through `hallpass connect`
 """
 import queue
 import socket
 import ssl
+import subprocess
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -22,11 +24,15 @@ from network import ORIGIN
 
 
 def speak_h2(peer: ssl.SSLSocket) -> None:
-    """Answers each request with the protocol, its path, the size of its body and its Authorization."""
+    """Answers each request with the protocol, its path, the size of its body and its Authorization.
+
+    A request's trailers come back as the reply's. /events gets one event and no end.
+    """
     connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False, header_encoding="ascii"))
     connection.initiate_connection()
     heads: dict[int, dict[str, str]] = {}
     sizes: dict[int, int] = {}
+    trailers: dict[int, list[tuple[str, str]]] = {}
     while data := peer.recv(65536):
         for event in connection.receive_data(data):
             if isinstance(event, h2.events.RequestReceived):
@@ -34,23 +40,48 @@ def speak_h2(peer: ssl.SSLSocket) -> None:
             elif isinstance(event, h2.events.DataReceived):
                 sizes[event.stream_id] += len(event.data)
                 connection.acknowledge_received_data(event.flow_controlled_length, event.stream_id)
+            elif isinstance(event, h2.events.TrailersReceived):
+                trailers[event.stream_id] = event.headers
+            elif isinstance(event, h2.events.StreamEnded) and heads[event.stream_id][":path"] == "/events":
+                connection.send_headers(event.stream_id, [(":status", "200"), ("content-type", "text/event-stream")])
+                connection.send_data(event.stream_id, b"data: one\n\n")
             elif isinstance(event, h2.events.StreamEnded):
                 head = heads.pop(event.stream_id)
                 body = f"2 {head[':path']} {sizes.pop(event.stream_id)} {head.get('authorization')}"
                 connection.send_headers(event.stream_id, [(":status", "200")])
-                connection.send_data(event.stream_id, body.encode(), end_stream=True)
+                connection.send_data(event.stream_id, body.encode(), end_stream=event.stream_id not in trailers)
+                if event.stream_id in trailers:
+                    connection.send_headers(event.stream_id, trailers.pop(event.stream_id), end_stream=True)
         peer.sendall(connection.data_to_send())
 
 
-def h2_origin(folder: Path, port: int) -> None:
+def serve(folder: Path, port: int, protocol: str, speak: Callable[[ssl.SSLSocket], None]) -> None:
     context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
     context.load_cert_chain(folder / "site.pem", folder / "site.key")
-    context.set_alpn_protocols(["h2"])
+    context.set_alpn_protocols([protocol])
     listener = socket.create_server((ORIGIN, port))
     (folder / "ready").touch()
     while True:
         peer = context.wrap_socket(listener.accept()[0], server_side=True, do_handshake_on_connect=False)
-        threading.Thread(target=speak_h2, args=(peer,), daemon=True).start()
+        threading.Thread(target=speak, args=(peer,), daemon=True).start()
+
+
+def h2_origin(folder: Path, port: int) -> None:
+    serve(folder, port, "h2", speak_h2)
+
+
+def h1_origin(folder: Path, port: int) -> None:
+    """The same over HTTP/1.1, for /events and for one chunked request with an X-Sum trailer."""
+    def speak(peer: ssl.SSLSocket) -> None:
+        lines = iter(peer.makefile("rb"))
+        head = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\nConnection: close\r\n\r\n"
+        if b"/events" in next(lines, b"/events"):
+            peer.sendall(head + b"b\r\ndata: one\n\n\r\n")
+        for line in lines:
+            if line.lower().startswith(b"x-sum:"):
+                peer.sendall(head + b"2\r\nok\r\n0\r\n" + line + b"\r\n")
+
+    serve(folder, port, "http/1.1", speak)
 
 
 def grpc_origin(folder: Path, port: int) -> None:
@@ -95,8 +126,24 @@ def grpc_client(target: str) -> None:
             print(method, error.code().name, error.details())
 
 
+def h2load(host: str, port: str, *arguments: str) -> None:
+    """h2load knows no proxy, so each of its connections is joined to a tunnel."""
+    listener = socket.create_server(("127.0.0.1", 0))
+
+    def join() -> None:
+        while True:
+            with listener.accept()[0] as peer:
+                subprocess.Popen(["hallpass", "connect", host, port], stdin=peer.fileno(), stdout=peer.fileno())
+
+    threading.Thread(target=join, daemon=True).start()
+    subprocess.run(["h2load", f"--connect-to=127.0.0.1:{listener.getsockname()[1]}", *arguments], check=True)
+
+
 if __name__ == "__main__":
-    if sys.argv[1] == "grpc-client":
+    if sys.argv[1] == "h2load":
+        h2load(*sys.argv[2:])
+    elif sys.argv[1] == "grpc-client":
         grpc_client(sys.argv[2])
     else:
-        {"h2-origin": h2_origin, "grpc-origin": grpc_origin}[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]))
+        origins = {"h1-origin": h1_origin, "h2-origin": h2_origin, "grpc-origin": grpc_origin}
+        origins[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]))

@@ -1,6 +1,18 @@
 """HTTP/2 on either side of an inspected tunnel."""
+import contextlib
+import http.client
+import itertools
+import json
+import ssl
 import sys
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import h2.config  # type: ignore
+import h2.connection  # type: ignore
+import h2.events  # type: ignore
 
 from lab import Lab
 from network import DOMAIN, Exchange
@@ -8,6 +20,54 @@ from network import DOMAIN, Exchange
 API = f"api.{DOMAIN}"
 PEERS = Path(__file__).with_name("inspection_peers.py")
 SECRET = "only-the-proxy-knows"
+
+
+class Client:
+    """One request in an inspected tunnel, in either protocol. It checks nothing that it sends."""
+
+    def __init__(self, grant: dict[str, Any], port: int, protocol: str) -> None:
+        proxy = urlsplit(grant["proxy_url"])
+        context = ssl.create_default_context(cadata=grant["ca"])
+        context.set_alpn_protocols([protocol])
+        tunnel = http.client.HTTPSConnection(str(proxy.hostname), proxy.port, timeout=20, context=context)
+        tunnel.set_tunnel(API, port, {"Proxy-Authorization": f"Bearer {grant['token']}"})
+        tunnel.connect()
+        self.socket, self.authority = tunnel.sock, f"{API}:{port}"
+        self.h2 = None
+        if protocol == "h2":
+            self.h2 = h2.connection.H2Connection(h2.config.H2Configuration(validate_outbound_headers=False))
+            self.h2.initiate_connection()
+
+    def post(self, path: str, trailer: str = "") -> None:
+        if self.h2 is None:
+            head = f"POST {path} HTTP/1.1\r\nHost: {self.authority}\r\nTransfer-Encoding: chunked\r\n\r\n"
+            end = f"x-sum: {trailer}\r\n\r\n" if trailer else "\r\n"
+            self.socket.sendall(f"{head}2\r\nhi\r\n0\r\n{end}".encode())
+            return
+        self.h2.send_headers(1, [(":method", "POST"), (":scheme", "https"), (":authority", self.authority),
+                                 (":path", path)])
+        self.h2.send_data(1, b"hi", end_stream=not trailer)
+        if trailer:
+            self.h2.send_headers(1, [("x-sum", trailer)], end_stream=True)
+        self.socket.sendall(self.h2.data_to_send())
+
+    def pieces(self) -> Iterator[bytes]:
+        """What arrives until the connection ends; of HTTP/2, the content, the trailers and a word for each end."""
+        with contextlib.suppress(ConnectionResetError, ssl.SSLEOFError):
+            while data := self.socket.recv(65536):
+                if self.h2 is None:
+                    yield data
+                    continue
+                for event in self.h2.receive_data(data):
+                    if isinstance(event, h2.events.DataReceived):
+                        yield event.data
+                    elif isinstance(event, h2.events.TrailersReceived):
+                        yield b"".join(b"%s: %s\r\n" % field for field in event.headers)
+                    elif isinstance(event, (h2.events.StreamEnded, h2.events.StreamReset)):
+                        yield type(event).__name__.encode()
+
+    def hears(self, text: bytes) -> bool:
+        return any(text in heard for heard in itertools.accumulate(self.pieces()))
 
 
 class Http2(Lab):
@@ -22,9 +82,51 @@ class Http2(Lab):
     def describe(exchange: Exchange) -> None:
         exchange.reply(f"1.1 {exchange.path} {len(exchange.body())} {exchange.headers['Authorization']}".encode())
 
-    def start_origin(self, kind: str) -> None:
-        self.start([sys.executable, "-B", PEERS, kind, self.folder, "8443"])
+    def start_origin(self, kind: str, port: int = 8443) -> None:
+        (self.folder / "ready").unlink(missing_ok=True)
+        self.start([sys.executable, "-B", PEERS, kind, self.folder, str(port)])
         self.until("the origin to start", (self.folder / "ready").exists)
+
+    def issue(self) -> dict[str, Any]:
+        self.serve()
+        grant: dict[str, Any] = json.loads(
+            self.shell(f"hallpass grant create --task client --allow 'POST {API}:8443,8444' --json").stdout)
+        return grant
+
+    def combinations(self) -> list[tuple[str, int]]:
+        """Each protocol of a client with the port of each kind of origin."""
+        self.start_origin("h2-origin", 8443)
+        self.start_origin("h1-origin", 8444)
+        return [(protocol, port) for protocol in ("http/1.1", "h2") for port in (8443, 8444)]
+
+    def test_trailers_pass_both_ways_and_are_masked(self) -> None:
+        for protocol, port in self.combinations():
+            with self.subTest(client=protocol, origin=port):
+                client = Client(self.issue(), port, protocol)
+                with client.socket:
+                    client.post("/sum", f"{SECRET}!")
+                    self.assertTrue(client.hears(f"x-sum: {'x' * len(SECRET)}!\r\n".encode()))
+
+    def test_an_event_arrives_at_once_and_a_revocation_cuts_its_stream(self) -> None:
+        for protocol, port in self.combinations():
+            with self.subTest(client=protocol, origin=port):
+                grant = self.issue()
+                client = Client(grant, port, protocol)
+                with client.socket:
+                    client.post("/events")
+                    self.assertTrue(client.hears(b"data: one\n\n"))
+                    self.shell(f"hallpass grant revoke {grant['id']}").check_returncode()
+                    self.assertIn(b"".join(client.pieces()), (b"", b"StreamReset"))
+
+    def test_a_malformed_request_is_reset_and_recorded(self) -> None:
+        self.start_origin("h2-origin")
+        grant = self.issue()
+        client = Client(grant, 8443, "h2")
+        with client.socket:
+            client.post("/a b")
+            self.assertTrue(client.hears(b"StreamReset"))
+        self.assert_recorded(via="inspect", grant=grant["id"], reason="bad_request")
+        self.shell("hallpass audit replay").check_returncode()
 
     def test_curl_and_its_origin_each_speak_either_version(self) -> None:
         self.start_origin("h2-origin")
@@ -33,7 +135,8 @@ class Http2(Lab):
         for client in ("1.1", "2"):
             for origin, port in (("1.1", 443), ("2", 8443)):
                 with self.subTest(client=client, origin=origin):
-                    curl = f"{run} curl -sS --http{client} --data-binary @upload -w ' %{{http_version}}' https://{API}:{port}"
+                    curl = f"{run} curl -sS --http{client} --data-binary @upload -w ' %{{http_version}}'"
+                    curl += f" https://{API}:{port}"
                     outcome = self.shell(curl + "/open/a")
                     self.assertEqual(outcome.stdout, f"{origin} /open/a 3000000 Bearer {'x' * len(SECRET)} {client}",
                                      outcome.stderr)
@@ -48,12 +151,9 @@ class Http2(Lab):
         self.start_origin("h2-origin")
         for port in (443, 8443):
             with self.subTest(port=port):
-                # h2load knows no proxy, so a forwarder inside the run joins each of its connections to a tunnel.
-                outcome = self.confined(f"""
-                    socat TCP-LISTEN:9000,bind=127.0.0.1,fork "EXEC:hallpass connect {API} {port}" &
-                    until ss -Hltn | grep -q :9000; do sleep 0.05; done
-                    h2load -n 400 -c 2 -m 10 --connect-to 127.0.0.1:9000 https://{API}:{port}/open https://{API}:{port}/closed
-                    """, f"GET {API}:{port}/open")
+                outcome = self.confined(f"{sys.executable} -B {PEERS} h2load {API} {port} -n 400 -c 2 -m 10 "
+                                        f"https://{API}:{port}/open https://{API}:{port}/closed",
+                                        f"GET {API}:{port}/open")
                 self.assertIn("status codes: 200 2xx, 0 3xx, 200 4xx, 0 5xx", outcome.stdout, outcome.stderr)
                 allowed = {"via": "inspect", "port": port, "verdict": "allow"}
                 self.assertEqual(sum(allowed.items() <= record.items() for record in self.records()), 200)
@@ -64,5 +164,5 @@ class Http2(Lab):
         lines = outcome.stdout.splitlines()
         self.assertEqual(lines[:-1], ["echo True", "chat ONE", "chat TWO", "chat [] OK", "Open/FailLate early",
                                       "Open/FailLate DATA_LOSS late", "Open/Fail NOT_FOUND gone"], outcome.stderr)
-        self.assertIn("Closed/Echo PERMISSION_DENIED", lines[-1])
+        self.assertIn("Closed/Echo PERMISSION_DENIED hallpass: path_not_allowed", lines[-1])
         self.assert_recorded(via="inspect", path="/lab.Closed/Echo", reason="path_not_allowed")

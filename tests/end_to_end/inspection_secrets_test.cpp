@@ -1,3 +1,4 @@
+#include <array>
 #include <atomic>
 
 #include "tests/end_to_end/inspection_fixture.hpp"
@@ -129,6 +130,52 @@ TEST_F(Secrets, OneMidwayThroughABodyStopsTheRequest) {
   server.await_record({{"verdict", "deny"}, {"reason", "secret_in_request"}});
 }
 
+TEST_F(Secrets, WhatAnOriginGetsOfAGuessDoesNotTellWhetherItIsRight) {
+  std::atomic<int> begun = 0;
+  std::array<std::string, 2> rests;
+  Origin origin([&](Connection& peer) {
+    peer.read_until("guess ");
+    std::string& rest = rests.at(begun++);
+    rest = peer.read_to_end();
+  });
+  start(options());
+  const Pass guesser = allow("other.test:1-65535");
+  for (const std::string_view fields : {"Content-Length: 99\r\n", "Transfer-Encoding: chunked\r\n"}) {
+    begun = 0;
+    for (const std::string guess : {"guess sk-0123", "guess sk-0124"}) {
+      const int before = begun;
+      const int ended = origin.finished();
+      Connection client = send(head("POST", "http://" + at(origin, "other.test") + "/", fields, guesser) +
+                               (fields.contains("chunked") ? chunk(guess) : guess));
+      ASSERT_TRUE(eventually([&] { return begun > before; }));
+      client.reset();
+      ASSERT_TRUE(eventually([&] { return origin.finished() > ended; }));
+    }
+    EXPECT_EQ(rests[0].size(), rests[1].size()) << fields;
+  }
+}
+
+TEST_F(Secrets, OneInAHostAServerNameOrTheTaskApiIsNotLookedUpOrShown) {
+  Website site(secure());
+  start(options({}, "alerts: {rules: [{when: denials, count: 1}]}\n"));
+  const std::string host = fmt::format("{}.site.test", password);
+  const Pass leaker = allow(".site.test:1-65535");
+  const HttpMessage refusal = get("http://" + host + "/", leaker);
+  EXPECT_EQ(verdict(refusal), "403 secret_in_request");
+  EXPECT_EQ(try_connect(host + ":443", leaker), "403 secret_in_request");
+  EXPECT_EQ(queries_for(host), 0);
+  EXPECT_EQ(tunnel(at(site), leaker).send(openssl_client_hello(host)).read_to_end(), "");
+  server.await_record({{"reason", "sni_mismatch"}, {"facts.masked", "true"}});
+  server.await_record({{"type", "alert"}, {"when", "denials"}});
+  EXPECT_THAT(refusal.head + refusal.body + get("http://hallpass.internal/v1/denials", leaker).body,
+              Not(HasSubstr(password)));
+
+  const std::string wish = fmt::format(R"({{"allow": ["other.test"], "why": "{}"}})", secret);
+  const std::string length = fmt::format("Content-Length: {}\r\n", wish.size());
+  EXPECT_EQ(verdict(send(head("POST", "http://hallpass.internal/v1/approvals", length, leaker) + wish).read_message()),
+            "403 secret_in_request");
+}
+
 TEST_F(Secrets, TheTasksTokenIsMaskedAtEqualLengthWithAnAlert) {
   Website site(secure());
   start(options({}, "alerts: {rules: [{when: token}]}\n"));
@@ -138,16 +185,17 @@ TEST_F(Secrets, TheTasksTokenIsMaskedAtEqualLengthWithAnAlert) {
   server.await_record({{"type", "alert"}, {"when", "token"}, {"grant", talker.id}});
 }
 
-TEST_F(Secrets, TheirUseAndAnExecutableRaiseAlerts) {
+TEST_F(Secrets, TheirUseAndAnExecutableRaiseAlertsWhileTheReplyIsUnderWay) {
   Origin origin(
       [](Connection& peer) {
         peer.read_head();
-        peer.send(ok_reply("\177ELF and more"));
+        peer.send("HTTP/1.1 200 OK\r\nContent-Length: 99\r\n\r\n\177ELF and more").read_to_end();
       },
       secure());
   start(options({}, "alerts: {rules: [{when: secret}, {when: executable}]}\n"));
   const Pass trusted = with_secret();
-  EXPECT_EQ(ask(at(origin), trusted, "GET /tool").body, "\177ELF and more");
+  Connection client = inside(at(origin), trusted);
+  client.send(request("GET /tool", at(origin))).read_until("\177ELF and more");
   for (const char* when : {"secret", "executable"}) {
     server.await_record({{"type", "alert"}, {"when", when}, {"grant", trusted.id}});
   }

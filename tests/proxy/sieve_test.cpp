@@ -52,10 +52,38 @@ TEST(Sieve, PassesOnAtOnceWhatOnlyBeginsLikeANeedle) {
 
 TEST(Sieve, StopsBeforeARefusedNeedleHasLeft) {
   Sieve sieve(none, secret);
+  sieve.hold_words(0);
   std::string out;
-  EXPECT_TRUE(sieve.pass("key=sesame-open", out));
+  EXPECT_TRUE(sieve.pass("key: sesame-open", out));
   EXPECT_FALSE(sieve.pass("-sesame", out));
-  EXPECT_EQ(out, "key=");
+  EXPECT_EQ(out, "key: ");
+}
+
+TEST(Sieve, HoldsBackAsMuchOfAWrongGuessAsOfARightOne) {
+  const auto passed = [](const Needles& masked, const Needles& refused, std::size_t least_piece,
+                         std::string_view guess) {
+    Sieve sieve(masked, refused);
+    sieve.hold_words(least_piece);
+    std::string out;
+    EXPECT_TRUE(sieve.pass(guess, out));
+    return out.size();
+  };
+  for (const std::size_t least_piece : {0U, 1024U}) {
+    EXPECT_EQ(passed(none, secret, least_piece, "is it sesame-o"), passed(none, secret, least_piece, "is it sesame-a"));
+  }
+  EXPECT_EQ(passed(secret, none, 0, "is it sesame-o"), passed(secret, none, 0, "is it sesame-a"));
+}
+
+TEST(Sieve, LosesNothingOfTheWordsThatItHolds) {
+  const std::string text = "one two-three-four-five-six-seven-eight sesame-open-sesame nine";
+  for (std::size_t size = 1; size <= text.size(); ++size) {
+    Sieve sieve(secret, none);
+    sieve.hold_words(0);
+    std::string out;
+    for (std::size_t at = 0; at < text.size(); at += size) ASSERT_TRUE(sieve.pass(text.substr(at, size), out));
+    sieve.finish(out);
+    ASSERT_EQ(out, "one two-three-four-five-six-seven-eight xxxxxxxxxxxxxxxxxx nine") << size;
+  }
 }
 
 TEST(Spellings, FindAValueInsideUrlsJsonAndBase64) {

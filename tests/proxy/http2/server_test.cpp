@@ -115,9 +115,12 @@ TEST_F(Http2Server, ResetsRequestsThatCouldBeReadAsSomethingElse) {
       {{":method", "GET"}, {":scheme", "https"}, {":authority", "a.test@b.test"}, {":path", "/"}},
       {{":method", "GET"}, {":scheme", "ftp"}, {":authority", "a.test"}, {":path", "/"}},
   };
+  std::size_t reported = 0;
+  server->on_malformed([&](Reason) { ++reported; });
   for (const Fields& fields : requests) {
     id = peer->headers(-1, fields, true);
     ASSERT_TRUE(until([&] { return seen().reset || !served.empty(); }));
+    EXPECT_EQ(std::exchange(reported, 0), 1U) << ::testing::PrintToString(fields);
     ASSERT_TRUE(served.empty()) << ::testing::PrintToString(fields);
   }
   EXPECT_EQ(server->open_streams(), 0U);

@@ -148,7 +148,7 @@ TEST(Refusal, SuitsTheRequest) {
   EXPECT_TRUE(refusal(Reason::token_missing, "a:1", {.keep_alive = true, .client_minor_version = 0})
                   .contains("Connection: keep-alive\r\n"));
 
-  const std::string for_git = refusal(Reason::grant_expired, "a:1", {.plain_text = true});
+  const std::string for_git = refusal(Reason::grant_expired, "a:1", {.form = Form::plain_text});
   EXPECT_TRUE(for_git.contains("Content-Type: text/plain"));
   EXPECT_TRUE(body_of(for_git).starts_with("hallpass: grant_expired a:1"));
 }
