@@ -61,6 +61,10 @@ void add_credentials(boost::json::object& view, const GrantService& grants, cons
   const std::string url = proxy_url(grant.task, token, authority);
   view["token"] = token;
   view["proxy_url"] = url;
+  add_outfit(view, grants, grant, url);
+}
+
+void add_outfit(boost::json::object& view, const GrantService& grants, const Grant& grant, const std::string& url) {
   if (!grants.outfitter().ca.empty()) view["ca"] = grants.outfitter().ca;
   const Outfit outfit = grants.outfitter().outfit(grants.lineage(grant.id));
   boost::json::object& env = view["env"].emplace_object();

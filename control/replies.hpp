@@ -36,4 +36,7 @@ boost::json::object grant_view(const PublishedGrant& known, Instant now);
 void add_credentials(boost::json::object& view, const GrantService& grants, const Grant& grant, std::string_view token,
                      std::string_view authority);
 
+/// Adds the inspection CA, and the variables for a task whose proxy is at `url`.
+void add_outfit(boost::json::object& view, const GrantService& grants, const Grant& grant, const std::string& url);
+
 }  // namespace hallpass::control

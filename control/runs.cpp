@@ -13,6 +13,7 @@
 
 #include "control/admin_request.hpp"
 #include "control/environment.hpp"
+#include "control/replies.hpp"
 #include "proxy/proxy.hpp"
 
 namespace hallpass::control {
@@ -120,6 +121,7 @@ void Runs::handle(const AdminRequest& request, const Respond& respond) {
           if (!created) return respond(problem(created.error().reason, created.error().detail));
           boost::json::object view = grant_view(created->grant, clock_.now());
           if (!confined) view["proxy_url"] = proxy_url(created->grant.task, created->token, authority_);
+          add_outfit(view, grants_, created->grant, proxy_url(authority_));
           respond(json_reply(201, view));
         });
 }

@@ -3,6 +3,7 @@
 #include <sys/stat.h>
 
 #include <cstdlib>
+#include <tuple>
 
 #include "cli/run/system.hpp"
 #include "config/client_program.hpp"
@@ -58,11 +59,11 @@ void RunTrust::stand_in_for_chromium(MountPlan& plan) {
 Result<void> RunTrust::fill_for_chromium() const {
   if (certutil_.empty()) return {};
   const std::string database = "sql:" + (folder_ / database_name).string();
-  Result<std::string> done = config::ask_program(certutil_, {"-d", database, "-N", "--empty-password"});
-  if (done) {
-    done = config::ask_program(
-        certutil_, {"-d", database, "-A", "-t", "C,,", "-n", "hallpass", "-i", folder_ / control::ca_file_name});
-  }
+  // These two print nothing either way, so reading the certificate back tells whether they worked.
+  std::ignore = config::ask_program(certutil_, {"-d", database, "-N", "--empty-password"});
+  std::ignore = config::ask_program(
+      certutil_, {"-d", database, "-A", "-t", "C,,", "-n", "hallpass", "-i", folder_ / control::ca_file_name});
+  const Result<std::string> done = config::ask_program(certutil_, {"-d", database, "-L", "-a", "-n", "hallpass"});
   if (!done) return std::unexpected("Chromium will not trust the inspection CA: " + done.error());
   return {};
 }
