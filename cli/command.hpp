@@ -24,6 +24,8 @@ struct Option {
   bool required = false;
 };
 
+inline bool is_positional(const Option& option) { return !option.name.starts_with('-'); }
+
 /// What the user typed, by an option's long name ("--follow") or a positional argument's name ("ID").
 class Arguments {
  public:
@@ -62,6 +64,9 @@ std::string shell_word(const std::string& text);
 /// `text` with control characters made visible, so that text from a task cannot drive the terminal.
 std::string printable(std::string_view text);
 
+/// The tables below as one, in the order of the help.
+std::vector<Command> all_commands();
+
 std::vector<Command> run_commands();
 std::vector<Command> serve_commands();
 std::vector<Command> grant_commands();
@@ -75,5 +80,9 @@ std::vector<Command> check_commands();
 std::vector<Command> config_commands();
 std::vector<Command> audit_commands();
 std::vector<Command> console_commands();
+std::vector<Command> health_commands();
+std::vector<Command> manual_commands();
+std::vector<Command> completions_commands();
+std::vector<Command> ca_commands();
 
 }  // namespace hallpass::cli

@@ -71,12 +71,6 @@ control::Variables variables_of(const json::object& grant) {
   return variables;
 }
 
-std::string shell_quote(std::string_view text) {
-  std::string out = "'";
-  for (const char c : text) out += c == '\'' ? std::string_view("'\\''") : std::string_view(&c, 1);
-  return out + "'";
-}
-
 /// A task chooses its children's names, so a list must not let one pass for a task of the operator's.
 std::string task_text(const json::object& grant) {
   const std::string parent = text_of(grant, "parent");
@@ -182,14 +176,7 @@ std::string grant_tree(const json::array& family, std::string_view shown) {
   return out;
 }
 
-std::string export_lines(const json::object& grant) {
-  std::string out;
-  for (const auto& [name, value] : variables_of(grant)) {
-    const std::string before = name == control::java_options_variable ? fmt::format("\"${{{0}:+${0} }}\"", name) : "";
-    out += fmt::format("export {}={}{}\n", name, before, shell_quote(value));
-  }
-  return out;
-}
+std::string export_lines(const json::object& grant) { return control::shell_exports(variables_of(grant)); }
 
 std::string env_file_lines(const json::object& grant) {
   std::string out;

@@ -13,15 +13,13 @@
 #include "config/text.hpp"
 
 namespace hallpass::cli {
-namespace {
-
-using Words = std::vector<std::string>;
 
 std::vector<Command> all_commands() {
   std::vector<Command> commands;
-  for (const auto table : {run_commands, serve_commands, grant_commands, approval_commands, lockdown_commands,
-                           delegate_commands, connect_commands, preset_commands, gateway_commands, check_commands,
-                           config_commands, audit_commands, console_commands}) {
+  for (const auto table :
+       {run_commands, serve_commands, grant_commands, approval_commands, lockdown_commands, delegate_commands,
+        connect_commands, preset_commands, gateway_commands, check_commands, config_commands, audit_commands,
+        ca_commands, console_commands, health_commands, manual_commands, completions_commands}) {
     for (Command& command : table()) {
       command.options.push_back({"--config", "FILE", "The configuration file [HALLPASS_CONFIG]"});
       command.options.push_back({"--state-dir", "DIR", "The state directory [HALLPASS_STATE_DIR]"});
@@ -31,7 +29,9 @@ std::vector<Command> all_commands() {
   return commands;
 }
 
-bool is_positional(const Option& option) { return !option.name.starts_with('-'); }
+namespace {
+
+using Words = std::vector<std::string>;
 
 /// The positional argument that takes everything after "--", as in `run -- CMD...`.
 bool is_trailing(const Option& option) { return is_positional(option) && option.repeats; }

@@ -2,13 +2,9 @@
 # first and "debian" only in the second.
 set(reference ${PROJECT_BINARY_DIR}/reference)
 file(MAKE_DIRECTORY ${reference})
-add_custom_command(TARGET hallpass POST_BUILD
-                   COMMAND hallpass manual > ${reference}/hallpass.1
-                   COMMAND gzip -9nkf ${reference}/hallpass.1
-                   COMMAND hallpass completions bash > ${reference}/hallpass
-                   COMMAND hallpass completions zsh > ${reference}/_hallpass
-                   COMMAND hallpass completions fish > ${reference}/hallpass.fish
-                   VERBATIM)
+# The program prints these as it is installed, so that no build has to run it.
+install(CODE "set(hallpass_program [[$<TARGET_FILE:hallpass>]])\nset(hallpass_reference [[${reference}]])" ALL_COMPONENTS)
+install(SCRIPT cmake/reference.cmake ALL_COMPONENTS)
 
 install(TARGETS hallpass COMPONENT program)
 install(FILES ${reference}/hallpass.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man1 COMPONENT program)
@@ -16,7 +12,8 @@ install(FILES ${reference}/hallpass DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-co
 install(FILES ${reference}/hallpass.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d
         COMPONENT program)
 install(FILES README.md TYPE DOC COMPONENT program)
-install(DIRECTORY docs deploy TYPE DOC COMPONENT program PATTERN __pycache__ EXCLUDE)
+install(DIRECTORY docs deploy TYPE DOC COMPONENT program PATTERN __pycache__ EXCLUDE
+        PATTERN *.py PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
 # Debian's zsh looks in site-functions only under /usr/local.
 install(FILES ${reference}/_hallpass DESTINATION ${CMAKE_INSTALL_DATADIR}/zsh/site-functions COMPONENT local)
@@ -42,7 +39,8 @@ set(CPACK_DEBIAN_COMPRESSION_TYPE xz)
 set(CPACK_DEBIAN_PACKAGE_SECTION net)
 set(CPACK_DEBIAN_PACKAGE_SHLIBDEPS ON)
 set(CPACK_DEBIAN_PACKAGE_DEPENDS adduser)
-set(CPACK_DEBIAN_PACKAGE_RECOMMENDS ca-certificates)
+# libpq is loaded at its first use, where dpkg-shlibdeps cannot see it.
+set(CPACK_DEBIAN_PACKAGE_RECOMMENDS "ca-certificates, libpq5")
 set(CPACK_DEBIAN_PACKAGE_SUGGESTS nftables)
 set(CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA conffiles postinst prerm postrm)
 list(TRANSFORM CPACK_DEBIAN_PACKAGE_CONTROL_EXTRA PREPEND ${PROJECT_SOURCE_DIR}/deploy/debian/)

@@ -22,6 +22,8 @@ void read_store(const Field& field, Settings& settings);
 /// A preset that names another gets that one's rules, so the catalog holds no chain and no cycle.
 void read_presets(const Field& field, Catalog& catalog);
 void read_profiles(const Field& field, Catalog& catalog);
+/// Needs the profiles and `store`.
+void read_grants(const Field& field, Settings& settings);
 void read_policy(const Field& field, const Catalog& catalog, Policy& policy);
 void read_alerts(const Field& field, Settings& settings);
 void read_upstream(const Field& field, const Catalog& catalog, std::optional<UpstreamProxy>& upstream);

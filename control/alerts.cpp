@@ -28,6 +28,7 @@ Alerts::Alerts(const GrantServices& services, GrantService& grants, Ledger& ledg
 /// A document that cannot be read costs no more than a repeated alert.
 void Alerts::restore(const Document& document) {
   if (document.kind == Document::Kind::contact) return watch_.remember(document.key);
+  if (document.kind != Document::Kind::resumption) return;
   const Result<json::object> mark = audit::parse_record(document.body);
   const std::optional<Instant> at = mark ? parse_instant(audit::text_field(*mark, "at")) : std::nullopt;
   if (at) watch_.clear(document.grant, audit::number_field(*mark, "bytes_up").value_or(0), *at);

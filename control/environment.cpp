@@ -142,4 +142,19 @@ Variables proxy_environment_for_child(const std::string& url, const std::string&
   return variables;
 }
 
+std::string shell_quote(std::string_view text) {
+  std::string out = "'";
+  for (const char c : text) out += c == '\'' ? std::string_view("'\\''") : std::string_view(&c, 1);
+  return out + "'";
+}
+
+std::string shell_exports(const Variables& variables) {
+  std::string out;
+  for (const auto& [name, value] : variables) {
+    const std::string before = name == java_options_variable ? fmt::format("\"${{{0}:+${0} }}\"", name) : "";
+    out += fmt::format("export {}={}{}\n", name, before, shell_quote(value));
+  }
+  return out;
+}
+
 }  // namespace hallpass::control

@@ -14,7 +14,7 @@
 #include <vector>
 
 #include "audit/file.hpp"
-#include "control/descriptor.hpp"
+#include "control/public_file.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -112,20 +112,6 @@ std::string as_keystore(const Certificates& certificates) {
   return store.append(sum.begin(), sum.end());
 }
 
-/// Without a sync, since every start writes the files again.
-Result<void> publish(const fs::path& file, std::string_view content) {
-  std::string draft = file.string() + ".XXXXXX";
-  const Descriptor opened(::mkostemp(draft.data(), O_CLOEXEC));
-  if (opened && ::fchmod(opened.get(), 0644) == 0 &&
-      std::cmp_equal(::write(opened.get(), content.data(), content.size()), content.size()) &&
-      ::rename(draft.c_str(), file.c_str()) == 0) {
-    return {};
-  }
-  auto error = audit::file_error("write", file);
-  if (opened) ::unlink(draft.c_str());
-  return error;
-}
-
 Result<void> make_public_folder(const fs::path& folder) {
   if (::mkdir(folder.c_str(), 0755) == 0) {
     ::chmod(folder.c_str(), 0755);
@@ -164,7 +150,7 @@ Result<void> write_trust_folder(const TrustFolder& folder, std::string_view ca, 
   const std::string bundle = folder.seen_as / bundle_file_name;
   Result<void> done = make_public_folder(folder.path);
   const auto add = [&](const char* name, std::string_view content) {
-    if (done) done = publish(folder.path / name, content);
+    if (done) done = write_public_file(folder.path / name, content);
   };
   add(ca_file_name, ca);
   add(bundle_file_name, as_pem(*certificates));

@@ -92,7 +92,8 @@ metadata: {name: haproxy, namespace: hallpass}
 data:
   haproxy.cfg: |
     global
-      maxconn 20000
+      # The most connections follow from this, or from the pod's own limit if that is lower.
+      fd-hard-limit 40000
     resolvers cluster
       parse-resolv-conf
     defaults

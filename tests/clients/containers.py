@@ -2,9 +2,11 @@
 
 The programs are this machine's, not the images', and nothing enforces a NetworkPolicy.
 """
+import contextlib
 import os
 import shlex
 import shutil
+import signal
 import subprocess
 import tempfile
 from dataclasses import dataclass, field
@@ -35,6 +37,11 @@ def parse(text: str) -> list[Document]:
 def ip(*commands: str) -> None:
     for command in commands:
         call("ip", *command.split())
+
+
+def kill_group(leader: int) -> None:
+    with contextlib.suppress(ProcessLookupError):
+        os.killpg(leader, signal.SIGKILL)
 
 
 class OutsideDns(Dns):
@@ -130,7 +137,7 @@ class Engine(Lab):
             process = subprocess.Popen(self.invocation(container, container.command), stdin=subprocess.DEVNULL,
                                        stdout=log, stderr=log, start_new_session=True)
         self.addCleanup(process.wait)
-        self.addCleanup(subprocess.run, ["sh", "-c", f"kill -KILL -{process.pid} 2>/dev/null"])
+        self.addCleanup(kill_group, process.pid)
         return process
 
     def until_succeeds(self, container: Container, command: list[str] | str) -> None:
@@ -146,7 +153,8 @@ class Cluster(Engine):
 
     def apply(self, *files: str) -> None:
         for file in files:
-            self.objects |= {(item["kind"], item["metadata"]["name"]): item for item in parse(read(f"kubernetes/{file}"))}
+            for item in parse(read(f"kubernetes/{file}")):
+                self.objects[item["kind"], item["metadata"]["name"]] = item
 
     def address(self, name: str, service: str = "") -> str:
         """Gives a pod its network."""
@@ -175,10 +183,10 @@ class Cluster(Engine):
         self.assertEqual((security["capabilities"]["drop"], security["allowPrivilegeEscalation"]), (["ALL"], False))
         env = {}
         for variable in item.get("env", []):
-            reference = variable.get("valueFrom", {}).get("secretKeyRef")
-            env[variable["name"]] = self.secrets[reference["name"]][reference["key"]] if reference else variable["value"]
+            secret = variable.get("valueFrom", {}).get("secretKeyRef")
+            env[variable["name"]] = self.secrets[secret["name"]][secret["key"]] if secret else variable["value"]
         mounts = [(volumes[mount["name"]], mount["mountPath"], mount.get("readOnly", False))
-                  for mount in item["volumeMounts"]]
+                  for mount in item.get("volumeMounts", [])]
         return Container(network, item.get("command", [item["image"]]) + item.get("args", []), security["runAsUser"],
                          security["capabilities"].get("add", []), mounts, env)
 

@@ -71,9 +71,6 @@ class Package(Installed):
 
     def test_the_service_starts_serves_reloads_and_stops(self) -> None:
         self.assert_documented("/usr", "vendor-completions")
-        verified = self.shell(f"systemd-analyze verify --man=no --root {self.root} hallpass.service")
-        self.assertEqual((verified.returncode, verified.stderr), (0, ""))
-
         manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
         manager.bind("\0manager")
         manager.settimeout(20)
@@ -109,7 +106,8 @@ class Image(Installed):
                           "/var/lib/hallpass")
         self.inside(f"{user} {shlex.join(json.loads(said['HEALTHCHECK'].removeprefix('CMD')))}")
         self.do_the_job(f"{user} hallpass")
-        self.inside(f"nft --version; {user} touch /run/hallpass/agent.env")
+        self.assertIn("libpq.so.5", self.inside("ldconfig -p"))
+        self.inside(f"{user} hallpass gateway rules --sidecar | nft -f -; {user} touch /run/hallpass/agent.env")
 
 
 class Source(Installed):

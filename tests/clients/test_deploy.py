@@ -82,8 +82,8 @@ class Orchestrator(Checked):
         return self.shell(shlex.join(words)).returncode
 
     def assert_revoked(self) -> dict[str, int]:
-        self.assertEqual([grant["state"] for grant in json.loads(self.output("hallpass grant list --all --json"))["items"]],
-                         ["revoked"])
+        grants = json.loads(self.output("hallpass grant list --all --json"))["items"]
+        self.assertEqual([grant["state"] for grant in grants], ["revoked"])
         return dict(json.loads((self.work / "job.summary.json").read_text())["totals"])
 
     def test_it_passes_on_the_status_and_keeps_the_summary(self) -> None:
@@ -108,7 +108,7 @@ class Orchestrator(Checked):
 
 class Reference(Checked):
     CASES = {"gra": "grant", "grant rev": "revoke", "grant create --allow-": "--allow-file",
-             "audit tail --task x --fol": "--follow", "serve --config conf": "config.yaml",
+             "audit tail -n 5 --fol": "--follow", "serve --config conf": "config.yaml",
              "config check conf": "config.yaml"}
 
     def setUp(self) -> None:
