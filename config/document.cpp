@@ -178,14 +178,17 @@ std::string join_surrogates(std::string_view line) {
 
 /// The text for yaml-cpp, line for line, or a fault that it would misreport or spend gigabytes on.
 std::expected<std::string, Fault> prepare(const Lines& lines) {
-  const auto first = std::ranges::find_if_not(lines, is_blank);
+  // Editors let people put such comments in JSON.
+  const auto has_slashes = [](std::string_view line) { return trimmed(line).starts_with("//"); };
+  const auto first =
+      std::ranges::find_if_not(lines, [&](std::string_view line) { return is_blank(line) || has_slashes(line); });
   const bool json = first != lines.end() && trimmed(*first).starts_with('{');
   std::string out;
   std::size_t brackets = 0;
   for (std::size_t i = 0; i < lines.size(); ++i) {
     const std::string_view line = lines[i];
-    if (trimmed(line).starts_with('#') || trimmed(line).empty()) {
-      out.append(trimmed(line)) += '\n';
+    if (is_blank(line) || (json && has_slashes(line))) {
+      out.append(is_blank(line) ? trimmed(line) : "") += '\n';
       continue;
     }
     if (!json && line.substr(0, line.find_first_not_of(" \t")).contains('\t')) {
@@ -258,6 +261,9 @@ Fault explain(const YAML::Exception& error, const Lines& lines) {
   if (line.starts_with("```")) return {at, "this is a Markdown fence, copied with the settings; remove the line"};
   if (error.msg == said::EOF_IN_SCALAR) {
     return {line_with_open_quote(lines).value_or(at), "a quote is never closed; add the closing quote"};
+  }
+  if (line.contains(" // ") || line.contains("/* ")) {
+    return {at, "this is no comment to YAML; start the comment with #, or remove it"};
   }
   if (has_bare_ipv6(line)) {
     return {at, "YAML takes the brackets of an IPv6 address for a list; put the whole value in quotes: \"[::1]:443\""};

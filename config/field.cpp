@@ -11,6 +11,7 @@ namespace hallpass::config {
 namespace {
 
 constexpr std::size_t max_faults = 100;
+constexpr std::size_t max_rules = 500'000;
 /// Far below the 292 years at which a timer's nanoseconds overflow.
 constexpr Duration max_duration = std::chrono::days(3650);
 
@@ -30,6 +31,16 @@ std::string quote_without_credentials(std::string_view text) {
 }  // namespace
 
 Key unsupported(std::string_view name) { return {name, refuse_unsupported}; }
+
+void Field::count_rules(std::size_t count) const {
+  if (has_too_many_rules()) return;
+  reading_->rules += count;
+  if (!has_too_many_rules()) return;
+  fail(fmt::format("the file comes to over {} rules, with presets counted wherever they are named; use wildcards",
+                   max_rules));
+}
+
+bool Field::has_too_many_rules() const { return reading_->rules > max_rules; }
 
 bool Field::has(std::string_view key) const {
   return is_map() && std::ranges::find(node_->children, key, &Node::key) != node_->children.end();

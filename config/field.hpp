@@ -18,6 +18,7 @@ namespace hallpass::config {
 struct Reading {
   std::filesystem::path directory;  ///< What relative paths in the file start from.
   std::vector<Fault> faults;
+  std::size_t rules = 0;  ///< So far, with a preset's counted wherever it is named.
 };
 
 class Field;
@@ -47,6 +48,11 @@ class Field {
   void fail(std::string_view message) const;
   /// The same, on the line of this value's key.
   void fail_key(std::string_view message) const;
+
+  /// Counts rules towards the file's limit, and notes a fault on passing it. A short file could otherwise name a large
+  /// preset until memory runs out.
+  void count_rules(std::size_t count) const;
+  bool has_too_many_rules() const;
 
   /// Reads a section in the order of `keys`, whatever the order in the file. Any other key is a fault.
   void section(std::initializer_list<Key> keys) const;

@@ -158,6 +158,11 @@ TEST_F(Config, EmptyFilesAndSectionsLeaveTheDefaults) {
   }
 }
 
+TEST_F(Config, ReadsJsonWithCommentLines) {
+  EXPECT_EQ(good("// ours\n{\n  // note: two\n  \"threads\": 2\n}\n").threads, 2U);
+  EXPECT_THAT(fault("{\n  \"state_dir\": \"/a\" // here\n}\n"), HasSubstr("comment"));
+}
+
 TEST_F(Config, ReadsJsonWithTabsEscapesOrNoSpaceAtAll) {
   const std::string json = R"({
 	"threads": 2,
