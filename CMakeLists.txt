@@ -38,13 +38,14 @@ hallpass_layer(config FOLDERS config PUBLIC hallpass_grants PRIVATE yaml-cpp Ope
 hallpass_embed_presets(hallpass_config)
 hallpass_layer(audit FOLDERS audit PUBLIC hallpass_grants Threads::Threads
                PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)
+hallpass_layer(fleet_audit FOLDERS audit/fleet PUBLIC hallpass_audit hallpass_store PRIVATE spdlog::spdlog)
 hallpass_layer(wire FOLDERS proxy/wire PUBLIC hallpass_grants)
 hallpass_layer(net FOLDERS proxy/net PUBLIC hallpass_grants Threads::Threads)
 hallpass_layer(http2 FOLDERS proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE PkgConfig::nghttp2)
 hallpass_layer(dns FOLDERS proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
 hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry proxy/gateway proxy/tls proxy/inspect PUBLIC hallpass_http2 hallpass_dns hallpass_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
-hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config
+hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -77,6 +77,7 @@ struct Log::State {
   std::atomic<bool> sync_always{false};
   std::atomic<std::uint64_t> file_size{0};
   std::atomic<bool> woken{false};
+  std::atomic<std::uint64_t> shipped{UINT64_MAX};
 
   std::mutex mutex;
   std::condition_variable round_due;
@@ -226,6 +227,7 @@ Result<std::unique_ptr<Log>> Log::open(const std::filesystem::path& directory, c
     return cannot_continue(directory, opened.error());
   }
   if (const auto started = state->record_start(); !started) return std::unexpected(started.error());
+  if (options.is_shipped) state->shipped = 0;
   std::unique_ptr<Log> log(new Log(std::move(state)));
   log->reconfigure(options);
   log->state_->round_thread = quiet_thread("audit", [self = log.get()] { self->state_->run(); });
@@ -288,7 +290,13 @@ void Log::reconfigure(const LogOptions& options) {
 
 bool Log::flush() { return state_->round(true); }
 
-std::string Log::checkpoint() const { return state_->sealer.checkpoint(); }
+std::string Log::checkpoint() const { return seal().checkpoint; }
+
+Seal Log::seal() const { return state_->sealer.latest(); }
+
+void Log::set_shipped(std::uint64_t seq) { state_->shipped = seq; }
+
+std::uint64_t Log::shipped() const { return state_->shipped; }
 
 Result<std::vector<std::string>> Log::consistency_proof(std::uint64_t from, std::uint64_t to) const {
   const auto proof = state_->sealer.consistency_proof(from, to);

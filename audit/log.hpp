@@ -34,12 +34,19 @@ struct LogOptions {
   std::optional<std::uint64_t> max_size;  ///< The oldest files are pruned while all together are larger.
   /// How long after its end a grant can still be the basis of a decision, so that pruning keeps its record.
   Duration keep_ended_grants = std::chrono::days(7);
+  /// Records are pruned only after `Log::set_shipped` has passed them. Only `Log::open` reads it.
+  bool is_shipped = false;
 };
 
 struct Progress {
   std::uint64_t written = 0;         ///< Records below this `seq` are in a file for good.
   std::uint64_t unsigned_count = 0;  ///< Records that no checkpoint covers.
   Duration lag{};                    ///< The age of the oldest record that is not on disk.
+};
+
+struct Seal {
+  std::string checkpoint;
+  std::string key;  ///< The verifier key that opens it.
 };
 
 /// The one writer of a log directory. Any thread may call it.
@@ -73,6 +80,12 @@ class Log {
 
   /// The latest checkpoint, as a signed note.
   std::string checkpoint() const;
+  Seal seal() const;
+
+  /// The records below `seq` are held elsewhere, and may be pruned. It can go back.
+  void set_shipped(std::uint64_t seq);
+  /// Where pruning has to stop.
+  std::uint64_t shipped() const;
 
   /// The RFC 6962 proof, as base64 hashes, that the tree of `to` records extends the tree of `from` records.
   /// `to` may not pass the latest checkpoint.

@@ -19,21 +19,14 @@ namespace {
 namespace json = boost::json;
 
 constexpr std::size_t time_digits = 12;
+/// The longest chain of delegation needs 11.
+constexpr std::size_t most_entries = 32;
 constexpr Duration poll_interval = std::chrono::milliseconds(50);
 
 struct Entry {
   std::uint64_t seq;
   std::string line;
 };
-
-std::optional<Instant> time_of(std::string_view id) {
-  if (id.size() != DecisionId().characters.size() || id.find_first_not_of("0123456789abcdef") != id.npos) {
-    return std::nullopt;
-  }
-  std::int64_t milliseconds = 0;
-  std::from_chars(id.data(), id.data() + time_digits, milliseconds, 16);
-  return Instant(Duration(milliseconds));
-}
 
 /// A record is never older than its id, and mostly follows it within seconds, so the search starts at the id's time.
 Result<Entry> find_decision(const std::filesystem::path& directory, std::string_view id, Instant time) {
@@ -52,9 +45,8 @@ Result<Entry> find_decision(const std::filesystem::path& directory, std::string_
 
 /// A client is given the id of a record that counts denials before that record is written.
 Result<Entry> await_decision(const std::filesystem::path& directory, std::string_view id, Duration patience) {
-  const auto time = time_of(id);
-  if (!time)
-    return std::unexpected("a decision's id is 28 hex digits, as in its record or the Hallpass-Decision header");
+  const auto time = decision_time(id);
+  if (!time) return std::unexpected(time.error());
   for (;; std::this_thread::sleep_for(poll_interval)) {
     auto decision = find_decision(directory, id, *time);
     const Duration age = std::chrono::floor<Duration>(std::chrono::system_clock::now()) - *time;
@@ -72,9 +64,9 @@ Result<Checkpoint> await_checkpoint(const std::filesystem::path& directory, std:
   }
 }
 
-Result<json::object> prove_entry(const HashStore& hashes, const TreeHead& head, std::uint64_t seq,
+Result<json::object> prove_entry(const Subtrees& subtrees, const TreeHead& head, std::uint64_t seq,
                                  std::string_view line) {
-  const auto proof = prove_inclusion(hashes.subtrees(), seq, head.size);
+  const auto proof = prove_inclusion(subtrees, seq, head.size);
   if (!proof) return std::unexpected(proof.error());
   if (!verify_inclusion(leaf_hash(line), seq, *proof, head)) {
     return std::unexpected(fmt::format("record {} does not match the checkpoint; run `hallpass audit verify`", seq));
@@ -106,7 +98,7 @@ Result<json::object> check_entry(const json::value& value, const TreeHead& head)
 }
 
 /// Orders the records behind the decision as its `basis` does, which must name each of them and no other.
-Result<std::vector<json::object>> arrange_basis(const json::object& decision, std::span<json::object> records) {
+Result<std::vector<json::object>> arrange_basis(const json::object& decision, std::vector<json::object> records) {
   std::vector<json::object> basis;
   for (const json::value& seq : array_field(decision, "basis")) {
     const auto found =
@@ -114,9 +106,10 @@ Result<std::vector<json::object>> arrange_basis(const json::object& decision, st
     if (found == records.end() || number_field(*found, "seq") >= number_field(decision, "seq")) {
       return std::unexpected(fmt::format("it lacks record {}, on which the decision relies", json::serialize(seq)));
     }
-    basis.push_back(*found);
+    basis.push_back(std::move(*found));
+    records.erase(found);
   }
-  if (basis.size() != records.size()) return std::unexpected("it holds a record on which the decision does not rely");
+  if (!records.empty()) return std::unexpected("it holds a record on which the decision does not rely");
   return basis;
 }
 
@@ -149,25 +142,39 @@ Result<std::string> prove(const std::filesystem::path& directory, std::string_vi
   if (!decision) return std::unexpected(decision.error());
   const auto checkpoint = await_checkpoint(directory, decision->seq, patience);
   if (!checkpoint) return std::unexpected(checkpoint.error());
+  return make_receipt(*checkpoint, hashes->subtrees(), decision->seq, decision->line,
+                      [&](std::uint64_t seq) { return archive->line(seq); });
+}
 
-  std::vector<std::uint64_t> order = basis_of(decision->line);
+Result<Instant> decision_time(std::string_view id) {
+  if (id.size() != DecisionId().characters.size() || id.find_first_not_of("0123456789abcdef") != id.npos) {
+    return std::unexpected("a decision's id is 28 hex digits, as in its record or the Hallpass-Decision header");
+  }
+  std::int64_t milliseconds = 0;
+  std::from_chars(id.data(), id.data() + time_digits, milliseconds, 16);
+  return Instant(Duration(milliseconds));
+}
+
+Result<std::string> make_receipt(const Checkpoint& checkpoint, const Subtrees& subtrees, std::uint64_t seq,
+                                 std::string_view decision, const LineSource& line_of) {
+  std::vector<std::uint64_t> order = basis_of(decision);
   std::map<std::uint64_t, std::string> lines;
-  for (const std::uint64_t seq : order) lines[seq];
-  for (auto& [seq, text] : lines) {
-    auto line = archive->line(seq);
+  for (const std::uint64_t ground : order) lines[ground];
+  for (auto& [ground, text] : lines) {
+    auto line = line_of(ground);
     if (!line) return std::unexpected(line.error());
     text = std::move(*line);
   }
-  lines[decision->seq] = decision->line;
-  order.insert(order.begin(), decision->seq);
+  lines[seq] = decision;
+  order.insert(order.begin(), seq);
 
   json::array entries;
-  for (const std::uint64_t seq : order) {
-    auto entry = prove_entry(*hashes, checkpoint->head, seq, lines[seq]);
+  for (const std::uint64_t index : order) {
+    auto entry = prove_entry(subtrees, checkpoint.head, index, lines[index]);
     if (!entry) return std::unexpected(entry.error());
     entries.emplace_back(std::move(*entry));
   }
-  return json::serialize(json::object{{"v", 1}, {"checkpoint", checkpoint->note}, {"entries", std::move(entries)}});
+  return json::serialize(json::object{{"v", 1}, {"checkpoint", checkpoint.note}, {"entries", std::move(entries)}});
 }
 
 Result<Proven> verify_receipt(std::string_view text, const VerifierKey& key) {
@@ -185,8 +192,10 @@ Result<Proven> verify_receipt(std::string_view text, const VerifierKey& key) {
                                                 : ""));
   }
 
+  const json::array& entries = array_field(*receipt, "entries");
+  if (entries.size() > most_entries) return std::unexpected(fmt::format("it has over {} entries", most_entries));
   std::vector<json::object> records;
-  for (const json::value& entry : array_field(*receipt, "entries")) {
+  for (const json::value& entry : entries) {
     auto record = check_entry(entry, checkpoint->head);
     if (!record) return std::unexpected(record.error());
     records.push_back(std::move(*record));
@@ -194,9 +203,11 @@ Result<Proven> verify_receipt(std::string_view text, const VerifierKey& key) {
   if (records.empty() || text_field(records.front(), "type") != "decision") {
     return std::unexpected("its first entry is not a decision");
   }
-  auto basis = arrange_basis(records.front(), std::span(records).subspan(1));
+  json::object decision = std::move(records.front());
+  records.erase(records.begin());
+  auto basis = arrange_basis(decision, std::move(records));
   if (!basis) return std::unexpected(basis.error());
-  Proven proven{std::move(*checkpoint), std::move(records.front()), std::move(*basis)};
+  Proven proven{std::move(*checkpoint), std::move(decision), std::move(*basis)};
   const auto decided = check_decision(proven);
   if (!decided) return std::unexpected(decided.error());
   proven.decided_again = *decided;

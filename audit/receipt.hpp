@@ -10,6 +10,16 @@ namespace hallpass::audit {
 Result<std::string> prove(const std::filesystem::path& directory, std::string_view decision_id,
                           Duration patience = Duration());
 
+/// When a decision was made. Its record is never older.
+Result<Instant> decision_time(std::string_view decision_id);
+
+/// Gives the line of the record with that `seq`.
+using LineSource = std::function<Result<std::string>(std::uint64_t seq)>;
+
+/// The receipt for the decision with that `seq`, wherever the log is held. It asks for the basis in ascending order.
+Result<std::string> make_receipt(const Checkpoint& checkpoint, const Subtrees& subtrees, std::uint64_t seq,
+                                 std::string_view decision, const LineSource& line_of);
+
 /// What a sound receipt shows.
 struct Proven {
   Checkpoint checkpoint;

@@ -61,7 +61,13 @@ Result<void> Retention::tidy(const LogOptions& options, const std::stop_token& s
   }
   const auto count = count_prunable(*segments, options);
   if (!count) return std::unexpected(count.error());
-  const auto pruned = *count > 0 ? prune(*segments, *count, options, stop) : Result<void>();
+  std::size_t shipped = *count;
+  while (shipped > 0 && (*segments)[shipped].first > log_.shipped()) --shipped;
+  auto pruned = shipped > 0 ? prune(*segments, shipped, options, stop) : Result<void>();
+  // Until the database has answered once, as at every start, the shipper's own complaint tells more.
+  if (pruned && shipped < *count && log_.shipped() > 0) {
+    pruned = std::unexpected("audit files stay beyond audit.keep or audit.max_size until their records are shipped");
+  }
   return pruned || stop.stop_requested() ? compressed : pruned;
 }
 

@@ -42,6 +42,7 @@ Result<void> Sealer::continue_log(const KeyPaths& keys, const End& end) {
   auto key = find_signer(keys, checkpoint_);
   if (!key) return std::unexpected(key.error() + "; a log continues only with the key that signed it last");
   key_ = std::move(*key);
+  signer_ = key_.verifier(checkpoint_.origin);
   if (end.next_seq < checkpoint_.head.size) {
     return std::unexpected(fmt::format("the checkpoint covers {} records, but the log ends after {}",
                                        checkpoint_.head.size, end.next_seq));
@@ -133,6 +134,7 @@ Result<void> Sealer::publish(const SigningKey& key, const std::string& origin) {
   if (auto replaced = replace_file(directory_ / "checkpoint", checkpoint->note); !replaced) return replaced;
   const std::lock_guard lock(checkpoint_mutex_);
   checkpoint_ = std::move(*checkpoint);
+  signer_ = key.verifier(origin);
   return {};
 }
 
@@ -171,9 +173,9 @@ std::uint64_t Sealer::signed_count() const {
   return checkpoint_.head.size;
 }
 
-std::string Sealer::checkpoint() const {
+Seal Sealer::latest() const {
   const std::lock_guard lock(checkpoint_mutex_);
-  return checkpoint_.note;
+  return {checkpoint_.note, signer_.text()};
 }
 
 Result<Proof> Sealer::consistency_proof(std::uint64_t from, std::uint64_t to) const {

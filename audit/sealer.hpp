@@ -8,7 +8,7 @@
 
 namespace hallpass::audit {
 
-/// Grows the tree and signs its checkpoints. Any thread may call `checkpoint` and `consistency_proof`; the rest is for
+/// Grows the tree and signs its checkpoints. Any thread may call `latest` and `consistency_proof`; the rest is for
 /// one thread at a time.
 class Sealer {
  public:
@@ -28,7 +28,7 @@ class Sealer {
   Result<void> follow_key(const KeyPaths& keys, const std::function<std::uint64_t(const Batch&)>& enter);
   bool is_changing_key() const { return successor_.has_value(); }
 
-  std::string checkpoint() const;
+  Seal latest() const;
   std::uint64_t signed_count() const;
   Result<Proof> consistency_proof(std::uint64_t from, std::uint64_t to) const;
 
@@ -55,6 +55,7 @@ class Sealer {
 
   mutable std::mutex checkpoint_mutex_;
   Checkpoint checkpoint_;
+  VerifierKey signer_;
 };
 
 }  // namespace hallpass::audit

@@ -82,9 +82,11 @@ class Summary {
  public:
   explicit Summary(std::string task) : task_(std::move(task)) {}
 
-  void add(const Record& record) {
+  /// `node` is empty outside a fleet.
+  void add(std::string_view node, const Record& record) {
     const std::string_view type = text_field(record, "type");
     if (type == "server") return add_server(record);
+    if (!node.empty()) node_ = &*nodes_.try_emplace(std::string(node)).first;
     if (!(type == "close" ? add_close(record) : belongs(record))) return;
     until_ = text_field(record, "time");
     if (from_.empty()) from_ = until_;
@@ -110,6 +112,10 @@ class Summary {
     }
     Record out{{"v", 1}, {"task", text_or_null(task_)}, {"from", text_or_null(from_)}, {"until", text_or_null(until_)}};
     out["totals"] = totals_.added_to({{"grants", grants_}, {"alerts", alert_count_}});
+    if (!nodes_.empty()) {
+      json::array& nodes = out["nodes"].emplace_array();
+      for (const auto& [node, tally] : nodes_) nodes.emplace_back(tally.added_to({{"node", node}}));
+    }
     out["destinations"] = std::move(destinations);
     out["denials"] = std::move(denials);
     out["alerts"] = std::move(alerts_);
@@ -149,6 +155,7 @@ class Summary {
     const Place place{text_field(record, "host"), number_field(record, "port").value_or(0)};
     Tally* tally = place.first.empty() ? nullptr : slot(places_, place);
     totals_.count(verdict, times);
+    if (node_ != nullptr) node_->second.count(verdict, times);
     if (tally != nullptr) tally->count(verdict, times);
     if (verdict == "allow" && has_room(open_, max_followed)) open_.emplace(text_field(record, "id"), tally);
     if (verdict != "deny") return;
@@ -167,13 +174,19 @@ class Summary {
     const auto opened = open_.extract(std::string(text_field(record, "decision")));
     if (!opened && !belongs(record)) return false;
     totals_.carry(record);
+    if (node_ != nullptr) node_->second.carry(record);
     if (opened && opened.mapped() != nullptr) opened.mapped()->carry(record);
     return true;
   }
 
+  /// Every node that relies on a grant has a record of it.
+  bool is_new(std::string_view grant) {
+    return node_ == nullptr || !has_room(created_, max_followed) || created_.emplace(grant).second;
+  }
+
   void add_grant(const Record& record) {
     const std::string_view event = text_field(record, "event");
-    if (event == "created") ++grants_;
+    if (event == "created" && is_new(text_field(record, "grant"))) ++grants_;
     if (!task_.empty() && has_room(family_, max_followed)) family_.emplace(text_field(record, "grant"));
     incidents_.changed(event_of(record), event, text_field(record, "actor"));
   }
@@ -182,8 +195,9 @@ class Summary {
     ++alert_count_;
     incidents_.alerted(event_of(record), text_field(record, "by_grant"));
     if (!has_room(alerts_)) return;
-    copy_fields(alerts_.emplace_back(Record()).get_object(), record,
-                {"time", "when", "action", "task", "grant", "detail"});
+    Record& row = alerts_.emplace_back(Record()).get_object();
+    copy_fields(row, record, {"time", "when", "action", "task", "grant", "detail"});
+    if (node_ != nullptr) row["node"] = node_->first;
   }
 
   void add_approval(const Record& record) {
@@ -219,6 +233,9 @@ class Summary {
   std::string from_;
   std::string until_;
   Tally totals_;
+  std::map<std::string, Tally> nodes_;
+  std::pair<const std::string, Tally>* node_ = nullptr;  ///< That of the record being added.
+  std::unordered_set<std::string> created_;
   std::uint64_t grants_ = 0;
   std::uint64_t alert_count_ = 0;
   std::map<Place, Tally> places_;
@@ -234,15 +251,23 @@ class Summary {
 }  // namespace
 
 Result<json::object> summarize(const std::filesystem::path& directory, const std::string& task) {
+  const auto read = [&](const NodeLineVisitor& visit) {
+    return search(directory, {}, [&](std::string_view line) { return visit({}, line); });
+  };
+  return summarize_nodes(read, task);
+}
+
+Result<json::object> summarize_nodes(const std::function<Result<void>(const NodeLineVisitor&)>& read,
+                                     const std::string& task) {
   Summary summary(task);
   std::string fault;
-  const Result<void> read = search(directory, {}, [&](std::string_view line) {
+  const Result<void> done = read([&](std::string_view node, std::string_view line) {
     const Result<Record> record = parse_record(line);
-    if (record) summary.add(*record);
+    if (record) summary.add(node, *record);
     if (!record) fault = "the log holds a damaged record; `hallpass audit verify` tells more";
     return record.has_value();
   });
-  if (!read) return std::unexpected(read.error());
+  if (!done) return std::unexpected(done.error());
   if (!fault.empty()) return std::unexpected(fault);
   return summary.finish();
 }

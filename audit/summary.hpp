@@ -2,7 +2,9 @@
 
 #include <boost/json/object.hpp>
 #include <filesystem>
+#include <functional>
 #include <string>
+#include <string_view>
 
 #include "grants/units.hpp"
 
@@ -14,5 +16,12 @@ inline constexpr std::size_t max_summary_rows = 100'000;
 /// Where traffic went, what was refused and how that was answered, as docs/monitoring.md describes it.
 /// With a `task`, for its grants and their descendants alone.
 Result<boost::json::object> summarize(const std::filesystem::path& directory, const std::string& task);
+
+/// Takes a record and the node that it is from, and returns whether to go on.
+using NodeLineVisitor = std::function<bool(std::string_view node, std::string_view line)>;
+
+/// The same for the records of many nodes, which `read` visits in the order of their times. It adds `nodes`.
+Result<boost::json::object> summarize_nodes(const std::function<Result<void>(const NodeLineVisitor&)>& read,
+                                            const std::string& task);
 
 }  // namespace hallpass::audit

@@ -229,25 +229,8 @@ class Scan {
   std::optional<Hash> since_root_;
 };
 
-/// Trust passes forward only: from the given key to those that it has vouched for.
-Result<VerifierKey> find_trusted_signer(const Checkpoint& checkpoint, const VerifierKey& key,
-                                        const std::vector<Handover>& handovers) {
-  std::vector<VerifierKey> trusted{key};
-  for (const Handover& handover : handovers) {
-    if (std::ranges::find(trusted, handover.from) != trusted.end()) trusted.push_back(handover.to);
-  }
-  for (const VerifierKey& candidate : trusted) {
-    if (checkpoint.check(candidate)) return candidate;
-  }
-  return fault("the checkpoint does not verify: {}", checkpoint.check(key).error());
-}
-
 Result<void> check_extends(const Checkpoint& since, const Verified& log, const Scan& scan, const Archive& archive) {
-  const auto checked = since.check(log.signer);
-  const auto signed_it = [&](const Handover& handover) { return since.check(handover.from).has_value(); };
-  if (!checked && std::ranges::none_of(scan.handovers(), signed_it)) {
-    return fault("the earlier checkpoint does not verify: {}", checked.error());
-  }
+  if (auto checked = check_earlier_signer(since, log.signer, scan.handovers()); !checked) return checked;
   const TreeHead& head = log.checkpoint.head;
   if (since.head.size > head.size) {
     return fault("the log has been rolled back: the earlier checkpoint covers {} records, the log's own only {}",
@@ -265,6 +248,26 @@ Result<void> check_extends(const Checkpoint& since, const Verified& log, const S
 }
 
 }  // namespace
+
+Result<VerifierKey> find_trusted_signer(const Checkpoint& checkpoint, const VerifierKey& key,
+                                        const std::vector<Handover>& handovers) {
+  std::vector<VerifierKey> trusted{key};
+  for (const Handover& handover : handovers) {
+    if (std::ranges::find(trusted, handover.from) != trusted.end()) trusted.push_back(handover.to);
+  }
+  for (const VerifierKey& candidate : trusted) {
+    if (checkpoint.check(candidate)) return candidate;
+  }
+  return fault("the checkpoint does not verify: {}", checkpoint.check(key).error());
+}
+
+Result<void> check_earlier_signer(const Checkpoint& since, const VerifierKey& signer,
+                                  const std::vector<Handover>& handovers) {
+  const auto checked = since.check(signer);
+  const auto signed_it = [&](const Handover& handover) { return since.check(handover.from).has_value(); };
+  if (checked || std::ranges::any_of(handovers, signed_it)) return {};
+  return fault("the earlier checkpoint does not verify: {}", checked.error());
+}
 
 Result<Verified> verify(const std::filesystem::path& directory, const VerifierKey& key,
                         const std::optional<Checkpoint>& since) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "audit/note.hpp"
+#include "audit/keys.hpp"
 
 namespace hallpass::audit {
 
@@ -16,5 +16,13 @@ struct Verified {
 /// An error says what is wrong, and where.
 Result<Verified> verify(const std::filesystem::path& directory, const VerifierKey& key,
                         const std::optional<Checkpoint>& since = std::nullopt);
+
+/// The key that signed the checkpoint. Trust passes forward only: from `key` to those that it has vouched for.
+Result<VerifierKey> find_trusted_signer(const Checkpoint& checkpoint, const VerifierKey& key,
+                                        const std::vector<Handover>& handovers);
+
+/// Checks that `signer`, or a key that the log had before, signed an earlier checkpoint.
+Result<void> check_earlier_signer(const Checkpoint& since, const VerifierKey& signer,
+                                  const std::vector<Handover>& handovers);
 
 }  // namespace hallpass::audit

@@ -12,6 +12,7 @@ struct Fleet {
   std::string node;      ///< Letters, digits, ".", "_" and "-". By default the machine's name.
   Duration max_staleness = std::chrono::seconds(10);
   Duration tunnel_grace{};
+  std::string audit_postgres;  ///< Where the audit log is shipped. Empty: to `postgres`.
 
   bool enabled() const { return !postgres.empty(); }
   bool operator==(const Fleet&) const = default;

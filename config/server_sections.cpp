@@ -188,11 +188,12 @@ void read_store(const Field& field, Settings& settings) {
   field.section({
       {"keep_ended", [&](const Field& f) { assign(settings.keep_ended_grants, f.duration(Duration::zero())); }},
       {"postgres", [&](const Field& f) { read_postgres_address(f, fleet.postgres); }},
+      {"audit_postgres", [&](const Field& f) { read_postgres_address(f, fleet.audit_postgres); }},
       {"node", [&](const Field& f) { read_node_name(f, fleet.node); }},
       {"max_staleness", [&](const Field& f) { assign(fleet.max_staleness, f.duration(least_staleness)); }},
       {"tunnel_grace", [&](const Field& f) { assign(fleet.tunnel_grace, f.duration(Duration::zero())); }},
   });
-  for (const std::string_view key : {"node", "max_staleness", "tunnel_grace"}) {
+  for (const std::string_view key : {"audit_postgres", "node", "max_staleness", "tunnel_grace"}) {
     if (!field.has(key) || field.has("postgres")) continue;
     field.fail(fmt::format("{} is for a fleet; add \"postgres: postgresql://...\", or remove it", key));
   }
