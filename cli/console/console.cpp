@@ -23,6 +23,16 @@ sigset_t block_stop_signals() {
   return signals;
 }
 
+/// Null outside a fleet. The console must open whatever is wrong with the database or the configuration.
+std::unique_ptr<FleetFeed> open_fleet(const Arguments& arguments) {
+  const auto settings = load_settings(arguments);
+  if (arguments.has("--local") || !settings || !settings->fleet.enabled()) return nullptr;
+  auto feed = FleetFeed::open(settings->fleet.postgres);
+  if (feed) return std::move(*feed);
+  fail(exit_failed, "showing the decisions of this node alone: " + feed.error());
+  return nullptr;
+}
+
 int console(const Arguments& arguments) {
   const auto address = Endpoint::parse("127.0.0.1:" + arguments.get("--port").value_or("0"));
   if (!address) return fail(exit_usage, "--port takes a number up to 65535");
@@ -36,7 +46,8 @@ int console(const Arguments& arguments) {
   ::prctl(PR_SET_DUMPABLE, 0);
   const sigset_t signals = block_stop_signals();
   const std::string code = new_token();
-  ConsoleSite site(*state_dir, listener->second.port, code);
+  const std::unique_ptr<FleetFeed> fleet = open_fleet(arguments);
+  ConsoleSite site(*state_dir, listener->second.port, code, fleet.get());
   // A fragment is sent to no server, so it reaches no log and no Referer.
   const std::string link = fmt::format("http://{}/#{}", listener->second.text(), code);
   const int printed = arguments.has("--json") ? print_json({{"url", link}}) : print_text(link + '\n');
@@ -61,6 +72,7 @@ std::vector<Command> console_commands() {
            "Watch and stop tasks in a web page",
            "hallpass console --port 8400",
            {{"--port", "PORT", "The loopback port to serve on (default: a free one)"},
+            {"--local", "", "In a fleet, show the decisions of this node alone"},
             {"--json", "", "Print the link as JSON"}},
            console}};
 }

@@ -86,9 +86,11 @@ std::string read_head(int socket) {
 
 }  // namespace
 
-ConsoleSite::ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code)
+ConsoleSite::ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code,
+                         FleetFeed* fleet)
     : state_dir_(std::move(state_dir)),
       port_(std::to_string(port)),
+      fleet_(fleet),
       link_(hash_token(link_code)),
       link_ends_(std::chrono::steady_clock::now() + link_life) {}
 
@@ -122,6 +124,7 @@ void ConsoleSite::handle(const control::AdminRequest& request, const control::Re
   }
   if (request.method == "POST" && path == session_path) return respond(guarded(open_session()));
   if (request.method != "GET" || path != events_path) return respond(guarded(relay(request)));
+  if (fleet_ != nullptr) return request.stream(fleet_->stream(request.target.contains("after=")));
   Result<control::Feed> feed = relay_events(request);
   if (!feed) return respond(guarded(problem(502, "server_refused", feed.error())));
   request.stream(std::move(*feed));

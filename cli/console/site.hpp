@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 
+#include "cli/console/fleet_feed.hpp"
 #include "control/admin_http.hpp"
 #include "grants/token.hpp"
 
@@ -16,7 +17,8 @@ class ConsoleSite {
  public:
   static constexpr std::chrono::minutes link_life{5};
 
-  ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code);
+  /// Without a `fleet`, events are those of this server alone.
+  ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code, FleetFeed* fleet);
 
   std::optional<wire::LocalReply> admit(const wire::RequestHead& head, control::AdminRequest& request);
   void handle(const control::AdminRequest& request, const control::Respond& respond);
@@ -29,6 +31,7 @@ class ConsoleSite {
 
   std::filesystem::path state_dir_;
   std::string port_;
+  FleetFeed* fleet_;
   std::optional<TokenHash> link_;
   std::chrono::steady_clock::time_point link_ends_;
   std::optional<TokenHash> session_;

@@ -26,19 +26,23 @@ export function addAlert(record) {
   const list = byId('alerts');
   list.prepend(element('li',
     element('div.row', element('strong.clip', record.task || 'hallpass'), element('span.pill.deny', record.when),
-      element('span.soft.push', `${record.action} · ${clockTime(record.time)}`)),
+      element('span.soft.push', [record.action, record.shippedBy, clockTime(record.time)].filter(Boolean).join(' · '))),
     element('div.soft.clip', record.detail || '')));
   list.firstChild.title = visible(record.detail || '');
   if (list.children.length > alertsShown) list.lastChild.remove();
   byId('alerts-card').hidden = false;
 }
 
+// Each node counts its own records.
+const latestFirst = (a, b) => Number(a.time < b.time) - Number(a.time > b.time) || b.seq - a.seq;
+
 // Clients retry a denial several times, so a run of equal decisions is one row.
 function selectRows() {
   const words = byId('search').value.toLowerCase().split(/\s+/);
   const rows = [];
-  for (const record of (frozen || Object.values(kept).flat()).sort((a, b) => b.seq - a.seq)) {
-    const text = [record.task, record.root_task, destination(record), record.path, record.reason].join(' ');
+  for (const record of (frozen || Object.values(kept).flat()).sort(latestFirst)) {
+    const text = [record.shippedBy, record.task, record.root_task, destination(record), record.path, record.reason]
+      .join(' ');
     if ((verdict && record.verdict !== verdict) || !words.every(word => text.toLowerCase().includes(word))) continue;
     if (rows.length === 0 || rows[rows.length - 1].text !== text) {
       if (rows.length === rowsShown) break;
@@ -52,6 +56,7 @@ function selectRows() {
 function row({record, times}) {
   const made = element('tr',
     element('td.soft', clockTime(record.time)),
+    'shippedBy' in record && element('td.clip.soft', record.shippedBy),
     element('td.clip', record.task || element('span.soft', 'no task')),
     element('td.clip.mono', record.host || '', element('span.soft', record.host ? port(record) : record.client,
       record.path || '')),

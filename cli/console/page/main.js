@@ -90,6 +90,17 @@ async function keepFresh() {
   if (byId('closed').hidden) setTimeout(keepFresh, Math.max(frameTime, Math.min(refreshTime, 5 * took)));
 }
 
+// In a fleet, each record comes with its node, and the stream tells how the database is.
+function onEvent(event) {
+  if ('database_fault' in event) {
+    setStatus(event.database_fault ? 'Database unreachable' : 'Live, all nodes', !event.database_fault);
+    byId('status').title = visible(event.database_fault);
+    byId('node-heading').hidden = false;
+  } else {
+    onRecord(event.record ? {...event.record, shippedBy: event.node} : event);
+  }
+}
+
 function onRecord(record) {
   count(record);
   if (record.type === 'decision') {
@@ -121,5 +132,5 @@ addEventListener('hashchange', () => location.reload());
 signIn().then(() => {
   setInterval(drawFrame, frameTime);
   keepFresh();
-  return follow(onRecord, onState);
+  return follow(onEvent, onState);
 }).catch(report);
