@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "proxy/entry/exchange.hpp"
 #include "proxy/entry/http.hpp"

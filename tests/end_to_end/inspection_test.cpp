@@ -34,6 +34,25 @@ TEST_F(Inspecting, ADenyRuleWithAPathHoldsUnderAnAllowedHost) {
   EXPECT_EQ(verdict(ask(at(site), wary, "GET /Admin/users")), "403 denied_by_rule");
 }
 
+TEST_F(Inspecting, AChildIsHeldToItsOwnPathsOverTlsAndPlainHttpAlike) {
+  Website site(secure());
+  Website plain;
+  start(options());
+  const Pass parent =
+      server.issue(R"({"task": "p", "allow": ["GET site.test:1-65535/pub/**"], "delegation_depth": 1})");
+  const auto delegated = [&](const std::string& rule) {
+    return run_hallpass({"delegate", "--task=c", "--allow", rule, "--json"}, {{"HTTPS_PROXY", parent.proxy_url}});
+  };
+  EXPECT_THAT(delegated("site.test:1-65535/pub/**").err, HasSubstr("parent"));
+  Fields issued = parse_fields(delegated("GET site.test:1-65535/pub/a/*").out);
+  Pass child;
+  child.token = issued["token"];
+  for (const auto& [path, expected] : {std::pair{"/pub/a/1", "200"}, std::pair{"/pub/b", "403 path_not_allowed"}}) {
+    EXPECT_EQ(verdict(ask(at(site), child, std::string("GET ") + path)), expected);
+    EXPECT_EQ(verdict(get(url(plain, path), child)), expected);
+  }
+}
+
 TEST_F(Inspecting, OtherTunnelsAreNotDecrypted) {
   Website site(secure());
   start(options());
@@ -172,6 +191,21 @@ TEST_F(Inspecting, LargeBodiesPassUnchanged) {
   const std::string body = noise(8'000'000);
   EXPECT_EQ(checksum(inside(at(origin), with_secret()).send(post(at(origin), body)).read_message().body),
             checksum(body));
+}
+
+TEST_F(Inspecting, LargePlainRepliesOfAHostWithoutSecretsPassUnchangedOneAfterAnother) {
+  const std::string body = noise(3'000'000);
+  Origin origin([&](Connection& peer) {
+    for (int i = 0; i < 2; ++i) {
+      peer.read_head();
+      peer.send(ok_reply(body));
+    }
+  });
+  start(options());
+  const std::string asked = head("GET", "http://" + at(origin, "other.test") + "/", {}, allow("other.test:1-65535"));
+  Connection client = send(asked);
+  EXPECT_EQ(checksum(client.read_message().body), checksum(body));
+  EXPECT_EQ(checksum(client.send(asked).read_message().body), checksum(body));
 }
 
 TEST_F(Inspecting, LeavesPassOpensslsStrictCheck) {
