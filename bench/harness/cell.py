@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import compare, growth, log, micro
+from . import compare, growth, inspection, log, micro
 from .figures import FULL, QUICK, Failure, Figure, Scale
 from .peers import DENIED_HOST, HOST
 from .system import LOAD_CORE, await_listener, run, spawn
@@ -22,6 +22,7 @@ PARTS: dict[str, list[Callable[[Scale], Iterator[Figure]]]] = {
                 compare.lone_request],
     "growth": [growth.many_grants, growth.many_rules, growth.revocation, growth.stream_beside_download,
                growth.slow_readers, growth.fresh_start],
+    "body": [inspection.large_body],
     "log": [log.large_log],
 }
 SYSCTLS = {

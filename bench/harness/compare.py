@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from statistics import median
 
 from .figures import Failure, Figure, Scale
+from .inspection import BumpingSquid, InspectingHallpass
 from .load import SETTLE_SECONDS, Load, cpu_costs, take_turns
 from .peers import Hallpass, Peer, Relay, Squid, TrafficServer
 from .system import proportional_kib
@@ -31,6 +32,7 @@ WORKS = (
     Work("Bulk transfer", "bulk", 4, "ms/GiB", 32e3, 2.5, logged=False),
     Work("Streamed message", "stream", 256, "µs", 1e6 / 2, 1.2, logged=False),
     Work("Denial", "deny", 64, "µs", 1e6, 1.1, peers=FILTERS),
+    Work("Inspected request", "inspect", 64, "µs", 1e6, 2, peers=(InspectingHallpass, BumpingSquid)),
 )
 
 

@@ -48,7 +48,8 @@ class Scale:
     repeats: int
     grants: int
     records: int
+    body_gib: int
 
 
-FULL = Scale(seconds=1.0, repeats=3, grants=100_000, records=10_000_000)
-QUICK = Scale(seconds=0.1, repeats=1, grants=3_000, records=200_000)
+FULL = Scale(seconds=1.0, repeats=3, grants=100_000, records=10_000_000, body_gib=10)
+QUICK = Scale(seconds=0.1, repeats=1, grants=3_000, records=200_000, body_gib=1)

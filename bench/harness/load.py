@@ -2,6 +2,7 @@
 import json
 import os
 import subprocess
+import sys
 import time
 from pathlib import Path
 
@@ -24,9 +25,11 @@ class Load:
         credentials.write_text("\n".join(map(basic, passwords or [peer.password if peer else ""])))
         # The relay cannot read requests, so it carries them in a tunnel that is kept.
         plain = peer is None or (workload == "http" and peer.filters)
-        self.process = spawn(LOAD_CORE, [PROGRAMS / "bench_load", workload, clients, peer.port if peer else self.port,
-                                         self.authority, credentials, "plain" if plain else "tunnel"],
-                             stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+        job = [clients, peer.port if peer else self.port, self.authority, credentials]
+        command = [PROGRAMS / "bench_load", workload, *job, "plain" if plain else "tunnel"]
+        if peer and workload == "inspect":
+            command = [sys.executable, "-m", f"{__package__}.tls_load", *job, peer.folder / "ca.pem"]
+        self.process = spawn(LOAD_CORE, command, stdin=subprocess.PIPE, stdout=subprocess.PIPE)
         self.receive()
 
     def send(self, command: str) -> None:

@@ -33,6 +33,7 @@ class Peer(ABC):
 
     name: str
     filters = True
+    refusals: tuple[int, ...] = (407, 403)  # of a CONNECT
 
     def __init__(self) -> None:
         self.port = next(proxy_ports)
@@ -83,7 +84,7 @@ class Peer(ABC):
         for host, password, expected in ((HOST, "wrong", 407), (DENIED_HOST, self.password, 403)):
             status, connection = self.ask("CONNECT", f"{host}:{origin_port}", f"{host}:{origin_port}", password)
             connection.close()
-            if status != expected:
+            if status != expected and expected in self.refusals:
                 raise Failure(f"{self.name} answered {status}, not {expected}")
 
 
@@ -97,12 +98,18 @@ class Hallpass(Peer):
     def state(self) -> Path:
         return self.folder / "state"
 
-    def command(self) -> list[object]:
-        return [HALLPASS, "serve", "--config", self.write("hallpass.yaml", json.dumps({
+    def settings(self) -> dict[str, object]:
+        return {
             "listen": f"127.0.0.1:{self.port}", "state_dir": str(self.state), "threads": self.threads,
             "dns": {"servers": ["127.0.0.1"]}, "audit": {"denials_per_second": 0},
             "policy": {"internal": [{"networks": ["127.0.0.1/32"]}],
-                       "default_limits": {"requests_per_second": 0}}}))]
+                       "default_limits": {"requests_per_second": 0}}}
+
+    def terms(self, hosts: list[str]) -> dict[str, object]:
+        return {"allow": rules_for(hosts)}
+
+    def command(self) -> list[object]:
+        return [HALLPASS, "serve", "--config", self.write("hallpass.yaml", json.dumps(self.settings()))]
 
     def admin(self) -> Admin:
         """Waits for the server to answer."""
@@ -116,7 +123,7 @@ class Hallpass(Peer):
 
     def grant(self, hosts: list[str]) -> tuple[str, str]:
         """Returns a new grant's id and token."""
-        grant = self.admin().call("POST", "/v1/grants", {"task": USER, "allow": rules_for(hosts)})
+        grant = self.admin().call("POST", "/v1/grants", self.terms(hosts) | {"task": USER})
         return grant["id"], grant["token"]
 
     def start(self) -> None:
@@ -130,11 +137,14 @@ class Hallpass(Peer):
 class Squid(Peer):
     name = "Squid"
 
+    def listener(self) -> str:
+        return f"http_port 127.0.0.1:{self.port}"
+
     def command(self) -> list[object]:
         self.folder.chmod(0o777)  # It drops its privileges.
         users = self.write("users", f"{USER}:{run('openssl', 'passwd', '-apr1', self.password)}")
         return ["squid", "-N", "-n", f"bench{self.port}", "-f", self.write("squid.conf", f"""
-            http_port 127.0.0.1:{self.port}
+            {self.listener()}
             auth_param basic program /usr/lib/squid/basic_ncsa_auth {users}
             auth_param basic children 1 startup=1
             acl users proxy_auth REQUIRED
