@@ -17,8 +17,10 @@ namespace {
 
 constexpr Duration signal_poll_interval = std::chrono::milliseconds(20);
 
-Result<config::Settings> load_for_serving(const Arguments& arguments) {
-  Result<config::Settings> settings = load_settings(arguments);
+Result<config::Settings> load_for_serving(const Arguments& arguments, bool reloading = false) {
+  config::Sources sources = config_sources(arguments);
+  sources.reloading = reloading;
+  Result<config::Settings> settings = config::load(sources);
   if (!settings || !arguments.has("--listen")) return settings;
   settings->listen.clear();
   for (const std::string& text : arguments.all("--listen")) {
@@ -68,7 +70,7 @@ void reload(control::Server& server, const Arguments& arguments) {
   using namespace std::chrono;
   const auto now = duration_cast<microseconds>(steady_clock::now().time_since_epoch());
   notify_service_manager(fmt::format("RELOADING=1\nMONOTONIC_USEC={}", now.count()));
-  server.reload(load_for_serving(arguments));
+  server.reload(load_for_serving(arguments, true));
   notify_service_manager("READY=1");
 }
 
@@ -80,7 +82,7 @@ void drain(control::Server& server, const sigset_t& signals, const Arguments& ar
     const timespec no_wait{};
     const int number = ::sigtimedwait(&signals, nullptr, &no_wait);
     if (number == SIGINT || number == SIGTERM) return;
-    if (number == SIGHUP) server.reload(load_for_serving(arguments));
+    if (number == SIGHUP) server.reload(load_for_serving(arguments, true));
   }
 }
 

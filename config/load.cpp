@@ -21,10 +21,11 @@ constexpr std::string_view system_file = "/etc/hallpass/hallpass.yaml";
 constexpr std::uint16_t default_port = 3128;
 constexpr unsigned max_threads = 1024;
 
-/// A profile that names a client's preset neither slows the start nor fails it where that client is missing.
-void read_profiles_lazily(const Field& field, Catalog& catalog) {
+/// A profile or grant that names a client's preset neither slows every command nor fails it where that client is
+/// missing.
+void with_listed_presets(Catalog& catalog, const std::function<void()>& read) {
   const auto built_in = std::exchange(catalog.built_in, listed_rules);
-  read_profiles(field, catalog);
+  read();
   catalog.built_in = built_in;
 }
 
@@ -40,7 +41,8 @@ void read_settings(const Field& root, Settings& settings) {
       {"inspect", [&](const Field& f) { read_inspect(f, settings); }},
       {"secrets", [&](const Field& f) { read_secrets(f, settings); }},
       {"policy", [&](const Field& f) { read_policy(f, settings.catalog, settings.policy); }},
-      {"profiles", [&](const Field& f) { read_profiles_lazily(f, settings.catalog); }},
+      {"profiles",
+       [&](const Field& f) { with_listed_presets(settings.catalog, [&] { read_profiles(f, settings.catalog); }); }},
       {"timeouts", [&](const Field& f) { read_timeouts(f, settings.timeouts); }},
       {"audit", [&](const Field& f) { read_audit(f, settings.audit); }},
       {"admin", [&](const Field& f) { read_admin(f, settings); }},
@@ -48,6 +50,7 @@ void read_settings(const Field& root, Settings& settings) {
       {"upstream_proxy", [&](const Field& f) { read_upstream(f, settings.catalog, settings.upstream); }},
       {"metrics", [&](const Field& f) { read_metrics(f, settings); }},
       {"alerts", [&](const Field& f) { read_alerts(f, settings); }},
+      {"grants", [&](const Field& f) { with_listed_presets(settings.catalog, [&] { read_grants(f, settings); }); }},
       {"gateway", [&](const Field& f) { read_gateway(f, settings); }},
   });
   check_inspection(root, settings.policy);
@@ -118,6 +121,10 @@ Result<void> read_file(const Sources& sources, Settings& settings) {
 
   const auto text = read_text_file(*file);
   if (!text) return std::unexpected(text.error());
+  // It was most likely caught half written, and taking it would drop the ceiling and the deny list.
+  if (sources.reloading && text->find_first_not_of(" \t\n") == std::string::npos) {
+    return std::unexpected(file->string() + ": is empty; to go back to the defaults, write {} in it");
+  }
   const auto document = parse_document(*text);
   if (!document) return std::unexpected(describe(*file, {&document.error(), 1}));
   Reading reading{.directory = absolute->parent_path()};

@@ -13,6 +13,7 @@ struct Sources {
   std::optional<std::filesystem::path> state_dir;  ///< --state-dir, else HALLPASS_STATE_DIR, the file, XDG_STATE_HOME.
   bool use_system_file = true;                     ///< Read /etc/hallpass/hallpass.yaml where no file is named.
   bool inspect_on_demand = false;                  ///< Take inspection to be enabled unless the file says otherwise.
+  bool reloading = false;                          ///< Refuse an empty file.
 };
 
 /// Reads and validates the configuration. An error is one line for each fault: "FILE:LINE: the fault; the mend".

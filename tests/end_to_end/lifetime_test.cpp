@@ -188,6 +188,9 @@ TEST_F(Lifetime, AReloadThatFailsChangesNothing) {
   server.process().signal(SIGHUP);
   server.await_record({{"type", "server"}, {"event", "reload_failed"}});
   EXPECT_TRUE(eventually([&] { return server.process().err().contains("denny"); }));
+  write_file(server.config_file(), "");
+  server.process().signal(SIGHUP);
+  EXPECT_TRUE(eventually([&] { return server.process().err().contains("is empty"); }));
   EXPECT_TRUE(echoes(kept));
   EXPECT_EQ(try_connect(at(origin, "www.site.test")), "403 denied_by_rule");
 }
