@@ -149,7 +149,8 @@ void Exchange::read_heads(std::string_view input, std::string& out) {
   while (!input.empty()) {
     const auto length = wire::head_length(input, std::exchange(scanned, 0), wire::max_reply_head_size);
     if (length == 0) {
-      partial_head_ = input;
+      // A head that trickles in is not copied again for each read.
+      partial_head_ = input.size() == joined.size() ? std::move(joined) : std::string(input);
       return;
     }
     if (!length || !wire::parse_reply_head(input.substr(0, *length), style_.head_only, reply_)) break;

@@ -154,6 +154,22 @@ TEST_F(PlainHttp, PutsNoBodyOnRepliesThatHaveNone) {
   EXPECT_EQ(client.send(head("GET", url(origin))).read_message().body, "at last");
 }
 
+TEST_F(PlainHttp, JoinsReplyHeadsThatComeInPieces) {
+  start();
+  Origin origin([](Connection& peer) {
+    peer.read_head();
+    for (const char* piece :
+         {"HTTP/1.1 10", "0 Continue\r\n", "\r\nHTTP/1.1 200", " OK\r\nContent-Le", "ngth: 2\r\n"}) {
+      peer.send(piece);
+      pause_briefly();
+    }
+    peer.send("\r\nhi");
+  });
+  Connection client = send(head("GET", url(origin)));
+  EXPECT_EQ(client.read_head().status(), 100);
+  EXPECT_EQ(client.read_message().body, "hi");
+}
+
 TEST_F(PlainHttp, DownloadsLargeBodiesInEveryFraming) {
   start();
   const std::string body = noise(large);
