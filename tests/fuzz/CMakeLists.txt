@@ -6,7 +6,8 @@ list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 # The sources' own layers already give clang-tidy a command for each.
 add_library(hallpass_fuzzed OBJECT ${parsers})
 set_target_properties(hallpass_fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-target_include_directories(hallpass_fuzzed PUBLIC ${PROJECT_SOURCE_DIR})
+hallpass_expose(hallpass_fuzzed control)
+hallpass_expose(hallpass_fuzzed tests)
 target_link_libraries(hallpass_fuzzed PUBLIC hallpass_wire hallpass_config hallpass_audit OpenSSL::SSL ZLIB::ZLIB)
 
 add_executable(hallpass_fuzz ${sources})

@@ -188,9 +188,14 @@ class PassAll final : public wire::ContentFilter {
  public:
   bool pass(std::string_view content, std::string& out) override {
     out += content;
+    seen_ += content.size();
     return true;
   }
   bool finish(std::string& /*out*/, std::string& /*trailers*/) override { return true; }
+  bool satisfied() const override { return seen_ > 8; }
+
+ private:
+  std::size_t seen_ = 0;
 };
 
 void chunks(std::string_view input) {

@@ -52,6 +52,7 @@ void sieve(std::string_view input) {
   if (std::ranges::any_of(masked, has_mask) || has_mask(refused.front())) return;
 
   inspect::Sieve plain(masked, refused);
+  if (input.size() % 2 == 0) plain.hold_words(input.size() % 16);
   std::string out;
   const bool passed = pass_all(plain, input, out);
   if (passed) plain.finish(out);
