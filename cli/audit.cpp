@@ -50,6 +50,25 @@ int tail(const AuditCall& call) {
   }
 }
 
+Result<std::string> choice(const Arguments& arguments, std::string_view option,
+                           std::initializer_list<std::string_view> choices) {
+  const auto text = arguments.get(option);
+  if (!text || std::ranges::find(choices, *text) != choices.end()) return text.value_or("");
+  std::string message = fmt::format("{} takes one of:", option);
+  for (const std::string_view one : choices) message += fmt::format(" {}", one);
+  return std::unexpected(message);
+}
+
+int search(const AuditCall& call) {
+  const auto query = query_of(call.arguments);
+  if (!query) return fail(exit_usage, query.error());
+  const auto done = audit::search(call.directory, *query, printer(call.arguments));
+  if (!flush_stdout()) return fail(exit_failed, "cannot write to stdout");
+  return done ? exit_done : fail(exit_failed, done.error());
+}
+
+}  // namespace
+
 Result<std::optional<Instant>> time_option(const Arguments& arguments, std::string_view option) {
   const auto text = arguments.get(option);
   if (!text) return std::nullopt;
@@ -61,15 +80,6 @@ Result<std::optional<Instant>> time_option(const Arguments& arguments, std::stri
   }
   return std::unexpected(
       fmt::format("{} takes a time such as 2026-12-25T10:00:00Z, a date, or a duration ago such as 15m", option));
-}
-
-Result<std::string> choice(const Arguments& arguments, std::string_view option,
-                           std::initializer_list<std::string_view> choices) {
-  const auto text = arguments.get(option);
-  if (!text || std::ranges::find(choices, *text) != choices.end()) return text.value_or("");
-  std::string message = fmt::format("{} takes one of:", option);
-  for (const std::string_view one : choices) message += fmt::format(" {}", one);
-  return std::unexpected(message);
 }
 
 Result<audit::Query> query_of(const Arguments& arguments) {
@@ -98,16 +108,6 @@ Result<audit::Query> query_of(const Arguments& arguments) {
   }
   return query;
 }
-
-int search(const AuditCall& call) {
-  const auto query = query_of(call.arguments);
-  if (!query) return fail(exit_usage, query.error());
-  const auto done = audit::search(call.directory, *query, printer(call.arguments));
-  if (!flush_stdout()) return fail(exit_failed, "cannot write to stdout");
-  return done ? exit_done : fail(exit_failed, done.error());
-}
-
-}  // namespace
 
 std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
   return [body](const Arguments& arguments) {
@@ -196,6 +196,7 @@ std::vector<Command> audit_commands() {
     command.options.push_back({"--run", "ID", "Read the log of this `hallpass run`, or of the `last`"});
   }
   std::ranges::move(run_log_commands(), std::back_inserter(commands));
+  add_fleet_commands(commands);
   return commands;
 }
 

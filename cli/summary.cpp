@@ -70,6 +70,12 @@ Row destination_row(const Record& row) {
           text_of(row, "errors"), size_of(row, "bytes_up"), size_of(row, "bytes_down")};
 }
 
+Row node_row(const Record& row) {
+  Row cells = destination_row(row);
+  cells.front() = text_of(row, "node");
+  return cells;
+}
+
 Row denial_row(const Record& row) {
   return {text_of(row, "task"), place_of(row), text_of(row, "reason"), text_of(row, "count"), text_of(row, "last")};
 }
@@ -105,6 +111,7 @@ std::vector<std::string> tables(const Record& summary) {
       fmt::format("  bytes:     {} up, {} down", size_of(totals, "bytes_up"), size_of(totals, "bytes_down")),
       fmt::format("  alerts:    {}", text_of(totals, "alerts"))};
   const auto list = [&](std::string_view key) -> const boost::json::array& { return audit::array_field(summary, key); };
+  add_table(lines, "Nodes", list("nodes"), {"NODE", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"}, node_row);
   add_table(lines, "Destinations", list("destinations"), {"DESTINATION", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"},
             destination_row);
   add_table(lines, "Denials", list("denials"), {"TASK", "DESTINATION", "REASON", "COUNT", "LAST"}, denial_row);
@@ -118,25 +125,27 @@ std::vector<std::string> tables(const Record& summary) {
   return lines;
 }
 
-int print_summary(const AuditCall& call) {
-  const std::string task = call.arguments.get("--task").value_or("");
-  const Result<Record> summary = audit::summarize(call.directory, task);
-  if (!summary) return fail(exit_failed, summary.error());
-  // A mistyped name must not look like a task that did nothing wrong.
-  if (!task.empty() && summary->at("from").is_null()) {
-    return fail(exit_failed, fmt::format("the log has no record of the task {}", task));
-  }
-  return call.arguments.has("--json") ? print_json(*summary) : print_lines(tables(*summary));
+int summarize(const AuditCall& call) {
+  return print_summary(call.arguments, audit::summarize(call.directory, call.arguments.get("--task").value_or("")));
 }
 
 }  // namespace
+
+int print_summary(const Arguments& arguments, const Result<Record>& summary) {
+  if (!summary) return fail(exit_failed, summary.error());
+  // A mistyped name must not look like a task that did nothing wrong.
+  if (const std::string task = arguments.get("--task").value_or(""); !task.empty() && summary->at("from").is_null()) {
+    return fail(exit_failed, fmt::format("the log has no record of the task {}", task));
+  }
+  return arguments.has("--json") ? print_json(*summary) : print_lines(tables(*summary));
+}
 
 std::vector<Command> summary_commands() {
   return {{"audit summary",
            "Sum up destinations, denials, alerts, approvals and containment",
            "hallpass audit summary --task build-412 --json",
            {{"--task", "NAME", "Of this task and what it delegated"}, {"--json", "", "Print the summary as JSON"}},
-           on_log(print_summary)}};
+           on_log(summarize)}};
 }
 
 }  // namespace hallpass::cli

@@ -86,12 +86,21 @@ std::vector<MetricFamily> collect(const AdminApi& api, const Workers& workers) {
   };
 }
 
+void add_backlog(std::vector<MetricFamily>& families, const audit::fleet::Backlog& backlog) {
+  families.push_back(
+      gauge("hallpass_audit_unshipped_records", "Audit records that the fleet's database lacks.", backlog.records));
+  families.push_back(gauge("hallpass_audit_shipping_lag_seconds", "Age of the oldest audit record that is not shipped.",
+                           std::chrono::duration<double>(backlog.age).count()));
+}
+
 }  // namespace
 
-void add_metrics_route(AdminApi& api, std::vector<const Statistics*> workers) {
-  api.add({"GET", "/metrics", Scope::probe, [workers = std::move(workers)](const Call& call) {
+void add_metrics_route(AdminApi& api, std::vector<const Statistics*> workers, const audit::fleet::Shipper* shipper) {
+  api.add({"GET", "/metrics", Scope::probe, [workers = std::move(workers), shipper](const Call& call) {
+             std::vector<MetricFamily> families = collect(call.api, workers);
+             if (shipper != nullptr) add_backlog(families, shipper->backlog());
              call.respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                           .body = prometheus::TextSerializer().Serialize(collect(call.api, workers)),
+                           .body = prometheus::TextSerializer().Serialize(families),
                            .fields = {{"Cache-Control", "no-store"}}});
            }});
 }

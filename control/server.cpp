@@ -12,12 +12,14 @@
 #include "audit/records.hpp"
 #include "control/access.hpp"
 #include "control/admin_api.hpp"
+#include "control/configured_grants.hpp"
 #include "control/containment.hpp"
 #include "control/environment.hpp"
 #include "control/events.hpp"
 #include "control/inspection.hpp"
 #include "control/metrics.hpp"
 #include "control/runs.hpp"
+#include "control/shipping.hpp"
 #include "control/state_directory.hpp"
 #include "control/task_api.hpp"
 #include "grants/store/sqlite_store.hpp"
@@ -76,6 +78,7 @@ std::vector<std::string> keys_needing_restart(const config::Settings& running, c
     keys.emplace_back("admin.tls");
   }
   if (running.metrics_listen != wanted.metrics_listen) keys.emplace_back("metrics.listen");
+  if (!same_grants(running.grants, wanted.grants)) keys.emplace_back("grants");
   if (running.gateway != wanted.gateway) keys.emplace_back("gateway");
   return keys;
 }
@@ -220,9 +223,12 @@ class Server::State {
     Result<Stored> stored = read_store(*store_, clock_, options);
     if (!stored) return std::unexpected(stored.error());
 
-    auto log = audit::Log::open(path / "audit", log_options(started_with_), clock_);
+    audit::LogOptions for_log = log_options(started_with_);
+    for_log.is_shipped = started_with_.fleet.enabled() && !options.embedded;
+    auto log = audit::Log::open(path / "audit", for_log, clock_);
     if (!log) return std::unexpected(log.error());
     log_ = std::move(*log);
+    if (for_log.is_shipped) shipper_ = start_shipping(started_with_, *log_, clock_);
 
     auto recheck = [this](std::vector<std::string> ids) { proxy_->recheck(std::move(ids)); };
     const GrantServices services{loop_, *store_, registry_, *log_, clock_, recheck};
@@ -273,6 +279,8 @@ class Server::State {
     runs_ = std::make_unique<Runs>(loop_, *grants_, *proxy_, clock_, shared);
     runs_->configure(started_with_.catalog, started_with_.policy.max_ttl);
     if (embedded) return {};
+    Result<void> issued = issue_configured_grants(started_with_.grants, *grants_, *store_, clock_, shared);
+    if (!issued) return issued;
 
     Result<Descriptor> socket = directory_.open_admin_socket();
     if (!socket) return std::unexpected(socket.error());
@@ -280,7 +288,7 @@ class Server::State {
     admin_api_->add(
         {"POST", runs_route, Scope::issue, [this](const Call& call) { runs_->handle(call.request, call.respond); }});
     containment_->add_routes(*admin_api_);
-    add_metrics_route(*admin_api_, proxy_->statistics());
+    add_metrics_route(*admin_api_, proxy_->statistics(), shipper_.get());
     events_ = std::make_unique<Events>(*admin_api_, loop_, started_with_.state_dir / "audit");
     access_->serve(*admin_api_, started_with_.timeouts.request);
     auto serve_admin = [this](const AdminRequest& request, const Respond& respond) {
@@ -327,6 +335,7 @@ class Server::State {
   StateDirectory directory_;
   std::unique_ptr<Store> store_;
   std::unique_ptr<audit::Log> log_;
+  std::unique_ptr<audit::fleet::Shipper> shipper_;
   Registry registry_;
   Loop loop_;
   std::unique_ptr<GrantService> grants_;

@@ -75,7 +75,7 @@ DECLARE
   part name := 'records_' || to_char(day, 'YYYYMMDD');
   known hallpass_audit.logs;
 BEGIN
-  IF day < (now() + interval '1 hour')::date THEN
+  IF day < (now() + interval '5 minutes')::date THEN
     PERFORM pg_advisory_xact_lock_shared({past_days_lock});
   END IF;
   FOR pass IN 1..2 LOOP

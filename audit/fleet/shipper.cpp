@@ -56,7 +56,7 @@ class Shipper::State {
  private:
   void run() {
     Duration pause = usual_pause;
-    for (bool is_last = false; !is_last;) {
+    for (bool is_last = false; !is_last && !give_up_.wait(Duration());) {
       is_last = finishing_.wait(pause);
       Result<bool> more = true;
       while (more.value_or(false)) {
