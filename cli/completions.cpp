@@ -182,11 +182,11 @@ complete -c hallpass -f
 
 int print_completions(const Arguments& arguments) {
   const std::string shell = arguments.get("SHELL").value_or("");
-  const auto write = shell == "bash" ? for_bash : shell == "zsh" ? for_zsh : shell == "fish" ? for_fish : nullptr;
-  if (write == nullptr) {
+  const auto script = shell == "bash" ? for_bash : shell == "zsh" ? for_zsh : shell == "fish" ? for_fish : nullptr;
+  if (script == nullptr) {
     return fail(exit_usage, fmt::format("{} has no completions; name bash, zsh or fish", config::quote(shell)));
   }
-  fmt::print("{}", write(all_places()));
+  fmt::print("{}", script(all_places()));
   return exit_done;
 }
 
