@@ -26,7 +26,7 @@ void append_line(std::string& rows, std::string_view line) {
   rows.append(line) += '\n';
 }
 
-Result<void> copy(Connection& database, std::string_view table, const std::string& log, std::string_view rows) {
+Result<void> copy_rows(Connection& database, std::string_view table, const std::string& log, std::string_view rows) {
   if (rows.empty()) return {};
   std::string data;
   data.reserve(rows.size() + rows.size() / 4);
@@ -128,8 +128,8 @@ Result<void> deliver(Connection& database, const std::string& node, const Shipme
                         shipment.day, shipment.checkpoint.note, shipment.key});
     if (!advanced) return std::unexpected(advanced.error());
     const std::string log(advanced->text(0, 0));
-    Result<void> done = copy(database, "records", log, shipment.records);
-    if (done) done = copy(database, "kept", log, shipment.kept);
+    Result<void> done = copy_rows(database, "records", log, shipment.records);
+    if (done) done = copy_rows(database, "kept", log, shipment.kept);
     return done ? store_subtrees(database, log, shipment.subtrees) : done;
   };
   return database.transaction(add, begin_delivery);

@@ -1,0 +1,89 @@
+"""`hallpass console` at one node of a fleet, in Chromium."""
+import glob
+import json
+import os
+import re
+import shutil
+import subprocess
+
+from browser import Browser
+from lab import PROGRAM, Lab
+from network import DOMAIN
+
+NOBODY = 65534
+STORE = {"postgres": "postgresql://hallpass@127.0.0.1/postgres", "max_staleness": "1m"}
+
+
+class FleetConsole(Lab):
+    settings = {"store": {**STORE, "node": "here"}}
+
+    def postgres(self, program: str, *words: str) -> None:
+        """PostgreSQL refuses to run as root."""
+        user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if os.geteuid() == 0 else []
+        path = max(glob.glob(f"/usr/lib/postgresql/*/bin/{program}"))
+        subprocess.run([*user, path, "-D", self.database / "data", *words], check=True, stdout=subprocess.DEVNULL,
+                       cwd="/")
+
+    def start_database(self) -> None:
+        self.postgres("pg_ctl", "-w", "-l", str(self.database / "log"), "-o", "-F -h 127.0.0.1 -k ''", "start")
+
+    def setUp(self) -> None:
+        super().setUp()
+        self.folder.chmod(0o711)
+        self.database = self.make("database")
+        if os.geteuid() == 0:
+            shutil.chown(self.database, NOBODY, NOBODY)
+        self.postgres("initdb", "--no-sync", "--auth=trust", "--username=hallpass", "--locale=C", "--encoding=UTF8")
+        self.start_database()
+        self.addCleanup(self.postgres, "pg_ctl", "-m", "immediate", "stop")
+        self.assertEqual(self.shell("hallpass audit setup").returncode, 0)
+        self.serve()
+        self.there = self.folder / "there.json"
+        self.there.write_text(json.dumps({"listen": "127.0.0.1:0", "state_dir": "there", "threads": 1,
+                                          "dns": {"servers": [self.dns.endpoint]},
+                                          "store": {**STORE, "node": "there"}}))
+        self.start([PROGRAM, "serve", "--config", self.there])
+        self.until("the other node", (self.folder / "there/admin.sock").exists)
+
+    def open_console(self, *flags: str) -> None:
+        self.start([PROGRAM, "console", *flags])
+        log = self.folder / "servers.log"
+        self.until("the link", lambda: "Open this link" in log.read_text())
+        self.browser = Browser(self.folder / "profile", self.env)
+        self.addCleanup(self.browser.close)
+        self.browser.open(re.findall(r"^http://127\.0\.0\.1:\d+/#\w+$", log.read_text(), re.MULTILINE)[0])
+
+    def shows(self, selector: str, *texts: str) -> None:
+        self.until(f"{selector} to show {texts}", lambda: self.browser.texts(selector) == list(texts))
+
+    def be_denied(self, task: str, flags: str = "") -> None:
+        grant = json.loads(self.shell(f"hallpass grant create --task {task} --json {flags}").stdout)
+        self.assertIn("host_not_allowed", self.shell(f"curl -si -x {grant['proxy_url']} http://www.{DOMAIN}/").stdout)
+
+    def test_it_shows_every_node_and_rides_out_the_database(self) -> None:
+        self.be_denied("early", f"--config {self.there}")
+        self.open_console()
+        self.shows("#status", "Live, all nodes")
+        self.be_denied("late")
+        self.shows("#feed td:nth-child(2)", "here", "there")
+
+        self.postgres("pg_ctl", "-m", "immediate", "stop")
+        try:
+            self.shows("#status", "Database unreachable")
+        finally:
+            self.start_database()
+        self.shows("#status", "Live, all nodes")
+        self.until("the node", lambda: self.shell(f"hallpass grant create --task probe --config {self.there}")
+                   .returncode == 0)
+        self.be_denied("last", f"--config {self.there}")
+        self.shows("#feed td:nth-child(3)", "last", "late", "early")
+        self.browser.type("#search", "there")
+        self.shows("#feed td:nth-child(3)", "last", "early")
+        self.shows("#deny-count", "3")
+
+    def test_local_leaves_the_other_nodes_out(self) -> None:
+        self.be_denied("far", f"--config {self.there}")
+        self.be_denied("near")
+        self.open_console("--local")
+        self.shows("#status", "Live")
+        self.shows("#feed td:nth-child(2)", "near")
