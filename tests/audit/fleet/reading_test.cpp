@@ -195,6 +195,29 @@ TEST_F(Reading, AfterPruningTheRestVerifiesAndProves) {
   EXPECT_THAT(faults_after("UPDATE logs SET pruned_before = '2020-03-02'"), HasSubstr("not by pruning"));
 }
 
+TEST_F(Reading, PruningYieldsToAReaderAndLeavesAShipperGoing) {
+  fill(10);
+  clock.advance(24h);
+  const Shipper shipper(*log, directory, clock, shipping());
+  ASSERT_TRUE(eventually([&] { return has_all(); }));
+  const std::jthread writer([&](const std::stop_token& stop) {
+    for (; !stop.stop_requested(); std::this_thread::sleep_for(20ms)) {
+      fill(10);
+      log->flush();
+    }
+  });
+  Connection reader(server->uri(), {.patience = 60s});
+  must(read_snapshot(reader, [&] {
+    EXPECT_THAT(error_of(prune(*database, first_day + std::chrono::days(1), 0ms)), HasSubstr("try again"));
+    return Result<void>();
+  }));
+  EXPECT_EQ(must(list_logs(*database)).at(0).first, 0U);
+  EXPECT_EQ(prune_before(1).records, 11U);
+  const std::uint64_t written = log->progress().written;
+  EXPECT_TRUE(eventually([&] { return log->shipped() > written; }));
+  EXPECT_EQ(faults(), "");
+}
+
 TEST_F(Reading, PruningTakesNothingThatIsNotOldAndADropByHandShows) {
   fill(10);
   clock.advance(24h);
