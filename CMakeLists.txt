@@ -45,7 +45,8 @@ hallpass_layer(http2 FOLDERS proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVA
 hallpass_layer(dns FOLDERS proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
 hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry proxy/gateway proxy/tls proxy/inspect PUBLIC hallpass_http2 hallpass_dns hallpass_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
-hallpass_layer(control FOLDERS control PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
+hallpass_layer(control FOLDERS control control/fleet
+               PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)
 
 file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)

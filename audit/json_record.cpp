@@ -20,10 +20,11 @@ Batch make_record(std::string_view type, const json::object& fields) {
   return batch;
 }
 
-Batch grant_record(std::string_view event, const Grant& grant, std::string_view actor) {
+Batch grant_record(std::string_view event, const Grant& grant, std::string_view actor, std::string_view made_at) {
   json::object fields{{"event", event}, {"grant", grant.id}, {"task", grant.task}, {"parent", nullptr}};
   if (!grant.parent.empty()) fields["parent"] = grant.parent;
   fields["actor"] = actor;
+  if (!made_at.empty()) fields["made_at"] = made_at;
   fields["terms"] = to_json(grant);
   return make_record("grant", fields);
 }

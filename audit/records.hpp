@@ -78,8 +78,9 @@ void add(Batch& batch, const DecisionRecord& record);
 void add(Batch& batch, const CloseRecord& record);
 
 /// `event` is "created", "amended", "extended", "rotated", "revoked", "expired", or "restored" for a stored grant
-/// that is entered again before this run of the server first relies on it.
-Batch grant_record(std::string_view event, const Grant& grant, std::string_view actor);
+/// that is entered again before this run of the server first relies on it. `made_at` is the node of a fleet that made
+/// the change, if that was another.
+Batch grant_record(std::string_view event, const Grant& grant, std::string_view actor, std::string_view made_at = {});
 Batch policy_record(const Policy& policy);
 /// `event` is "started", "stopped", "reload_failed" and the like.
 Batch server_record(std::string_view event, std::string_view detail = {});

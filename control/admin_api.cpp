@@ -4,6 +4,8 @@
 
 #include <boost/json/array.hpp>
 
+#include "control/fleet/admin_calls.hpp"
+
 namespace hallpass::control {
 
 namespace json = boost::json;
@@ -92,11 +94,13 @@ void revoke_grant(const Call& call) {
 }
 
 void revoke_task(const Call& call) {
-  // A mistyped name must not look like a task that has been stopped.
-  if (!call.api.grants.knows_task(call.name)) {
-    return call.respond(not_found(fmt::format("there is no grant for the task {}", call.name)));
-  }
-  call.api.grants.revoke_task(call.name, call.request.actor, answer_with_ids(call));
+  auto done = [&grants = call.api.grants, task = call.name, respond = call.respond, answer = answer_with_ids(call)](
+                  const std::vector<std::string>& ids, bool durable) {
+    // A mistyped name must not look like a task that has been stopped. A node that is cut off cannot tell.
+    if (!ids.empty() || grants.knows_task(task) || (!durable && grants.fleet() != nullptr)) return answer(ids, durable);
+    respond(not_found(fmt::format("there is no grant for the task {}", task)));
+  };
+  call.api.grants.revoke_task(call.name, call.request.actor, std::move(done));
 }
 
 void add_rules(const Call& call) {
@@ -195,7 +199,8 @@ void AdminApi::handle(const AdminRequest& request, const Respond& respond) const
     if (!route.takes_query && !target->query.empty()) {
       return respond(problem(Reason::bad_request, "this call takes no query parameters"));
     }
-    return route.serve({*this, request, *target, std::string(*segment), respond});
+    const Call call{*this, request, *target, std::string(*segment), respond};
+    return grants.fleet() != nullptr ? serve_in_fleet(route, call) : route.serve(call);
   }
   if (methods.empty() && request.scope == Scope::probe) {
     return respond(not_found("this port serves /metrics, /healthz and /readyz alone"));

@@ -77,7 +77,9 @@ json::object Approval::view() const {
   return fields;
 }
 
-Document Approval::document() const { return {Document::Kind::approval, id, grant, json::serialize(view())}; }
+Document Approval::document() const {
+  return {Document::Kind::approval, id, grant, json::serialize(view()), state != ApprovalState::pending};
+}
 
 Result<Approval> Approval::from(const Document& document) {
   const json::object body = audit::parse_record(document.body).value_or(json::object());

@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <memory>
 
 #include "audit/json_record.hpp"
 
@@ -46,6 +47,21 @@ Result<void> Approvals::restore(const Document& document) {
   return {};
 }
 
+void Approvals::adopt(const Document& document) {
+  const auto known = by_id_.find(document.key);
+  Result<Approval> stored = Approval::from(document);
+  if (known == by_id_.end()) {
+    if (stored) add(std::move(*stored));
+  } else if (!stored) {
+    drop(known->second);
+  } else if (stored->state != ApprovalState::pending) {
+    pending_.erase(known->second);
+    all_.at(known->second) = std::move(*stored);
+  } else if (!pending_.contains(known->second)) {
+    ledger_.put(all_.at(known->second).document());
+  }
+}
+
 void Approvals::tick() {
   const Instant now = services_.clock.now();
   for (const Position position : std::vector(pending_.begin(), pending_.end())) expire_if_due(position, now);
@@ -54,7 +70,28 @@ void Approvals::tick() {
   }
 }
 
-Approvals::Outcome Approvals::ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish) {
+void Approvals::ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish, Done done) {
+  const auto asked = std::make_shared<Approval>();
+  auto work_out = [this, asked, grant, token,
+                   wish = std::move(wish)]() -> std::expected<std::optional<Document>, Objection> {
+    Outcome approval = prepare(grant, token, wish);
+    if (!approval) return std::unexpected(std::move(approval.error()));
+    *asked = std::move(*approval);
+    return by_id_.contains(asked->id) ? std::nullopt : std::optional(asked->document());
+  };
+  auto then = [this, asked, done = std::move(done)](const GrantService::Written& written) {
+    if (!written) return done(std::unexpected(written.error()));
+    if (!by_id_.contains(asked->id)) {
+      add(*asked);
+      record("requested", *asked);
+    }
+    done(*asked);
+  };
+  grants_.write({std::move(work_out), std::move(then)});
+}
+
+/// A new request, or the same one that is pending.
+Approvals::Outcome Approvals::prepare(const std::string& grant, const std::optional<TokenHash>& token, Wish wish) {
   if (const auto known = grants_.find(grant); known && token && *token != known->grant.token_hash) {
     return object(Reason::token_invalid, "the token has been replaced; use the new one");
   }
@@ -66,11 +103,6 @@ Approvals::Outcome Approvals::ask(const std::string& grant, const std::optional<
   }
   if (auto room = make_room(approval->root); !room) return std::unexpected(std::move(room.error()));
   if (!services_.log.writable()) return object(Reason::audit_unavailable, "the audit log cannot be written; try later");
-  if (!grants_.save({.documents = {approval->document()}})) {
-    return object(Reason::store_unavailable, "the store cannot be written; try later");
-  }
-  add(*approval);
-  record("requested", *approval);
   return approval;
 }
 
@@ -133,33 +165,55 @@ void Approvals::approve(const std::string& id, const std::string& actor, Done do
   if (auto open = check_open(position); !open) return done(std::unexpected(std::move(open.error())));
   const Approval approved = decided(all_.at(position), ApprovalState::approved, actor, services_.clock.now());
   committing_.insert(position);
-  auto then = [this, position, approved,
-               done = std::move(done)](std::expected<GrantService::Changed, Objection> added) {
-    committing_.erase(position);
-    if (!added) return done(std::unexpected(std::move(added.error())));
-    settle(position, approved);
-    done(approved);
+  auto then = [this, position, approved, done = std::move(done)](const auto& added) {
+    conclude(position, approved, added ? GrantService::Written() : std::unexpected(added.error()), done);
   };
   // One commit holds the rules and the answer, so no crash lets a request be approved twice.
-  grants_.add_rules(approved.grant, specs_of(approved.wish), actor, std::move(then), {approved.document()});
+  grants_.add_rules(approved.grant, specs_of(approved.wish), actor, std::move(then), {approved.document()},
+                    [this, id] { return check_pending(id); });
 }
 
-Approvals::Outcome Approvals::reject(const std::string& id, const std::string& actor) {
+void Approvals::reject(const std::string& id, const std::string& actor, Done done) {
   const Position position = by_id_.at(id);
-  if (auto open = check_open(position); !open) return std::unexpected(std::move(open.error()));
-  Approval rejected = decided(all_.at(position), ApprovalState::rejected, actor, services_.clock.now());
-  settle(position, rejected);
-  ledger_.put(rejected.document());
-  ledger_.save();
-  return rejected;
+  if (auto open = check_open(position); !open) return done(std::unexpected(std::move(open.error())));
+  const Approval rejected = decided(all_.at(position), ApprovalState::rejected, actor, services_.clock.now());
+  if (grants_.fleet() == nullptr) {
+    settle(position, rejected);
+    ledger_.put(rejected.document());
+    ledger_.save();
+    return done(rejected);
+  }
+  // Another node may be approving it, and only the database can say which answer came first.
+  committing_.insert(position);
+  auto work_out = [this, rejected]() -> std::expected<std::optional<Document>, Objection> {
+    if (auto pending = check_pending(rejected.id); !pending) return std::unexpected(std::move(pending.error()));
+    return rejected.document();
+  };
+  auto then = [this, position, rejected, done = std::move(done)](const GrantService::Written& written) {
+    conclude(position, rejected, written, done);
+  };
+  grants_.write({std::move(work_out), std::move(then)});
+}
+
+void Approvals::conclude(Position position, const Approval& answered, const GrantService::Written& stored,
+                         const Done& done) {
+  committing_.erase(position);
+  if (!stored) return done(std::unexpected(stored.error()));
+  if (by_id_.contains(answered.id)) settle(by_id_.at(answered.id), answered);
+  done(answered);
 }
 
 std::expected<void, Objection> Approvals::check_open(Position position) const {
-  if (pending_.contains(position) && !committing_.contains(position)) return {};
-  const Approval& approval = all_.at(position);
-  const std::string_view state = committing_.contains(position) ? "being approved" : name(approval.state);
-  return object(Reason::rule_expired,
-                fmt::format("request {} is {}, and cannot be answered again", approval.id, state));
+  const std::string& id = all_.at(position).id;
+  if (!committing_.contains(position)) return check_pending(id);
+  return object(Reason::rule_expired, fmt::format("request {} is being answered, and cannot be answered again", id));
+}
+
+std::expected<void, Objection> Approvals::check_pending(const std::string& id) const {
+  const auto found = by_id_.find(id);
+  const ApprovalState state = found == by_id_.end() ? ApprovalState::expired : all_.at(found->second).state;
+  if (state == ApprovalState::pending) return {};
+  return object(Reason::rule_expired, fmt::format("request {} is {}, and cannot be answered again", id, name(state)));
 }
 
 const Approval* Approvals::find(const std::string& id) {
@@ -208,9 +262,14 @@ void Approvals::add(Approval approval) {
 }
 
 void Approvals::forget(Position position) {
+  ledger_.put({.kind = Document::Kind::approval, .key = all_.at(position).id});
+  drop(position);
+}
+
+void Approvals::drop(Position position) {
+  pending_.erase(position);
   const auto entry = all_.extract(position);
   const Approval& approval = entry.mapped();
-  ledger_.put({.kind = Document::Kind::approval, .key = approval.id});
   by_id_.erase(approval.id);
   std::set<Position>& family = by_root_[approval.root];
   family.erase(position);

@@ -38,14 +38,16 @@ class Approvals {
       : services_(services), grants_(grants), ledger_(ledger), webhook_(webhook) {}
 
   Result<void> restore(const Document& document);
+  /// Takes up what a node of the fleet has stored. That node has recorded it.
+  void adopt(const Document& document);
   /// Expires requests and forgets old ones. Call it once a second.
   void tick();
 
   /// Asking for the same again gives the request that is pending.
-  Outcome ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish);
+  void ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish, Done done);
   /// `id` must be one that `find` has just found.
   void approve(const std::string& id, const std::string& actor, Done done);
-  Outcome reject(const std::string& id, const std::string& actor);
+  void reject(const std::string& id, const std::string& actor, Done done);
 
   // What these three point to lasts until the next call.
   const Approval* find(const std::string& id);
@@ -57,11 +59,15 @@ class Approvals {
   /// Rises with the time of the request, so that a cursor outlives a restart.
   using Position = std::uint64_t;
 
+  Outcome prepare(const std::string& grant, const std::optional<TokenHash>& token, Wish wish);
+  std::expected<void, Objection> check_pending(const std::string& id) const;
+  void conclude(Position position, const Approval& answered, const GrantService::Written& stored, const Done& done);
   std::expected<Approval, Objection> draft(const std::string& grant, Wish wish) const;
   std::expected<void, Objection> make_room(const std::string& root);
   std::expected<void, Objection> check_open(Position position) const;
   void add(Approval approval);
   void forget(Position position);
+  void drop(Position position);
   void expire_if_due(Position position, Instant now);
   void settle(Position position, Approval settled);
   void record(std::string_view event, const Approval& approval);
@@ -74,7 +80,7 @@ class Approvals {
   std::unordered_map<std::string, Position> by_id_;
   std::unordered_map<std::string, std::set<Position>> by_root_;
   std::set<Position> pending_;
-  std::set<Position> committing_;  ///< Pending, and being approved.
+  std::set<Position> committing_;  ///< Pending, and being answered.
 };
 
 }  // namespace hallpass::control

@@ -2,6 +2,8 @@
 
 #include <spdlog/spdlog.h>
 
+#include "control/fleet/replica.hpp"
+
 namespace hallpass::control {
 namespace {
 
@@ -30,7 +32,12 @@ Containment::Containment(GrantServices services, GrantService& grants, std::func
 
 Result<void> Containment::restore() {
   Result<void> spent = services_.store.load_spending([this](const std::string& id, const Spending& spending) {
-    if (const auto known = grants_.find(id)) known->usage->add(spending);
+    const auto known = grants_.find(id);
+    if (known && grants_.fleet() != nullptr) {
+      known->usage->set_elsewhere(spending);
+    } else if (known) {
+      known->usage->add(spending);
+    }
   });
   if (!spent) return spent;
   Result<void> understood;
@@ -45,6 +52,21 @@ Result<void> Containment::restore(const Document& document) {
   if (document.kind == Document::Kind::approval) return approvals_.restore(document);
   alerts_.restore(document);
   return {};
+}
+
+void Containment::adopt(const postgres::News& news) {
+  const bool rewound = news.extent == postgres::News::Extent::all_after_rewind;
+  for (const postgres::DocumentEntry& entry : news.documents) {
+    const Document& document = entry.document;
+    if (document.kind == Document::Kind::lockdown) {
+      lockdown_.adopt(document, rewound);
+    } else if (document.kind == Document::Kind::approval) {
+      approvals_.adopt(document);
+    } else {
+      alerts_.restore(document);
+    }
+  }
+  if (rewound) lockdown_.restate();
 }
 
 void Containment::configure(const config::Settings& settings) {
@@ -75,8 +97,9 @@ Result<void> Containment::finish() {
   bool saved = true;
   while (saved && !ledger_.is_saved()) saved = ledger_.save();
   if (!saved) spdlog::warn("the latest spending could not be stored, so budgets will be counted from an earlier state");
+  Result<void> shared = grants_.fleet() != nullptr ? grants_.fleet()->finish() : Result<void>();
   webhook_.stop();
-  if (lockdown_.is_stored()) return {};
+  if (lockdown_.is_stored()) return shared;
   return std::unexpected("the lockdown could not be stored; repeat it after the next start");
 }
 

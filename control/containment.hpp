@@ -10,6 +10,10 @@
 #include "control/lockdown.hpp"
 #include "proxy/settings.hpp"
 
+namespace hallpass::postgres {
+struct News;
+}
+
 namespace hallpass::control {
 
 class AdminApi;
@@ -23,6 +27,8 @@ class Containment {
 
   /// Reads its part of the store. Call it once the grants are restored.
   Result<void> restore();
+  /// Takes up the documents that the nodes of a fleet have stored.
+  void adopt(const postgres::News& news);
   /// Also publishes the policy.
   void configure(const config::Settings& settings);
   /// `services` with the hooks by which the workers report.

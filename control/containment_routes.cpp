@@ -57,13 +57,15 @@ void resume(Alerts& alerts, const Call& call) {
 
 void impose(Lockdown& lockdown, const Call& call) {
   if (!call.accept(parse_empty_body(call.request.body))) return;
-  const bool durable = lockdown.impose(call.request.actor);
-  call.respond(durable ? json_reply(200, lockdown.view()) : not_stored_yet("lockdown", lockdown.view()));
+  lockdown.impose(call.request.actor, [&lockdown, respond = call.respond](bool durable) {
+    respond(durable ? json_reply(200, lockdown.view()) : not_stored_yet("lockdown", lockdown.view()));
+  });
 }
 
 void lift(Lockdown& lockdown, const Call& call) {
-  const auto lifted = lockdown.lift(call.request.actor);
-  call.respond(lifted ? json_reply(200, lockdown.view()) : refusal(lifted.error()));
+  lockdown.lift(call.request.actor, [&lockdown, respond = call.respond](const GrantService::Written& lifted) {
+    respond(lifted ? json_reply(200, lockdown.view()) : refusal(lifted.error()));
+  });
 }
 
 Result<ApprovalQuery> parse_approval_query(std::map<std::string, std::string> query) {
@@ -114,7 +116,8 @@ void approve(Approvals& approvals, const Call& call) {
 
 void reject(Approvals& approvals, const Call& call) {
   if (named_approval(approvals, call) == nullptr || !call.accept(parse_empty_body(call.request.body))) return;
-  call.respond(answer_for(approvals.reject(call.name, call.request.actor)));
+  approvals.reject(call.name, call.request.actor,
+                   [respond = call.respond](const Approvals::Outcome& outcome) { respond(answer_for(outcome)); });
 }
 
 void show_lockdown(Lockdown& lockdown, const Call& call) { call.respond(json_reply(200, lockdown.view())); }

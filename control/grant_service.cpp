@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "audit/records.hpp"
+#include "control/fleet/replica.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -59,6 +60,10 @@ void GrantService::start() {
 }
 
 Result<void> GrantService::finish() {
+  if (fleet_ != nullptr) {
+    fleet_->refuse_changes();
+    return {};
+  }
   commit_changes();
   time_unsaved_ = true;
   save_ends();
@@ -86,9 +91,12 @@ void GrantService::create(GrantSpec spec, std::string actor, Done done, std::vec
 }
 
 void GrantService::add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done,
-                             std::vector<Document> documents) {
-  auto apply = [this, rules = std::move(rules)](const Grant& before, Chain ancestors, const Policy& policy,
-                                                Instant now) {
+                             std::vector<Document> documents, std::function<Written()> still_wanted) {
+  auto apply = [this, rules = std::move(rules), still_wanted = std::move(still_wanted)](
+                   const Grant& before, Chain ancestors, const Policy& policy, Instant now) -> Outcome {
+    if (Written wanted = still_wanted ? still_wanted() : Written(); !wanted) {
+      return std::unexpected(std::move(wanted.error()));
+    }
     return with_rules(before, rules, policy, catalog_, now, ancestors);
   };
   submit({"amended", std::move(id), std::move(actor), {}, std::move(apply), std::move(done), {}, std::move(documents)});
@@ -187,25 +195,39 @@ void GrantService::commit_changes() {
 }
 
 void GrantService::revoke(const std::string& id, const std::string& actor, Revoked done) {
-  revoke_families({id}, actor, std::move(done));
+  // Also one that has expired here, since another node may have extended it.
+  if (fleet_ != nullptr) fleet_->hold({id, GrantState::revoked, services_.clock.now(), actor});
+  answer_when_stored(end_families({id}, actor), std::move(done));
 }
 
 void GrantService::revoke_task(const std::string& task, const std::string& actor, Revoked done) {
-  std::vector<std::string> live;
   // To the index, no name means every task.
-  if (!task.empty()) {
-    for (const GrantState state : {GrantState::active, GrantState::suspended}) {
-      for (auto& listed : index_.list({.task = task, .state = state, .limit = SIZE_MAX})) {
-        live.push_back(std::move(listed.id));
-      }
-    }
-  }
-  revoke_families(live, actor, std::move(done));
+  if (task.empty()) return answer_when_stored({}, std::move(done));
+  if (fleet_ != nullptr) return fleet_->revoke_task(task, actor, std::move(done));
+  answer_when_stored(end_families(live_of(task), actor), std::move(done));
 }
 
-void GrantService::revoke_families(const std::vector<std::string>& roots, const std::string& actor, Revoked done) {
-  // A repeated call ends nothing but still waits, because the first may not have been stored.
-  revocations_.emplace_back(end(index_.with_descendants(roots), GrantState::revoked, actor), std::move(done));
+/// Without a name, of every task.
+std::vector<std::string> GrantService::live_of(const std::string& task) const {
+  std::vector<std::string> live;
+  for (const GrantState state : {GrantState::active, GrantState::suspended}) {
+    for (auto& listed : index_.list({.task = task, .state = state, .limit = SIZE_MAX})) {
+      live.push_back(std::move(listed.id));
+    }
+  }
+  return live;
+}
+
+std::vector<std::string> GrantService::end_families(const std::vector<std::string>& roots, const std::string& actor) {
+  return end(index_.with_descendants(roots), GrantState::revoked, actor);
+}
+
+/// A repeated call ends nothing but still waits, because the first may not have been stored.
+void GrantService::answer_when_stored(std::vector<std::string> ids, Revoked done) {
+  if (fleet_ != nullptr) {
+    return fleet_->when_stored([ids = std::move(ids), done = std::move(done)](bool stored) { done(ids, stored); });
+  }
+  revocations_.emplace_back(std::move(ids), std::move(done));
   schedule_flush();
 }
 
@@ -224,7 +246,11 @@ std::vector<std::string> GrantService::end(const std::vector<std::string>& ids, 
     grant.ended_at = std::min(now, grant.expires_at);
     append(records, audit::grant_record(name(state), grant, actor));
     ended.push_back(id);
-    unsaved_.insert(id);
+    if (fleet_ != nullptr) {
+      fleet_->hold({id, state, now, std::string(actor)});
+    } else {
+      unsaved_.insert(id);
+    }
   }
   if (ended.empty()) return ended;
   publish(std::move(grants), records, now);
@@ -233,6 +259,7 @@ std::vector<std::string> GrantService::end(const std::vector<std::string>& ids, 
 }
 
 void GrantService::save_ends() {
+  if (fleet_ != nullptr) return;
   if (!unsaved_.empty() || time_unsaved_) {
     Commit commit{.time = services_.clock.now()};
     // While the store is failing, an empty commit finds that out without the cost of the whole backlog.
@@ -311,7 +338,11 @@ bool GrantService::expire(Instant now) {
       narrowed.push_back(id);
     }
   }
-  end(index_.with_descendants(expired), GrantState::expired, own_actor);
+  if (fleet_ != nullptr) {
+    fleet_->expire(expired);
+  } else {
+    end(index_.with_descendants(expired), GrantState::expired, own_actor);
+  }
   if (!narrowed.empty()) services_.recheck(index_.with_descendants(narrowed));
   // Only the stored time keeps a lapsed rule from coming back after a restart with the clock set back.
   time_unsaved_ = true;
@@ -324,19 +355,26 @@ bool GrantService::prune(Instant now) {
   // A revocation that is not stored yet must stay in sight.
   if (!store_writable_) return false;
   const std::vector<std::string> old = index_.ended_by(now - keep_ended_, sweep_size);
+  bool any = fleet_ == nullptr;
   for (const std::string& id : old) {
-    if (unsaved_.contains(id)) continue;
+    if (fleet_ != nullptr ? fleet_->is_unstored(id) : unsaved_.contains(id)) continue;
     index_.remove(id);
     services_.registry.forget(id);
-    unsaved_.insert(id);
+    if (fleet_ != nullptr) {
+      fleet_->prune(id);
+    } else {
+      unsaved_.insert(id);
+    }
+    any = true;
   }
-  return old.size() == sweep_size;
+  return any && old.size() == sweep_size;
 }
 
 void GrantService::schedule_flush() {
   if (std::exchange(flush_scheduled_, true)) return;
   services_.loop.post([this] {
     flush_scheduled_ = false;
+    if (fleet_ != nullptr) return fleet_->flush();
     // Apart, so that a change too large for the disk cannot take a revocation down with it.
     save_ends();
     commit_changes();
@@ -346,6 +384,16 @@ void GrantService::schedule_flush() {
 bool GrantService::save(Commit commit) {
   commit.time = services_.clock.now();
   return store(commit);
+}
+
+void GrantService::write(DocumentChange change) {
+  if (fleet_ != nullptr) return fleet_->write(std::move(change));
+  auto document = change.prepare();
+  if (!document) return change.done(std::unexpected(std::move(document.error())));
+  if (*document && !save({.documents = {std::move(**document)}})) {
+    return change.done(object(Reason::store_unavailable, "the store cannot be written, so nothing was changed"));
+  }
+  change.done({});
 }
 
 bool GrantService::store(const Commit& commit) {

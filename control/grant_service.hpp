@@ -16,6 +16,8 @@
 
 namespace hallpass::control {
 
+class Replica;
+
 /// What the grant service is lent. All of it must outlive the service.
 struct GrantServices {
   Loop& loop;
@@ -33,7 +35,7 @@ Reason hold_on(const Policy& policy, Chain chain, Instant now);
 ///
 /// A change that may widen access is stored, then recorded, then published; all that arrive in one turn of the loop
 /// share a commit. An end or a suspension is recorded and published at once and stored afterwards, however long
-/// that takes.
+/// that takes. In a fleet, the Replica does the storing, and answers come in a later turn.
 class GrantService {
  public:
   struct Changed {
@@ -43,6 +45,16 @@ class GrantService {
   using Done = std::function<void(std::expected<Changed, Objection>)>;
   /// Gets the grants that this call ended. They have ended even if they are not `durable` yet.
   using Revoked = std::function<void(const std::vector<std::string>& ids, bool durable)>;
+
+  using Written = std::expected<void, Objection>;
+  /// A document that takes effect only once it is stored.
+  struct DocumentChange {
+    /// Works it out from the present state; nothing if there is nothing to store. In a fleet it is called again
+    /// whenever another node's change has come between.
+    std::function<std::expected<std::optional<Document>, Objection>()> prepare;
+    std::function<void(Written)> done;
+    unsigned conflicts = 0;
+  };
 
   struct Page {
     std::vector<std::shared_ptr<const PublishedGrant>> grants;
@@ -64,9 +76,9 @@ class GrantService {
   void create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents = {});
   /// Issues a child of `parent`, if that is still live, and still has `token`, when the child is committed.
   void delegate(std::string parent, std::optional<TokenHash> token, GrantSpec spec, Done done);
-  /// `documents` are stored in the same commit.
+  /// `documents` are stored in the same commit, if `still_wanted` has no objection by then.
   void add_rules(std::string id, std::vector<RuleSpec> rules, std::string actor, Done done,
-                 std::vector<Document> documents = {});
+                 std::vector<Document> documents = {}, std::function<Written()> still_wanted = {});
   void extend(std::string id, Duration ttl, std::string actor, Done done);
   void rotate(std::string id, std::string actor, Done done);
   void revoke(const std::string& id, const std::string& actor, Revoked done);
@@ -78,7 +90,11 @@ class GrantService {
   /// Has the open connections of a grant and its descendants decided again.
   void recheck(const std::string& id) const { services_.recheck(index_.with_descendants({id})); }
   /// Stores spending and documents now. All commits pass through here, so that `store_writable` knows of each.
+  /// It is not for a fleet.
   bool save(Commit commit);
+  void write(DocumentChange change);
+  /// Null unless this server is one node of many.
+  Replica* fleet() const { return fleet_; }
 
   std::shared_ptr<const PublishedGrant> find(const std::string& id) const { return services_.registry.grant(id); }
   /// The grant at the top of `id`'s delegation and all below it, live or ended, the oldest first.
@@ -95,6 +111,7 @@ class GrantService {
   bool store_writable() const { return store_writable_; }
 
  private:
+  friend class Replica;
   using Outcome = std::expected<Grant, Objection>;
 
   /// A change is worked out only as its group is committed, from the grant as it is by then. So it builds on earlier
@@ -108,6 +125,7 @@ class GrantService {
     Done done;
     std::string parent;  ///< For a new grant that is delegated.
     std::vector<Document> documents;
+    unsigned conflicts = 0;  ///< With other nodes' changes.
   };
   /// What the earlier changes of a group have made.
   struct Staged {
@@ -123,7 +141,9 @@ class GrantService {
   Outcome work_out(const Change& change, Staged& staged, Instant now) const;
   void commit_changes();
 
-  void revoke_families(const std::vector<std::string>& roots, const std::string& actor, Revoked done);
+  std::vector<std::string> live_of(const std::string& task) const;
+  std::vector<std::string> end_families(const std::vector<std::string>& roots, const std::string& actor);
+  void answer_when_stored(std::vector<std::string> ids, Revoked done);
   std::vector<std::string> end(const std::vector<std::string>& ids, GrantState state, std::string_view actor);
   void save_ends();
 
@@ -137,6 +157,7 @@ class GrantService {
   void publish(std::vector<Grant> grants, const audit::Batch& records, Instant now);
 
   GrantServices services_;
+  Replica* fleet_ = nullptr;
   Catalog catalog_;
   Outfitter outfitter_;
   Duration keep_ended_{};

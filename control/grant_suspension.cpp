@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "audit/records.hpp"
+#include "control/fleet/replica.hpp"
 #include "control/grant_service.hpp"
 
 namespace hallpass::control {
@@ -33,11 +34,12 @@ void GrantService::suspend(const std::string& id, const std::string& actor, Revo
     grant.state = GrantState::suspended;
     publish({grant}, audit::grant_record(name(grant.state), grant, actor), now);
     recheck(id);
-    unsaved_.insert(id);
+    if (fleet_ == nullptr) unsaved_.insert(id);
     held.push_back(id);
   }
-  revocations_.emplace_back(std::move(held), std::move(done));
-  schedule_flush();
+  // Also one that is suspended here, since another node may have resumed it.
+  if (fleet_ != nullptr) fleet_->hold({id, GrantState::suspended, now, actor});
+  answer_when_stored(std::move(held), std::move(done));
   for (const Change& change : refused) {
     change.done(std::unexpected(Objection{Reason::grant_suspended, "the grant was suspended again meanwhile"}));
   }

@@ -1,5 +1,7 @@
 #include "control/ledger.hpp"
 
+#include "control/fleet/replica.hpp"
+
 namespace hallpass::control {
 namespace {
 
@@ -14,12 +16,23 @@ std::vector<std::shared_ptr<const PublishedGrant>> Ledger::collect() {
 }
 
 void Ledger::put(Document document) {
+  if (Replica* fleet = grants_.fleet()) return fleet->keep(std::move(document));
   auto place = std::pair(document.kind, document.key);
   documents_.insert_or_assign(std::move(place), std::move(document));
 }
 
+bool Ledger::holds(Document::Kind kind, const std::string& key) const {
+  const Replica* fleet = grants_.fleet();
+  return fleet != nullptr ? fleet->is_unstored(kind, key) : documents_.contains({kind, key});
+}
+
 bool Ledger::save() {
   if (is_saved()) return true;
+  if (Replica* fleet = grants_.fleet()) {
+    fleet->report({spenders_.begin(), spenders_.end()});
+    spenders_.clear();
+    return true;
+  }
   // What belongs to a pruned grant is left out, since nothing would ever remove it.
   Commit commit;
   for (const auto& [place, document] : documents_) {

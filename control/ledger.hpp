@@ -12,6 +12,7 @@
 namespace hallpass::control {
 
 /// What is in force already and is stored afterwards: spending, and documents. It keeps what a failed commit left over.
+/// In a fleet it hands all of that to the replica.
 class Ledger {
  public:
   Ledger(GrantService& grants, Registry& registry) : grants_(grants), registry_(registry) {}
@@ -23,7 +24,7 @@ class Ledger {
   /// Stores the documents and a share of the spending, small enough that no revocation waits long behind it.
   bool save();
   bool is_saved() const { return spenders_.empty() && documents_.empty(); }
-  bool holds(Document::Kind kind, const std::string& key) const { return documents_.contains({kind, key}); }
+  bool holds(Document::Kind kind, const std::string& key) const;
 
  private:
   GrantService& grants_;

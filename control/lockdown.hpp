@@ -20,10 +20,15 @@ class Lockdown {
   /// Records the operator's policy and puts it in force, with the switch as it stands.
   void publish(Policy policy);
 
-  /// Holds at once. Returns whether it is durable, too.
-  bool impose(const std::string& actor);
+  /// Holds at once. `done` learns whether it is durable, too.
+  void impose(const std::string& actor, std::function<void(bool)> done);
   /// Holds only once it is stored and recorded.
-  std::expected<void, Objection> lift(const std::string& actor);
+  void lift(const std::string& actor, std::function<void(GrantService::Written)> done);
+
+  /// Takes up what a node of the fleet has stored. A database that has gone back in time lifts nothing.
+  void adopt(const Document& document, bool rewound);
+  /// Stores a lockdown again that the database may have lost.
+  void restate();
 
   bool is_on() const { return state_.on; }
   bool is_stored() const;
@@ -38,6 +43,7 @@ class Lockdown {
 
     boost::json::object view() const;
     Document document() const;
+    static Result<State> from(const Document& document);
   };
 
   void change_to(State state);
@@ -47,6 +53,7 @@ class Lockdown {
   Ledger& ledger_;
   std::function<void()> recheck_all_;
   State state_;
+  std::uint64_t impositions_ = 0;
 };
 
 }  // namespace hallpass::control

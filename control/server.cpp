@@ -16,6 +16,7 @@
 #include "control/containment.hpp"
 #include "control/environment.hpp"
 #include "control/events.hpp"
+#include "control/fleet/replica.hpp"
 #include "control/inspection.hpp"
 #include "control/metrics.hpp"
 #include "control/runs.hpp"
@@ -79,6 +80,7 @@ std::vector<std::string> keys_needing_restart(const config::Settings& running, c
   }
   if (running.metrics_listen != wanted.metrics_listen) keys.emplace_back("metrics.listen");
   if (!same_grants(running.grants, wanted.grants)) keys.emplace_back("grants");
+  if (running.fleet != wanted.fleet) keys.emplace_back("store");
   if (running.gateway != wanted.gateway) keys.emplace_back("gateway");
   return keys;
 }
@@ -125,6 +127,13 @@ class Server::State {
       proxy_.reset();
       log_->enter(audit::server_record("start_failed", listening.error()));
       return listening;
+    }
+    if (replica_) {
+      replica_->start({[this](const postgres::News& news) { containment_->adopt(news); },
+                       [this](const std::string& when, std::string detail) {
+                         containment_->alerts().announce(when, std::move(detail));
+                       },
+                       [this] { proxy_->recheck_all(); }});
     }
     grants_->start();
     containment_->start();
@@ -217,9 +226,19 @@ class Server::State {
   /// The store comes first, because it may move the clock that stamps the log.
   Result<void> open_state(const ServerOptions& options) {
     const std::filesystem::path& path = started_with_.state_dir;
-    auto store = options.open_store ? options.open_store(started_with_) : open_sqlite_store(path / "grants.db");
-    if (!store) return std::unexpected(store.error());
-    store_ = std::move(*store);
+    const config::Fleet& fleet = started_with_.fleet;
+    postgres::SharedStore* shared = nullptr;
+    // A `run` of its own answers to nobody else, whatever file it was given.
+    if (fleet.enabled() && !options.embedded) {
+      auto store = postgres::SharedStore::open(fleet.postgres, fleet.node);
+      if (!store) return std::unexpected(store.error());
+      shared = store->get();
+      store_ = std::move(*store);
+    } else {
+      auto store = options.open_store ? options.open_store(started_with_) : open_sqlite_store(path / "grants.db");
+      if (!store) return std::unexpected(store.error());
+      store_ = std::move(*store);
+    }
     Result<Stored> stored = read_store(*store_, clock_, options);
     if (!stored) return std::unexpected(stored.error());
 
@@ -233,6 +252,7 @@ class Server::State {
     auto recheck = [this](std::vector<std::string> ids) { proxy_->recheck(std::move(ids)); };
     const GrantServices services{loop_, *store_, registry_, *log_, clock_, recheck};
     grants_ = std::make_unique<GrantService>(services);
+    if (shared != nullptr) replica_ = std::make_unique<Replica>(fleet, *shared, *grants_);
     containment_ = std::make_unique<Containment>(services, *grants_, [this] { proxy_->recheck_all(); }, path / "audit");
     for (Grant& grant : stored->grants) grants_->restore(std::move(grant), stored->high_water);
     return containment_->restore();
@@ -258,6 +278,7 @@ class Server::State {
       task_api_.submit(std::move(request), std::move(respond));
     };
     Services services = containment_->with_hooks({registry_, *log_, clock_, serve_task});
+    services.fleet = replica_.get();
     if (access_) services.other_listeners = access_->endpoints();
     const std::optional<GatewaySettings>& gateway = started_with_.gateway;
     if (gateway) {
@@ -320,6 +341,8 @@ class Server::State {
   Reason readiness() const {
     if (draining_) return Reason::shutdown;
     if (!log_->writable()) return Reason::audit_unavailable;
+    // A short outage of the database must not take every node out of its load balancer at once.
+    if (replica_) return replica_->is_stale() ? Reason::store_unavailable : Reason::allowed;
     return grants_->store_writable() ? Reason::allowed : Reason::store_unavailable;
   }
 
@@ -339,6 +362,7 @@ class Server::State {
   Registry registry_;
   Loop loop_;
   std::unique_ptr<GrantService> grants_;
+  std::unique_ptr<Replica> replica_;
   std::unique_ptr<Containment> containment_;
   TaskApi task_api_{loop_, registry_, clock_};
 

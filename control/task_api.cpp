@@ -4,6 +4,7 @@
 
 #include "control/admin_request.hpp"
 #include "control/briefing.hpp"
+#include "control/fleet/replica.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -69,7 +70,13 @@ void TaskApi::serve(const TaskRequest& request, const Respond& respond) const {
     return respond(problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels"));
   }
   if (request.method == "POST" && path == "/v1/delegations") return delegate(request, respond);
-  if (request.method == "POST" && path == approvals_path) return respond(ask(request));
+  if (request.method == "POST" && path == approvals_path) return ask(request, respond);
+  Replica* fleet = grants_->fleet();
+  if (fleet != nullptr && path.starts_with("/v1/approvals/") &&
+      approvals_->find(std::string(path.substr(approvals_path.size() + 1))) == nullptr) {
+    // Another node may have taken the request a moment ago.
+    return fleet->catch_up([this, request, respond, own = std::string(path)](bool) { respond(show(request, own)); });
+  }
   respond(show(request, path));
 }
 
@@ -86,18 +93,20 @@ void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const
   grants_->delegate(request.grant, request.token, std::move(*spec), std::move(done));
 }
 
-wire::LocalReply TaskApi::ask(const TaskRequest& request) const {
+void TaskApi::ask(const TaskRequest& request, const Respond& respond) const {
   if (approvals_ == nullptr) {
-    return problem(409, "no_approver",
-                   "this proxy serves one command and has no operator to ask; tell whoever started it what you need");
+    return respond(
+        problem(409, "no_approver",
+                "this proxy serves one command and has no operator to ask; tell whoever started it what you need"));
   }
   Result<Wish> wish = parse_wish(request.body);
-  if (!wish) return problem(Reason::bad_request, wish.error());
-  const Approvals::Outcome approval = approvals_->ask(request.grant, request.token, std::move(*wish));
-  if (!approval) return problem(approval.error().reason, approval.error().detail);
-  wire::LocalReply reply = json_reply(202, approval_view(*approval));
-  reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
-  return reply;
+  if (!wish) return respond(problem(Reason::bad_request, wish.error()));
+  approvals_->ask(request.grant, request.token, std::move(*wish), [respond](const Approvals::Outcome& approval) {
+    if (!approval) return respond(problem(approval.error().reason, approval.error().detail));
+    wire::LocalReply reply = json_reply(202, approval_view(*approval));
+    reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
+    respond(std::move(reply));
+  });
 }
 
 /// Without an `id`, all of the caller's own.

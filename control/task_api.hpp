@@ -29,7 +29,7 @@ class TaskApi {
   std::string root_of(std::string grant) const;
   void serve(const TaskRequest& request, const Respond& respond) const;
   void delegate(const TaskRequest& request, const Respond& respond) const;
-  wire::LocalReply ask(const TaskRequest& request) const;
+  void ask(const TaskRequest& request, const Respond& respond) const;
   wire::LocalReply show_approvals(const TaskRequest& request, std::string_view id) const;
   wire::LocalReply show_page(const PublishedGrant& known) const;
   wire::LocalReply show(const TaskRequest& request, std::string_view path) const;

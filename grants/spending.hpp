@@ -1,10 +1,32 @@
 #pragma once
 
+#include <compare>
 #include <cstdint>
 #include <map>
 #include <string>
+#include <string_view>
 
 namespace hallpass {
+
+enum class Counter : std::uint8_t { requests, bytes_up, bytes_down };
+
+/// Something that a grant has a limited amount of.
+struct Budget {
+  Counter counter = Counter::requests;
+  std::string rule;  ///< If set, the budget is the uses of this rule instead.
+
+  std::strong_ordering operator<=>(const Budget&) const = default;
+};
+
+/// Nothing could spend this much, and sums of it still fit a signed number.
+inline constexpr std::uint64_t largest_budget = std::uint64_t{1} << 61;
+
+/// The field of a grant that sets the budget.
+inline std::string_view limit_name(const Budget& budget) {
+  if (!budget.rule.empty()) return "max_uses";
+  if (budget.counter == Counter::requests) return "max_requests";
+  return budget.counter == Counter::bytes_up ? "max_bytes_up" : "max_bytes_down";
+}
 
 /// What a grant and its descendants have taken from its budgets.
 struct Spending {

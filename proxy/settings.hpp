@@ -6,6 +6,7 @@
 
 #include "grants/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
+#include "proxy/gate/fleet_access.hpp"
 #include "proxy/gate/ruling.hpp"
 #include "proxy/wire/http_reply.hpp"
 
@@ -63,6 +64,7 @@ struct Services {
   std::function<void(std::string_view kind, const std::string& grant, std::string detail)> on_alert;
   /// The server's other ports, which the address guard keeps closed like the proxy's own.
   std::vector<Endpoint> other_listeners;
+  FleetAccess* fleet = nullptr;  ///< Null unless the server is one node of many.
 };
 
 }  // namespace hallpass

@@ -18,9 +18,10 @@ struct Document {
   enum class Kind : std::uint8_t { lockdown = 1, approval = 2, contact = 3, resumption = 4, configured_grant = 5 };
 
   Kind kind = Kind::lockdown;
-  std::string key;    ///< Unique within its kind.
-  std::string grant;  ///< If set, the document is removed with that grant.
-  std::string body;   ///< JSON. In a commit, an empty one removes the document.
+  std::string key;        ///< Unique within its kind.
+  std::string grant;      ///< If set, the document is removed with that grant.
+  std::string body;       ///< JSON. In a commit, an empty one removes the document.
+  bool is_final = false;  ///< In a fleet, no node's late word replaces it. It is not read back.
 };
 
 /// Changes that are stored together or not at all.

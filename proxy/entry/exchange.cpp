@@ -62,6 +62,7 @@ net::Transfer Exchange::move_request_body() {
     request_body_.skip(read.bytes);
     return read;
   }
+  if (session_.permit->up.most() == 0) return {Status::blocked};
   const auto buffer = session_.site.buffers.for_reading();
   const net::Transfer read = session_.client.read(buffer);
   if (read.status != Status::ok) return read;
@@ -119,6 +120,7 @@ net::Transfer Exchange::move_reply() {
     reply_body_->skip(read.bytes);
     return read;
   }
+  if (session_.permit->down.most() == 0) return {Status::blocked};
   const auto buffer = session_.site.buffers.for_reading();
   const net::Transfer read = session_.upstream.read(buffer);
   if (read.status != Status::ok) return read;

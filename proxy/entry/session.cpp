@@ -186,7 +186,9 @@ Credential Session::credential_for(std::string_view password) {
   if (own_credential && !password.starts_with("hp_")) return own_credential;
   const TokenHash token = hash_token(password);
   if (seat_ && site.services.registry.knows(token)) leave_lobby();
-  if (site.settings.inspection && password != token_ && site.services.registry.knows(token)) {
+  // In a fleet, a token that is unknown now may be known by the time that it is judged.
+  if (site.settings.inspection && password != token_ &&
+      (site.services.fleet != nullptr || site.services.registry.knows(token))) {
     token_ = password;
     token_spellings_.reset();
   }

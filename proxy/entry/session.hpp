@@ -45,6 +45,7 @@ class Session final : public Connection, public net::Fiber {
 
   void wake() override;
   void cut(Reason reason) override;
+  void go_on() override { loop().wake(*this); }
   void drain() override { loop().wake(*this); }
 
   /// Appends one read to `input`.

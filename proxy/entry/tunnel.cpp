@@ -128,6 +128,7 @@ void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, net:
 }
 
 net::Transfer Tunnel::relay_masked(Direction& direction, net::Socket& from, net::Socket& to, net::Meter& meter) {
+  if (meter.most() == 0) return {Status::blocked};
   const auto buffer = site_.buffers.for_reading();
   const net::Transfer read = from.read(buffer);
   if (read.status != Status::ok) return read;

@@ -27,6 +27,7 @@ class Tunnel final : public Connection, net::Waiter {
   static void start(Site& site, TunnelParts parts);
 
   void cut(Reason reason) override;
+  void go_on() override { site_.loop.wake(*this); }
   void drain() override {}
 
  private:

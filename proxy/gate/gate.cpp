@@ -62,16 +62,28 @@ Gate::~Gate() { Gate::wake(); }
 
 net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt) {
   if (!services_.log.writable()) co_return std::unexpected(unrecorded());
-  std::unique_ptr<Permit> permit(new Permit(books_, holder));
-  Ruling& ruling = permit->ruling_;
-  ruling.attempt = attempt;
+  bool heard = true;
+  if (may_be_new(attempt)) heard = co_await catch_up(fiber);
 
-  Decision decision = decide_name(ruling);
-  if (decision.allowed() && attempt.objection) ruling.reason = *attempt.objection;
-  if (decision.allowed() && host_holds_secret(ruling.attempt)) ruling.reason = Reason::secret_in_request;
-  permit->raw_ = decision.raw;
-  permit->inspected_ = decision.inspect;
-  if (ruling.reason == Reason::allowed) ruling.reason = permit->take_limits();
+  std::unique_ptr<Permit> permit;
+  Decision decision;
+  for (Shortfall shortfall;;) {
+    permit.reset(new Permit(books_, holder));
+    Ruling& draft = permit->ruling_;
+    draft.attempt = attempt;
+    decision = decide_name(draft);
+    if (decision.allowed() && attempt.objection) draft.reason = *attempt.objection;
+    if (decision.allowed() && host_holds_secret(draft.attempt)) draft.reason = Reason::secret_in_request;
+    if (!heard && draft.reason == Reason::token_invalid) draft.reason = Reason::store_unavailable;
+    doubt_if_stale(draft);
+    permit->raw_ = decision.raw;
+    permit->inspected_ = decision.inspect;
+    if (draft.reason == Reason::allowed) draft.reason = permit->take_limits(shortfall);
+    if (!shortfall.wanted) break;
+    permit.reset();
+    co_await obtain_credit(fiber, shortfall);
+  }
+  Ruling& ruling = permit->ruling_;
   if (ruling.reason == Reason::allowed) {
     // Before the first wait, so that no revocation can slip past.
     open_.add(*permit);
@@ -87,7 +99,8 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
       // The record must rest on what holds now, not on what held before the wait.
       Ruling fresh{.attempt = attempt};
       decision = decide_name(fresh);
-      if (!decision.allowed()) {
+      doubt_if_stale(fresh);
+      if (fresh.reason != Reason::allowed) {
         permit.reset();
         co_return std::unexpected(co_await record_denial(fiber, fresh));
       }
@@ -123,6 +136,7 @@ std::expected<std::string, Reason> Gate::admit_query(Attempt attempt) {
   if (!services_.log.writable()) return std::unexpected(unrecorded().reason);
   Ruling ruling{.attempt = std::move(attempt)};
   look_up_authority(ruling);
+  doubt_if_stale(ruling);
   if (ruling.reason == Reason::allowed) {
     const Decision decision =
         hallpass::decide_name(ruling.authority.policy->policy, view(ruling.authority.chain()),
@@ -240,8 +254,11 @@ Refusal Gate::refuse_now(Attempt attempt, Reason reason) {
 }
 
 net::Task<std::expected<std::string, Refusal>> Gate::identify(net::Fiber& fiber, Attempt& attempt) {
+  bool heard = true;
+  if (may_be_new(attempt)) heard = co_await catch_up(fiber);
   Ruling ruling{.attempt = attempt};
   look_up_authority(ruling);
+  if (!heard && ruling.reason == Reason::token_invalid) ruling.reason = Reason::store_unavailable;
   if (ruling.reason == Reason::allowed && !sources_admit(view(ruling.authority.chain()), attempt.client.address)) {
     ruling.reason = check_standing(view(ruling.authority.chain()), attempt.client.address, ruling.decided_at);
   }
@@ -381,6 +398,7 @@ Decision Gate::decide_again(const Permit& permit) {
   Ruling ruling{.attempt = permit.attempt()};
   Decision decision = decide_name(ruling);
   if (!decision.allowed()) return decision;
+  if (services_.fleet != nullptr && services_.fleet->is_past_grace()) return {.reason = Reason::store_unavailable};
   decision.until = std::min(decision.until, permit.covered_until(ruling.authority, ruling.decided_at));
   if (decision.until <= ruling.decided_at) return {.reason = Reason::rule_expired};
   for (const auto& published : ruling.authority.grants) {

@@ -62,6 +62,11 @@ class Gate final : net::Waiter {
  private:
   void wake() override;
 
+  bool may_be_new(const Attempt& attempt) const;
+  net::Task<bool> catch_up(net::Fiber& fiber);
+  net::Task<bool> obtain_credit(net::Fiber& fiber, Shortfall& shortfall);
+  void doubt_if_stale(Ruling& ruling) const;
+
   void look_up_authority(Ruling& ruling) const;
   void follow(Permit& permit, const Decision& decision);
   Decision decide_name(Ruling& ruling) const;

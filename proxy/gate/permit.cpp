@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <utility>
 
 namespace hallpass {
 namespace {
@@ -21,25 +22,56 @@ std::string Link::authority(const Destination& destination) const {
   return address ? Endpoint{*address, destination.port}.text() : destination.text();
 }
 
-std::uint64_t Permit::Traffic::most() const {
+std::uint64_t Permit::Traffic::most() {
   std::uint64_t most = std::numeric_limits<std::uint64_t>::max();
   for (const auto& published : permit_.ruling_.authority.grants) {
     const std::uint64_t limit = byte_limit(published->grant, counter_);
-    if (limit != 0) most = std::min(most, limit - std::min(limit, published->usage->spent(counter_)));
+    if (limit == 0) continue;
+    const std::uint64_t left = limit - std::min(limit, published->usage->spent(counter_));
+    most = std::min(most, left);
+    if (permit_.books_.services.fleet == nullptr || left == 0) continue;
+    const std::int64_t credit = published->usage->credit(counter_).load();
+    if (credit <= 0 && !refused_) {
+      ask_for_credit(*published, limit);
+      return 0;
+    }
+    most = std::min(most, static_cast<std::uint64_t>(std::max<std::int64_t>(credit, 0)));
   }
   return std::max<std::uint64_t>(most, 1);
+}
+
+void Permit::Traffic::ask_for_credit(const PublishedGrant& payer, std::uint64_t limit) {
+  if (std::exchange(asking_, true)) return;
+  if (!permit_.self_) permit_.self_ = std::make_shared<Permit*>(&permit_);
+  auto done = [this, post = permit_.books_.loop.poster(), alive = std::weak_ptr(permit_.self_)](Reason outcome) {
+    post([this, alive, outcome] {
+      if (alive.expired()) return;
+      asking_ = false;
+      refused_ = outcome == Reason::quota_exceeded;
+      permit_.holder_->go_on();
+    });
+  };
+  permit_.books_.services.fleet->lease({payer.grant.id, {counter_}, limit}, std::move(done));
 }
 
 bool Permit::Traffic::charge(std::uint64_t bytes) {
   const auto& grants = permit_.ruling_.authority.grants;
   for (std::size_t paid = 0; paid < grants.size(); ++paid) {
     const PublishedGrant& payer = *grants[paid];
-    if (payer.usage->spend(counter_, bytes, byte_limit(payer.grant, counter_))) continue;
+    const std::uint64_t limit = byte_limit(payer.grant, counter_);
+    const bool unfunded = refused_ && limit != 0 && payer.usage->credit(counter_).load() <= 0;
+    if (!unfunded && payer.usage->spend(counter_, bytes, limit)) continue;
     for (std::size_t i = 0; i < paid; ++i) grants[i]->usage->refund(counter_, bytes);
     const auto& on_overrun = permit_.books_.services.on_overrun;
     if (payer.usage->overrun(counter_) && on_overrun) on_overrun(payer.grant.id);
     permit_.end_ = Reason::quota_exceeded;
     return false;
+  }
+  if (permit_.books_.services.fleet != nullptr) {
+    for (const auto& payer : grants) {
+      if (byte_limit(payer->grant, counter_) != 0) payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes);
+    }
+    refused_ = false;
   }
   bytes_ += bytes;
   Statistics& statistics = permit_.books_.statistics;
@@ -66,19 +98,25 @@ void Permit::end(Reason reason) {
   if (!end_) end_ = reason;
 }
 
-Reason Permit::take_limits() {
+Reason Permit::take_limits(Shortfall& shortfall) {
   const auto& grants = ruling_.authority.grants;
   for (const auto& published : grants) {
     if (is_used_up(*published, Counter::bytes_up)) return refuse_for(Reason::quota_exceeded, "max_bytes_up");
     if (is_used_up(*published, Counter::bytes_down)) return refuse_for(Reason::quota_exceeded, "max_bytes_down");
+    if (books_.services.fleet == nullptr) continue;
+    // The first bytes of a request are sent without waiting.
+    for (const Counter counter : {Counter::bytes_up, Counter::bytes_down}) {
+      const std::uint64_t limit = byte_limit(published->grant, counter);
+      if (limit != 0 && published->usage->credit(counter).load() <= 0)
+        return lack(*published, {counter}, limit, shortfall);
+    }
   }
-  if (const Reason used = take_uses(); used != Reason::allowed) return used;
+  if (const Reason used = take_uses(shortfall); used != Reason::allowed) return used;
   // The first request inside a tunnel uses what the tunnel was counted for.
   if (ruling_.attempt.prepaid) return Reason::allowed;
   for (const auto& published : grants) {
-    if (!published->usage->spend(Counter::requests, 1, published->grant.limits.max_requests)) {
-      return refuse_for(Reason::quota_exceeded, "max_requests");
-    }
+    const Reason taken = take_one(*published, {Counter::requests}, published->grant.limits.max_requests, shortfall);
+    if (taken != Reason::allowed) return refuse_for(taken, "max_requests");
     ++requests_taken_;
   }
   for (std::size_t i = 0; i < grants.size() && !ruling_.attempt.tunnel; ++i) {
@@ -101,19 +139,45 @@ Reason Permit::take_limits() {
 /// An inspected tunnel takes no use, and each request inside it does. Any other tunnel pays for its first request.
 bool Permit::takes_uses() const { return !inspected_ && !(attempt().prepaid && attempt().via != "inspect"); }
 
-Reason Permit::take_uses() {
+Reason Permit::take_uses(Shortfall& shortfall) {
   const auto& grants = ruling_.authority.grants;
   for (std::size_t i = 0; i < grants.size() && takes_uses(); ++i) {
     if (!grants[i]->grant.allow.has_counted()) continue;
     const Reliance relied_on = reliance(grants[i]->grant, attempt().request(), ruling_.decided_at, raw_);
     if (relied_on.free != nullptr) continue;
+    Reason taken = Reason::quota_exceeded;
     const auto used = std::ranges::find_if(relied_on.counted, [&](const TimedRule* rule) {
-      return grants[i]->usage->take_use(rule->rule.text(), rule->max_uses);
+      taken = take_one(*grants[i], {.rule = rule->rule.text()}, rule->max_uses, shortfall);
+      return taken != Reason::quota_exceeded;
     });
-    if (used == relied_on.counted.end()) return refuse_for(Reason::quota_exceeded, "max_uses");
+    if (taken != Reason::allowed) return refuse_for(taken, "max_uses");
     uses_.push_back({i, (*used)->rule.text()});
   }
   return Reason::allowed;
+}
+
+/// Takes a request or a use. In a fleet the credit alone decides, since this node's totals lag behind the others'.
+Reason Permit::take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
+  Usage& usage = *payer.usage;
+  if (books_.services.fleet != nullptr && limit != 0) {
+    std::atomic<std::int64_t>& credit = usage.credit(budget);
+    std::int64_t left = credit.load();
+    do {
+      if (left <= 0) return lack(payer, budget, limit, shortfall);
+    } while (!credit.compare_exchange_weak(left, left - 1));
+    limit = std::numeric_limits<std::uint64_t>::max();
+  }
+  const bool taken = budget.rule.empty() ? usage.spend(budget.counter, 1, limit) : usage.take_use(budget.rule, limit);
+  return taken ? Reason::allowed : Reason::quota_exceeded;
+}
+
+Reason Permit::lack(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
+  Want want{payer.grant.id, budget, limit};
+  const bool used_up = std::ranges::find(shortfall.used_up, want) != shortfall.used_up.end();
+  if (!used_up && !shortfall.unreachable) shortfall.wanted = std::move(want);
+  const Reason reason = used_up ? Reason::quota_exceeded : Reason::store_unavailable;
+  // Another rule may still have a use, so those are refused by the caller.
+  return budget.rule.empty() ? refuse_for(reason, limit_name(budget)) : reason;
 }
 
 Instant Permit::covered_until(const Authority& authority, Instant now) const {
@@ -141,11 +205,16 @@ void Permit::give_back() {
   const auto& grants = ruling_.authority.grants;
   for (std::size_t i = 0; i < connections_taken_; ++i) grants[i]->usage->return_connection();
   // A request that got as far as DNS stays counted, since a query alone can carry data out.
-  if (!ruling_.limit.empty()) {
-    for (std::size_t i = 0; i < requests_taken_; ++i) grants[i]->usage->refund(Counter::requests, 1);
+  const bool leased = books_.services.fleet != nullptr;
+  for (std::size_t i = 0; i < requests_taken_ && !ruling_.limit.empty(); ++i) {
+    if (leased && grants[i]->grant.limits.max_requests != 0) ++grants[i]->usage->credit(Counter::requests);
+    grants[i]->usage->refund(Counter::requests, 1);
   }
   if (ever_connected_) return;
-  for (const Use& use : uses_) grants[use.grant]->usage->return_use(use.rule);
+  for (const Use& use : uses_) {
+    if (leased) ++grants[use.grant]->usage->credit({.rule = use.rule});
+    grants[use.grant]->usage->return_use(use.rule);
+  }
 }
 
 }  // namespace hallpass

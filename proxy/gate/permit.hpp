@@ -17,6 +17,8 @@ class PermitHolder {
  public:
   /// Resets the connection and destroys its permits before it returns.
   virtual void cut(Reason reason) = 0;
+  /// A meter that had it wait has something new to say.
+  virtual void go_on() = 0;
 
  protected:
   ~PermitHolder() = default;
@@ -51,14 +53,18 @@ class Permit {
   class Traffic final : public net::Meter {
    public:
     Traffic(Permit& permit, Counter counter) : permit_(permit), counter_(counter) {}
-    std::uint64_t most() const override;
+    std::uint64_t most() override;
     bool charge(std::uint64_t bytes) override;
     std::uint64_t bytes() const { return bytes_; }
 
    private:
+    void ask_for_credit(const PublishedGrant& payer, std::uint64_t limit);
+
     Permit& permit_;
     std::uint64_t bytes_ = 0;
     Counter counter_;
+    bool asking_ = false;
+    bool refused_ = false;  ///< The fleet has no more to lease.
   };
 
   Permit(const Permit&) = delete;
@@ -111,8 +117,11 @@ class Permit {
 
   /// Counts the request against every grant of the chain. On a refusal it names the limit that was reached, and what
   /// was taken goes back when the permit is destroyed.
-  Reason take_limits();
-  Reason take_uses();
+  /// In a fleet, one for lack of credit leaves in `shortfall` what to ask for.
+  Reason take_limits(Shortfall& shortfall);
+  Reason take_uses(Shortfall& shortfall);
+  Reason take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);
+  Reason lack(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);
   bool takes_uses() const;
   /// Until when the rules that it took uses of, or rules without `max_uses`, cover it under these grants.
   Instant covered_until(const Authority& authority, Instant now) const;
@@ -127,6 +136,7 @@ class Permit {
   std::optional<Link> link_;
   std::optional<Opening> opening_;  ///< Kept where a later deny rule could concern it.
   std::vector<Use> uses_;
+  std::shared_ptr<Permit*> self_;  ///< Made for a lease, which may come after the permit's end.
   net::SteadyTime began_ = books_.loop.now();
   net::SteadyTime due_since_;  ///< When the change that made it due was announced, if one did.
   Instant until_ = never;

@@ -8,11 +8,12 @@
 namespace hallpass {
 
 PublishedGrant::PublishedGrant(Grant terms, std::shared_ptr<Usage> counters, std::optional<std::uint64_t> record)
-    : grant(std::move(terms)), usage(std::move(counters)), record_(record) {}
+    : grant(std::move(terms)), usage(std::move(counters)), recorded_(record.has_value()), record_(record) {}
 
 std::uint64_t PublishedGrant::record(audit::Log& log) const {
   std::call_once(entered_, [&] {
     if (!record_) record_ = log.enter(audit::grant_record("restored", grant, "server"));
+    recorded_ = true;
   });
   return *record_;
 }

@@ -25,12 +25,14 @@ class PublishedGrant {
   /// The `seq` of the record that holds this version. A grant read from the store is entered on first use, so that
   /// no decision rests on a record which a crash may have lost.
   std::uint64_t record(audit::Log& log) const;
+  bool is_recorded() const { return recorded_.load(); }
 
   const Grant grant;
   const std::shared_ptr<Usage> usage;  ///< Shared by all versions.
 
  private:
   mutable std::once_flag entered_;
+  mutable std::atomic<bool> recorded_;
   mutable std::optional<std::uint64_t> record_;
 };
 

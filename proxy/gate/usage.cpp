@@ -74,6 +74,7 @@ void Usage::return_use(const std::string& rule) {
     --uses_[rule];
   }
   changed();
+  if (on_use_) on_use_();
 }
 
 Spending Usage::spending() const {
@@ -87,6 +88,42 @@ void Usage::add(const Spending& earlier) {
   total(Counter::bytes_down) += earlier.bytes_down;
   const std::lock_guard lock(mutex_);
   for (const auto& [rule, uses] : earlier.uses) uses_[rule] += uses;
+}
+
+/// Needs the lock.
+Usage::Shared& Usage::shared() {
+  if (!shared_) shared_ = std::make_unique<Shared>();
+  return *shared_;
+}
+
+void Usage::set_elsewhere(const Spending& now) {
+  const std::lock_guard lock(mutex_);
+  Spending& before = shared().elsewhere;
+  // Where a figure has fallen, the difference wraps around, and the sum with it.
+  total(Counter::requests) += now.requests - before.requests;
+  total(Counter::bytes_up) += now.bytes_up - before.bytes_up;
+  total(Counter::bytes_down) += now.bytes_down - before.bytes_down;
+  for (const auto& [rule, uses] : before.uses) uses_[rule] -= uses;
+  for (const auto& [rule, uses] : now.uses) uses_[rule] += uses;
+  before = now;
+}
+
+Spending Usage::own_spending() const {
+  const std::lock_guard lock(mutex_);
+  Spending own{total(Counter::requests), total(Counter::bytes_up), total(Counter::bytes_down), uses_};
+  if (!shared_) return own;
+  const Spending& elsewhere = shared_->elsewhere;
+  own.requests -= elsewhere.requests;
+  own.bytes_up -= elsewhere.bytes_up;
+  own.bytes_down -= elsewhere.bytes_down;
+  for (const auto& [rule, uses] : elsewhere.uses) own.uses[rule] -= uses;
+  return own;
+}
+
+std::atomic<std::int64_t>& Usage::credit(const Budget& budget) {
+  if (budget.rule.empty()) return credit(budget.counter);
+  const std::lock_guard lock(mutex_);
+  return shared().use_credits[budget.rule];
 }
 
 void Usage::changed() {

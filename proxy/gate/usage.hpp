@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <functional>
 #include <map>
+#include <memory>
 #include <mutex>
 #include <string>
 #include <vector>
@@ -24,12 +25,11 @@ struct RecentDenial {
   std::uint64_t count = 0;
 };
 
-enum class Counter : std::uint8_t { requests, bytes_up, bytes_down };
-
 /// What one grant and its descendants have used, across all workers. Throughout, a limit of 0 is no limit.
 class Usage {
  public:
-  /// `on_change` is called at the first change after each `mark_seen`, and `on_use` after each use that is taken.
+  /// `on_change` is called at the first change after each `mark_seen`, and `on_use` after each use that is taken
+  /// or given back.
   explicit Usage(std::function<void()> on_change = {}, std::function<void()> on_use = {})
       : on_change_(std::move(on_change)), on_use_(std::move(on_use)) {}
 
@@ -57,6 +57,12 @@ class Usage {
   Spending spending() const;
   /// Adds what was spent in an earlier run.
   void add(const Spending& earlier);
+  /// In a fleet: takes what other nodes and earlier runs have spent into the totals, in place of the last such figures.
+  void set_elsewhere(const Spending& now);
+  Spending own_spending() const;
+  /// In a fleet: what is left of this node's leases of a budget. Bytes can overdraw it.
+  std::atomic<std::int64_t>& credit(Counter counter) { return credits_[static_cast<std::size_t>(counter)]; }
+  std::atomic<std::int64_t>& credit(const Budget& budget);
   void mark_seen() { changed_.store(false); }
 
   void note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at);
@@ -64,12 +70,20 @@ class Usage {
   std::vector<RecentDenial> recent_denials() const;
 
  private:
+  /// Made at its first use, which a server outside a fleet never has.
+  struct Shared {
+    Spending elsewhere;
+    std::map<std::string, std::atomic<std::int64_t>> use_credits;
+  };
+
+  Shared& shared();
   std::atomic<std::uint64_t>& total(Counter counter) const { return totals_[static_cast<std::size_t>(counter)]; }
   void changed();
 
   std::atomic<std::int64_t> bucket_full_at_ns_{0};
   std::atomic<std::uint64_t> connections_{0};
   mutable std::array<std::atomic<std::uint64_t>, 3> totals_{};
+  std::array<std::atomic<std::int64_t>, 3> credits_{};
   std::array<std::atomic<bool>, 3> overrun_{};
   std::atomic<bool> changed_{false};
   std::function<void()> on_change_;
@@ -78,6 +92,7 @@ class Usage {
   mutable std::mutex mutex_;
   std::map<std::string, std::uint64_t> uses_;
   std::vector<RecentDenial> denials_;
+  std::unique_ptr<Shared> shared_;
 };
 
 }  // namespace hallpass

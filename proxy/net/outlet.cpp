@@ -55,6 +55,7 @@ void Outlet::send(Socket& to, std::string_view bytes) {
 Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit, Meter& meter) {
   if (!from.readable()) return {Status::blocked};
   limit = std::min(limit, meter.most());
+  if (limit == 0) return {Status::blocked};
   if (bulk_ && from.can_splice() && to.can_splice()) pipe_ = buffers_.take_pipe();
   const auto buffer = buffers_.for_reading().first(std::min<std::uint64_t>(limit, Buffers::read_size));
   Transfer read = pipe_

@@ -16,8 +16,9 @@ inline constexpr std::size_t fair_share = std::size_t{512} * 1024;
 /// A budget for the bytes of one direction.
 class Meter {
  public:
-  /// At least 1, so that a read can find out whether the sender wants more.
-  virtual std::uint64_t most() const = 0;
+  /// At least 1 when the budget is spent, so that a read can find out whether the sender wants more.
+  /// 0: read nothing until the connection is woken.
+  virtual std::uint64_t most() = 0;
   /// Takes all of the bytes from the budget, or fails.
   virtual bool charge(std::uint64_t bytes) = 0;
 

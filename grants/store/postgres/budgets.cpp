@@ -107,7 +107,8 @@ Result<void> load_all_spending(Connection& connection,
   return {};
 }
 
-Result<void> store_earlier_spending(Connection& connection, const std::vector<std::pair<std::string, Spending>>& spent) {
+Result<void> store_earlier_spending(Connection& connection,
+                                    const std::vector<std::pair<std::string, Spending>>& spent) {
   if (spent.empty()) return {};
   json::array reports;
   json::array leases;

@@ -8,7 +8,8 @@ namespace hallpass::postgres {
 namespace {
 
 // Plans are cached for a session, and one that was made while a table was small must not scan it once it is large.
-#define HALLPASS_BY_INDEX " SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off "
+#define HALLPASS_BY_INDEX \
+  " SET enable_seqscan = off SET enable_hashjoin = off SET enable_mergejoin = off SET jit = off "
 
 constexpr std::string_view first_version = R"sql(
 -- Every writer locks this row, so revisions commit in their order. A sequence would not do that.
@@ -285,7 +286,8 @@ Result<void> migrate(Connection& connection) {
   Result<std::size_t> version = read_version(connection);
   if (!version) return std::unexpected(std::move(version.error()));
   for (std::size_t done = *version; done < migrations.size(); ++done) {
-    step = connection.execute(fmt::format("{}UPDATE hallpass_head SET schema_version = {}", migrations[done], done + 1));
+    step =
+        connection.execute(fmt::format("{}UPDATE hallpass_head SET schema_version = {}", migrations[done], done + 1));
     if (!step) return std::unexpected(std::move(step.error()));
   }
   return {};

@@ -28,7 +28,8 @@ std::unexpected<std::string> failure(Result<T>& result) {
 }
 
 /// Gives each of the commit's grants its family, as far as the commit shows it.
-std::vector<GrantEntry> entries_of(const std::vector<Grant>& grants, std::unordered_map<std::string, std::string>& roots) {
+std::vector<GrantEntry> entries_of(const std::vector<Grant>& grants,
+                                   std::unordered_map<std::string, std::string>& roots) {
   std::vector<GrantEntry> entries;
   for (const Grant& grant : grants) {
     std::string family = grant.parent.empty() ? grant.id : roots.try_emplace(grant.parent, grant.parent).first->second;
@@ -67,8 +68,8 @@ Result<Mark> SharedStore::read_head() {
 Result<void> SharedStore::load(const std::function<void(Grant)>& each) {
   EntryReader reader;
   Result<void> read =
-      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind = 0 AND body <> ''", entry_columns), {},
-                         [&](const Rows& row) { return reader.take(row); });
+      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind = 0 AND body <> ''", entry_columns),
+                         {}, [&](const Rows& row) { return reader.take(row); });
   if (!read) return read;
   for (GrantEntry& entry : reader.finish().grants) each(std::move(entry.grant));
   return {};
@@ -77,8 +78,8 @@ Result<void> SharedStore::load(const std::function<void(Grant)>& each) {
 Result<void> SharedStore::load_documents(const std::function<void(const Document&)>& each) {
   EntryReader reader;
   Result<void> read =
-      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind > 0 AND body <> ''", entry_columns), {},
-                         [&](const Rows& row) { return reader.take(row); });
+      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind > 0 AND body <> ''", entry_columns),
+                         {}, [&](const Rows& row) { return reader.take(row); });
   if (!read) return read;
   for (const DocumentEntry& entry : reader.finish().documents) each(entry.document);
   return {};
@@ -118,7 +119,8 @@ Result<void> SharedStore::commit(const Commit& changes) {
 Result<void> SharedStore::import(const std::vector<Commit>& commits) {
   return connection_.transaction([&]() -> Result<void> {
     Result<Rows> taken = connection_.execute(
-        "SELECT FROM hallpass_head FOR UPDATE; SELECT FROM hallpass_entries WHERE kind IN (0, 1) AND body <> '' LIMIT 1");
+        "SELECT FROM hallpass_head FOR UPDATE; SELECT FROM hallpass_entries WHERE kind IN (0, 1) AND body <> '' LIMIT "
+        "1");
     if (!taken) return failure(taken);
     // A second import would bring back what the fleet has revoked since the first.
     if (!taken->empty()) return std::unexpected("the database is in use by a fleet already; migrate into an empty one");
@@ -175,8 +177,8 @@ Result<News> SharedStore::follow() {
   EntryReader reader;
   std::optional<Mark> head;
   std::string verdict;
-  Result<void> read = connection_.stream("SELECT * FROM hallpass_follow($1, $2)", {array_of(revisions), array_of(stamps)},
-                                         [&](const Rows& row) -> Result<void> {
+  Result<void> read = connection_.stream("SELECT * FROM hallpass_follow($1, $2)",
+                                         {array_of(revisions), array_of(stamps)}, [&](const Rows& row) -> Result<void> {
                                            if (head) return reader.take(row);
                                            verdict = row.text(0, 1);
                                            head = Mark{row.number(0, 2), std::string(row.text(0, 3))};
@@ -188,7 +190,8 @@ Result<News> SharedStore::follow() {
   }
   if (!read) return failure(read);
   if (!head) return std::unexpected("PostgreSQL: the table hallpass_head is empty");
-  if (verdict == "newer") return std::unexpected("PostgreSQL: a newer hallpass has upgraded the schema; upgrade this one");
+  if (verdict == "newer")
+    return std::unexpected("PostgreSQL: a newer hallpass has upgraded the schema; upgrade this one");
   if (verdict == "gap") return read_all(News::Extent::all_after_gap);
   if (verdict == "rewound") return read_all(News::Extent::all_after_rewind);
   News news = reader.finish();

@@ -1,0 +1,260 @@
+#include "control/fleet/leases.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <algorithm>
+#include <iterator>
+
+#include "audit/quiet_thread.hpp"
+
+namespace hallpass::control {
+namespace {
+
+using namespace std::chrono_literals;
+
+constexpr Duration least_interval = 2ms;
+constexpr Duration review_interval = 100ms;
+constexpr Duration retry_interval = 200ms;
+/// After this long, unused credit goes back, and spent credit is told to the other nodes.
+constexpr Duration lease_time = 1s;
+/// A use is leased for a request that is waiting, which takes it at once or never.
+constexpr Duration use_time = 200ms;
+/// Longer than a living node keeps what it does not use.
+constexpr Duration longest_starvation = 3s;
+constexpr std::int64_t most_requests = 256;
+constexpr std::int64_t least_bytes = std::int64_t{64} << 10;
+constexpr std::int64_t most_bytes = std::int64_t{32} << 20;
+constexpr std::size_t leases_in_statement = 256;
+constexpr std::size_t reports_in_statement = 1024;
+
+}  // namespace
+
+Leases::Leases(const config::Fleet& settings, Duration patience, const Registry& registry)
+    : registry_(registry), budgets_(settings.postgres, settings.node, patience) {}
+
+void Leases::start() {
+  thread_ = audit::quiet_thread("leases", [this] { run(); });
+}
+
+void Leases::stop() {
+  if (!thread_.joinable()) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    stopping_ = true;
+  }
+  wake_.notify_one();
+  budgets_.stop().raise();
+  thread_.join();
+  budgets_.stop().clear();
+}
+
+Result<void> Leases::finish() {
+  stop();
+  take(inbox_);
+  for (auto& [key, account] : accounts_) account.waiters.clear();
+  Result<void> done;
+  while (done && !active_.empty()) done = renew(true);
+  while (done && !unreported_.empty()) done = exchange_reports({});
+  return done;
+}
+
+void Leases::ask(Want want, std::function<void(Reason)> done) {
+  const std::scoped_lock lock(mutex_);
+  inbox_.wants.emplace_back(std::move(want), std::move(done));
+  wake_.notify_one();
+}
+
+void Leases::report(std::vector<std::string> grants) {
+  const std::scoped_lock lock(mutex_);
+  std::ranges::move(grants, std::back_inserter(inbox_.spenders));
+  wake_.notify_one();
+}
+
+void Leases::refresh(std::vector<std::string> grants, std::function<void()> done) {
+  std::unique_lock lock(mutex_);
+  if (failing_ || grants.empty()) {
+    lock.unlock();
+    return done();
+  }
+  std::ranges::move(grants, std::back_inserter(inbox_.viewed));
+  inbox_.viewers.push_back(std::move(done));
+  wake_.notify_one();
+}
+
+void Leases::restate() {
+  const std::scoped_lock lock(mutex_);
+  inbox_.restate = true;
+  wake_.notify_one();
+}
+
+void Leases::run() {
+  Time swept_at = std::chrono::steady_clock::now();
+  std::unique_lock lock(mutex_);
+  while (!stopping_) {
+    Inbox inbox = std::exchange(inbox_, {});
+    lock.unlock();
+    const Time began = std::chrono::steady_clock::now();
+    take(inbox);
+    Result<void> done = renew(false);
+    if (done) done = exchange_reports(inbox.viewed);
+    for (const auto& viewer : inbox.viewers) viewer();
+    if (began - swept_at > 1min) {
+      swept_at = began;
+      forget_pruned();
+    }
+
+    lock.lock();
+    if (!done && !failing_ && !stopping_) spdlog::error("{}; budgets cannot be renewed", done.error());
+    failing_ = !done;
+    wake_.wait_until(lock, failing_ ? std::chrono::steady_clock::now() + retry_interval : began + least_interval,
+                     [this] { return stopping_; });
+    if (failing_ || !unreported_.empty()) continue;
+    wake_.wait_for(lock, active_.empty() ? Duration(1min) : review_interval,
+                   [this] { return stopping_ || !inbox_.empty(); });
+  }
+}
+
+void Leases::take(Inbox& inbox) {
+  for (auto& [want, done] : inbox.wants) {
+    const auto known = registry_.grant(want.grant);
+    if (!known) {
+      done(Reason::quota_exceeded);
+      continue;
+    }
+    Account& account = accounts_[{want.grant, want.budget}];
+    const auto total = static_cast<std::int64_t>(std::min(want.limit, largest_budget));
+    if (total != account.total) account.used_up_at.reset();
+    account.usage = known->usage;
+    account.total = total;
+    account.waiters.push_back(std::move(done));
+    active_.emplace(std::move(want.grant), std::move(want.budget));
+  }
+  if (inbox.restate) {
+    std::ranges::copy(reported_, std::back_inserter(inbox.spenders));
+    for (auto& [key, account] : accounts_) account.stored = {-1, -1};
+  }
+  for (std::string& grant : inbox.spenders) {
+    // What a failed dial gives back is credit again, in an account that may have gone to rest.
+    for (auto own = accounts_.lower_bound({grant, {}}); own != accounts_.end() && own->first.first == grant; ++own) {
+      active_.insert(own->first);
+    }
+    unreported_.insert(std::move(grant));
+  }
+}
+
+Result<void> Leases::renew(bool giving_all_back) {
+  const Time now = std::chrono::steady_clock::now();
+  std::vector<postgres::LeaseRequest> requests;
+  for (auto key = active_.begin(); key != active_.end();) {
+    Account& account = accounts_.at(*key);
+    auto request = review(*key, account, now, giving_all_back);
+    const bool at_rest = !request && account.waiters.empty() && account.held <= account.spent;
+    if (request) requests.push_back(std::move(*request));
+    key = at_rest ? active_.erase(key) : std::next(key);
+  }
+  for (auto first = requests.begin(); first != requests.end();) {
+    const auto last = first + std::min<std::ptrdiff_t>(requests.end() - first, leases_in_statement);
+    const Result<std::vector<postgres::Lease>> leases = budgets_.lease({first, last});
+    if (!leases) {
+      for (const Key& key : active_) answer(accounts_.at(key), Reason::store_unavailable);
+      return std::unexpected(leases.error());
+    }
+    for (const postgres::Lease& lease : *leases) {
+      const Key key{first->grant, first->budget};
+      settle(key, accounts_.at(key), *first++, lease);
+    }
+  }
+  return {};
+}
+
+/// What the database should be told or asked, if anything.
+std::optional<postgres::LeaseRequest> Leases::review(const Key& key, Account& account, Time now,
+                                                     bool giving_all_back) const {
+  const auto& [grant, budget] = key;
+  std::atomic<std::int64_t>& credit = account.usage->credit(budget);
+  std::int64_t left = credit.load();
+  if (account.held - left != account.spent || (left > 0 && !account.waiters.empty())) account.used_at = now;
+  if (left > 0) answer(account, Reason::allowed);
+  if (account.used_up_at && now - *account.used_up_at < review_interval) answer(account, Reason::quota_exceeded);
+
+  const bool idle = now - account.used_at >= (budget.rule.empty() ? lease_time : use_time);
+  // When all is leased, a node that spends slowly must not sit on what another is waiting for.
+  const bool scarce =
+      account.others.others_taken + account.held >= account.total && now - account.leased_at >= lease_time;
+  if (giving_all_back || ((idle || scarce) && !failing_)) {
+    while (left > 0 && !credit.compare_exchange_weak(left, 0)) {
+    }
+    account.held -= std::max<std::int64_t>(left, 0);
+    left = std::min<std::int64_t>(left, 0);
+  }
+  account.spent = account.held - left;
+
+  postgres::LeaseRequest request{grant, budget, account.total, account.held, account.spent};
+  if (!account.waiters.empty() && (!account.starved_since || now - account.stored_at >= review_interval / 2)) {
+    const bool bytes = budget.counter != Counter::requests;
+    request.need = bytes ? least_bytes : static_cast<std::int64_t>(account.waiters.size());
+    if (budget.rule.empty()) request.wish = bytes ? most_bytes : most_requests;
+    return request;
+  }
+  const bool tell_spent =
+      account.spent != account.stored.second && (left <= 0 || now - account.stored_at >= lease_time);
+  if (account.held != account.stored.first || tell_spent) return request;
+  return std::nullopt;
+}
+
+void Leases::settle(const Key& key, Account& account, const postgres::LeaseRequest& asked,
+                    const postgres::Lease& lease) {
+  const Time now = std::chrono::steady_clock::now();
+  const bool others_moved = lease.others_spent != account.others.others_spent;
+  account.usage->credit(key.second) += lease.held - account.held;
+  account.held = lease.held;
+  account.others = lease;
+  // A pruned grant's lease is not raised to what was overspent, and must not be sent for ever.
+  account.stored = {lease.held, asked.spent};
+  account.stored_at = now;
+  if (asked.need == 0) return;
+  if (lease.held > asked.spent) {
+    account.used_at = account.leased_at = now;
+    account.starved_since.reset();
+    return answer(account, Reason::allowed);
+  }
+  if (!account.starved_since || others_moved) account.starved_since = now;
+  const bool all_spent = lease.others_spent + asked.spent >= account.total;
+  if (!all_spent && now - *account.starved_since < longest_starvation) return;
+  if (all_spent) account.starved_since.reset();
+  account.used_up_at = now;
+  answer(account, Reason::quota_exceeded);
+}
+
+void Leases::answer(Account& account, Reason reason) {
+  for (const auto& done : std::exchange(account.waiters, {})) done(reason);
+}
+
+Result<void> Leases::exchange_reports(const std::vector<std::string>& viewed) {
+  std::map<std::string, std::optional<Spending>> own;
+  for (const std::string& grant : viewed) own[grant];
+  auto rest = unreported_.begin();
+  for (std::size_t taken = 0; rest != unreported_.end() && taken < reports_in_statement; ++rest, ++taken) {
+    if (const auto known = registry_.grant(*rest)) own[*rest] = known->usage->own_spending();
+  }
+  // With nothing to say, this still finds out whether the database is back.
+  if (!own.empty() || failing_) {
+    Result<std::map<std::string, Spending>> others = budgets_.report(own);
+    if (!others) return std::unexpected(std::move(others.error()));
+    for (const auto& [grant, spending] : *others) {
+      if (const auto known = registry_.grant(grant)) known->usage->set_elsewhere(spending);
+    }
+  }
+  reported_.insert(unreported_.begin(), rest);
+  unreported_.erase(unreported_.begin(), rest);
+  return {};
+}
+
+void Leases::forget_pruned() {
+  std::erase_if(reported_, [this](const std::string& grant) { return !registry_.grant(grant); });
+  std::erase_if(accounts_, [this](const auto& entry) {
+    return !active_.contains(entry.first) && !registry_.grant(entry.first.first);
+  });
+}
+
+}  // namespace hallpass::control

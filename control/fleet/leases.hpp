@@ -1,0 +1,96 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <set>
+#include <string>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "config/fleet.hpp"
+#include "grants/store/postgres/budgets.hpp"
+#include "proxy/gate/fleet_access.hpp"
+#include "proxy/gate/registry.hpp"
+
+namespace hallpass::control {
+
+/// The thread that keeps this node's share of the fleet's budgets. The database sets a part of a budget aside for the
+/// node before workers may spend it as credit, and gets back what lies unused. Any thread may call it.
+class Leases {
+ public:
+  Leases(const config::Fleet& settings, Duration patience, const Registry& registry);
+  ~Leases() { stop(); }
+
+  void start();
+  /// Gives all credit back and reports what is left to report, once the workers have stopped.
+  Result<void> finish();
+
+  /// As FleetAccess::lease.
+  void ask(Want want, std::function<void(Reason)> done);
+  /// These grants have spent something.
+  void report(std::vector<std::string> grants);
+  /// Reads what other nodes have spent of these grants into their Usage, if the database answers, and calls `done`.
+  void refresh(std::vector<std::string> grants, std::function<void()> done);
+  /// The database has lost some of what it was told.
+  void restate();
+
+ private:
+  using Time = std::chrono::steady_clock::time_point;
+  using Key = std::pair<std::string, Budget>;
+
+  /// One budget of one grant. What has been spent is `held` less the credit.
+  struct Account {
+    std::shared_ptr<Usage> usage;
+    std::int64_t total = 0;
+    std::int64_t held = 0;
+    std::int64_t spent = 0;  ///< As last seen, at `used_at`.
+    Time used_at;
+    Time leased_at;
+    std::pair<std::int64_t, std::int64_t> stored;  ///< `held` and `spent`, as the database has them.
+    Time stored_at;
+    postgres::Lease others;  ///< The last answer.
+    std::vector<std::function<void(Reason)>> waiters;
+    std::optional<Time> starved_since;  ///< While the rest of the budget lies unspent at other nodes.
+    std::optional<Time> used_up_at;
+  };
+  struct Inbox {
+    std::vector<std::pair<Want, std::function<void(Reason)>>> wants;
+    std::vector<std::string> spenders;
+    std::vector<std::string> viewed;
+    std::vector<std::function<void()>> viewers;
+    bool restate = false;
+
+    bool empty() const { return wants.empty() && spenders.empty() && viewers.empty() && !restate; }
+  };
+
+  void stop();
+  void run();
+  void take(Inbox& inbox);
+  Result<void> renew(bool giving_all_back);
+  std::optional<postgres::LeaseRequest> review(const Key& key, Account& account, Time now, bool giving_all_back) const;
+  static void settle(const Key& key, Account& account, const postgres::LeaseRequest& asked,
+                     const postgres::Lease& lease);
+  static void answer(Account& account, Reason reason);
+  Result<void> exchange_reports(const std::vector<std::string>& viewed);
+  void forget_pruned();
+
+  const Registry& registry_;
+  postgres::Budgets budgets_;
+  std::map<Key, Account> accounts_;
+  std::set<Key> active_;  ///< Accounts with credit, waiters, or something to store.
+  std::set<std::string> unreported_;
+  std::set<std::string> reported_;
+
+  std::mutex mutex_;
+  std::condition_variable wake_;
+  Inbox inbox_;
+  bool failing_ = false;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace hallpass::control

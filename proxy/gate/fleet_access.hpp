@@ -1,0 +1,57 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <functional>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "grants/reason.hpp"
+#include "grants/spending.hpp"
+#include "grants/units.hpp"
+
+namespace hallpass {
+
+/// A budget of which this node has no credit left.
+struct Want {
+  std::string grant;
+  Budget budget;
+  std::uint64_t limit = 0;
+
+  bool operator==(const Want&) const = default;
+};
+
+/// What one request has learnt so far about the credit that it needs.
+struct Shortfall {
+  std::optional<Want> wanted;  ///< It is to be decided again once this has been asked for.
+  std::vector<Want> used_up;
+  bool unreachable = false;
+};
+
+/// What the workers of one node need of the state that it shares with others. Any thread may call it, and no call
+/// blocks. Each `done` is called once, on any thread, unless the server stops first.
+class FleetAccess {
+ public:
+  using Time = std::chrono::steady_clock::time_point;
+
+  /// `done(true)`: the registry has all that any node had answered before this call.
+  virtual void catch_up(std::function<void(bool)> done) = 0;
+  /// `allowed` if there was credit again, which others may have taken since; else `quota_exceeded` or
+  /// `store_unavailable`.
+  virtual void lease(Want want, std::function<void(Reason)> done) = 0;
+
+  /// It is a deadline and no flag, so that a node which was frozen serves nothing when it thaws.
+  bool is_stale() const { return std::chrono::steady_clock::now() >= fresh_until_.load(); }
+  bool is_past_grace() const { return std::chrono::steady_clock::now() >= fresh_until_.load() + grace_; }
+
+ protected:
+  explicit FleetAccess(Duration grace) : grace_(grace) {}
+  ~FleetAccess() = default;
+
+  std::atomic<Time> fresh_until_{Time()};
+  const Duration grace_;
+};
+
+}  // namespace hallpass

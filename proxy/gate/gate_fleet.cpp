@@ -1,0 +1,48 @@
+// The part of the gate that waits for what other nodes know.
+#include <utility>
+
+#include "proxy/gate/gate.hpp"
+
+namespace hallpass {
+namespace {
+
+/// Lets any thread deliver to a fiber of `loop`.
+template <class T>
+std::function<void(T)> from_any_thread(const net::Loop& loop, const net::Delivery<T>& delivery) {
+  return [post = loop.poster(), deliver = delivery.callback()](T value) { post([deliver, value] { deliver(value); }); };
+}
+
+}  // namespace
+
+/// Whether another node may have issued the attempt's token a moment ago.
+bool Gate::may_be_new(const Attempt& attempt) const {
+  return services_.fleet != nullptr && attempt.credential && !services_.registry.knows(*attempt.credential);
+}
+
+/// False if the database did not answer, so that an unknown token cannot be called invalid.
+net::Task<bool> Gate::catch_up(net::Fiber& fiber) {
+  net::Delivery<bool> heard(fiber);
+  services_.fleet->catch_up(from_any_thread(loop_, heard));
+  while (!heard.value()) co_await fiber.woken();
+  co_return *heard.value();
+}
+
+net::Task<bool> Gate::obtain_credit(net::Fiber& fiber, Shortfall& shortfall) {
+  net::Delivery<Reason> outcome(fiber);
+  services_.fleet->lease(*shortfall.wanted, from_any_thread(loop_, outcome));
+  while (!outcome.value()) co_await fiber.woken();
+  if (*outcome.value() == Reason::quota_exceeded) shortfall.used_up.push_back(*shortfall.wanted);
+  shortfall.unreachable = *outcome.value() == Reason::store_unavailable;
+  shortfall.wanted.reset();
+  co_return true;
+}
+
+/// What a stale node knows may have been revoked or widened since. Only a revocation is known to last.
+void Gate::doubt_if_stale(Ruling& ruling) const {
+  if (services_.fleet == nullptr || !ruling.attempt.credential || ruling.reason == Reason::grant_revoked) return;
+  if (!services_.fleet->is_stale()) return;
+  ruling.reason = Reason::store_unavailable;
+  ruling.rule = nullptr;
+}
+
+}  // namespace hallpass
