@@ -78,6 +78,7 @@ std::vector<Command> preset_commands();
 std::vector<Command> gateway_commands();
 std::vector<Command> check_commands();
 std::vector<Command> config_commands();
+std::vector<Command> store_commands();
 std::vector<Command> audit_commands();
 std::vector<Command> console_commands();
 std::vector<Command> health_commands();

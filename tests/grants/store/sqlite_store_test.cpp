@@ -5,31 +5,15 @@
 #include <sqlite3.h>
 #include <sys/stat.h>
 
-#include "grants/issue.hpp"
-#include "grants/json.hpp"
+#include "tests/grants/store/fixtures.hpp"
 #include "tests/support/files.hpp"
 
 namespace hallpass {
 namespace {
 
-using namespace std::chrono_literals;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
-
-constexpr Instant noon{Duration(1'800'000'000'000)};
-
-Grant make_grant(const std::string& id) {
-  const GrantSpec spec{.task = "job",
-                       .allow = {{"example.com", std::nullopt}, {"db.example.com:5432", 2min}},
-                       .deny = {"bad.example.com"},
-                       .sources = {Network::parse("192.0.2.0/24").value()},
-                       .labels = {{"agent", "builder"}}};
-  Grant grant = draft_grant(spec, {}, {}, noon).value();
-  grant.id = id;
-  grant.token_hash = hash_token(id);
-  return grant;
-}
 
 /// Another program with the same file open.
 class Outsider {
@@ -55,72 +39,9 @@ class SqliteStore : public testing::Test {
     return opened ? "it opened" : opened.error();
   }
 
-  static std::vector<Grant> grants(Store& store) {
-    std::vector<Grant> all;
-    EXPECT_TRUE(store.load([&](Grant grant) { all.push_back(std::move(grant)); }));
-    return all;
-  }
-
-  static std::vector<std::string> ids(Store& store) {
-    std::vector<std::string> all;
-    for (const Grant& grant : grants(store)) all.push_back(grant.id);
-    return all;
-  }
-
   test::TempDir directory;
   std::filesystem::path file = directory / "grants.db";
 };
-
-TEST_F(SqliteStore, GivesBackAWholeGrantAfterReopening) {
-  Grant grant = make_grant("child");
-  grant.parent = "parent";
-  grant.issued_by = "uid:0(root)";
-  grant.state = GrantState::revoked;
-  grant.ended_at = noon + 1min;
-  ASSERT_TRUE(open()->commit({.put = {grant}, .time = noon}));
-
-  const std::vector<Grant> loaded = grants(*open());
-  ASSERT_EQ(loaded.size(), 1U);
-  EXPECT_TRUE(to_json(loaded[0]) == to_json(grant));
-  EXPECT_EQ(loaded[0].token_hash, grant.token_hash);
-}
-
-TEST_F(SqliteStore, KeepsSpendingAndDocumentsUntilTheirGrantGoes) {
-  using enum Document::Kind;
-  const Spending spent{7, UINT64_MAX, 0, {{"db.example.com:5432", 2}}};
-  ASSERT_TRUE(open()->commit(
-      {.put = {make_grant("a"), make_grant("b")},
-       .spent = {{"a", {}}, {"b", spent}},
-       .documents = {
-           {approval, "x", "a", "1"}, {lockdown, "x", "", "2"}, {approval, "y", "b", "3"}, {contact, "z", "", "4"}}}));
-  ASSERT_TRUE(open()->commit(
-      {.remove = {"b"}, .spent = {{"a", spent}}, .documents = {{approval, "x", "a", "5"}, {contact, "z"}}}));
-
-  std::map<std::string, Spending> spending;
-  std::vector<std::string> bodies;
-  ASSERT_TRUE(open()->load_spending([&](const std::string& id, const Spending& each) { spending[id] = each; }));
-  ASSERT_TRUE(open()->load_documents([&](const Document& each) { bodies.push_back(each.body); }));
-  EXPECT_TRUE((spending == std::map<std::string, Spending>{{"a", spent}}));
-  EXPECT_THAT(bodies, ElementsAre("5", "2"));
-}
-
-TEST_F(SqliteStore, KeepsTheOrderOfCreationThroughReplacementsAndRemovals) {
-  const auto store = open();
-  ASSERT_TRUE(store->commit({.put = {make_grant("c"), make_grant("a"), make_grant("b")}, .time = noon}));
-  Grant rotated = make_grant("c");
-  rotated.token_hash = hash_token("new");
-  ASSERT_TRUE(store->commit({.put = {make_grant("c"), rotated}, .remove = {"a", "unknown"}, .time = noon}));
-
-  EXPECT_THAT(ids(*store), ElementsAre("c", "b"));
-  EXPECT_EQ(grants(*store).at(0).token_hash, hash_token("new"));
-}
-
-TEST_F(SqliteStore, TheHighWaterTimeNeverFalls) {
-  EXPECT_EQ(open()->high_water().value(), std::nullopt);
-  ASSERT_TRUE(open()->commit({.time = noon}));
-  ASSERT_TRUE(open()->commit({.time = noon - 1h}));
-  EXPECT_EQ(open()->high_water().value(), noon);
-}
 
 TEST_F(SqliteStore, ItsFilesArePrivateWhateverTheUmask) {
   const mode_t before = ::umask(0);

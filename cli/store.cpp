@@ -1,0 +1,36 @@
+#include <fmt/core.h>
+
+#include "cli/command.hpp"
+#include "control/fleet/migration.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+int migrate(const Arguments& arguments) {
+  const Result<config::Settings> settings = load_settings(arguments);
+  if (!settings) return fail(exit_usage, settings.error());
+  if (!settings->fleet.enabled()) {
+    return fail(exit_usage, "there is no database to migrate to; set store.postgres in the configuration file");
+  }
+  const Result<control::Migrated> moved = control::migrate_store(*settings);
+  if (!moved) return fail(exit_failed, moved.error());
+  if (arguments.has("--json")) {
+    fmt::print("{{\"grants\":{},\"documents\":{}}}\n", moved->grants, moved->documents);
+  } else {
+    fmt::print("moved {} grants and {} documents to PostgreSQL; the old store is kept as {}\n", moved->grants,
+               moved->documents, printable(moved->old_store.string()));
+  }
+  return exit_done;
+}
+
+}  // namespace
+
+std::vector<Command> store_commands() {
+  return {{"store migrate",
+           "Move the state directory's SQLite store into store.postgres; its tokens stay valid",
+           "hallpass store migrate --config /etc/hallpass/hallpass.yaml",
+           {{"--json", "", "Print the counts as JSON"}},
+           migrate}};
+}
+
+}  // namespace hallpass::cli
