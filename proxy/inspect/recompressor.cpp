@@ -28,11 +28,13 @@ void aim(z_stream& stream, std::array<char, block_size>& block) {
 struct Recompressor::Zlib {
   z_stream unpacker{};
   z_stream packer{};
+  bool may_be_bare = false;
 };
 
 Recompressor::Recompressor(Format format, Sieve& sieve) : sieve_(sieve), zlib_(std::make_unique<Zlib>()) {
   // If either fails, so does every later call on it.
   const int window = format == Format::gzip ? MAX_WBITS + 16 : MAX_WBITS;
+  zlib_->may_be_bare = format == Format::deflate;
   inflateInit2(&zlib_->unpacker, window);
   deflateInit2(&zlib_->packer, Z_BEST_SPEED, Z_DEFLATED, window, 8, Z_DEFAULT_STRATEGY);
 }
@@ -44,6 +46,10 @@ Recompressor::~Recompressor() {
 
 bool Recompressor::pass(std::string_view piece, std::string& out) {
   z_stream& unpacker = zlib_->unpacker;
+  // RFC 9110 section 8.4.1.2: some origins leave out zlib's wrapper, whose first byte names the method.
+  if (zlib_->may_be_bare && packed_size_ == 0 && !piece.empty() && (piece.front() & 0x0f) != Z_DEFLATED) {
+    inflateReset2(&unpacker, -MAX_WBITS);
+  }
   point(unpacker, piece);
   packed_size_ += piece.size();
   std::array<char, block_size> block;

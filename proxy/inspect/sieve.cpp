@@ -4,6 +4,7 @@
 #include <openssl/evp.h>
 
 #include <algorithm>
+#include <array>
 #include <cctype>
 #include <cstring>
 
@@ -42,25 +43,69 @@ std::size_t last_word(std::string_view text, const Needles& needles) {
   return length;
 }
 
-std::string percent_encoded(std::string_view value, bool upper_case) {
+bool is_kept(char c, std::string_view kept) {
+  return std::isalnum(static_cast<unsigned char>(c)) != 0 || kept.contains(c);
+}
+
+/// `value` with each character other than a letter, a digit or one of `kept` as `escape` writes it.
+std::string escaped(std::string_view value, std::string_view kept, const auto& escape) {
   std::string out;
-  for (const unsigned char c : value) {
-    if (std::isalnum(c) != 0 || std::string_view("-._~").contains(static_cast<char>(c))) {
-      out += static_cast<char>(c);
+  for (const char c : value) {
+    if (is_kept(c, kept)) {
+      out += c;
     } else {
-      out += upper_case ? fmt::format("%{:02X}", c) : fmt::format("%{:02x}", c);
+      out += escape(c);
     }
   }
   return out;
 }
 
-std::string backslashed(std::string_view value, std::string_view special) {
-  std::string out;
-  for (const char c : value) {
-    if (special.contains(c)) out += '\\';
-    out += c;
+std::string hex(char c, bool capitals) {
+  const auto byte = static_cast<unsigned char>(c);
+  return capitals ? fmt::format("{:02X}", byte) : fmt::format("{:02x}", byte);
+}
+
+void add_url_spellings(std::string_view value, std::vector<std::string>& all) {
+  struct Encoder {
+    std::string_view kept;
+    bool space_as_plus = false;
+    bool capitals = true;
+  };
+  static constexpr auto encoders = std::to_array<Encoder>({
+      {"-._~"},                  // RFC 3986
+      {"-._~", false, false},    // The same in small letters
+      {"-._~", true},            // Forms in Python and Go
+      {"-._*", true},            // Forms in browsers and Java
+      {"-._~/"},                 // Python's quote
+      {"-._~!*'()"},             // encodeURIComponent
+      {"-._~!*'();/?:@&=+$,#"},  // encodeURI
+  });
+  for (const Encoder& encoder : encoders) {
+    all.push_back(escaped(value, encoder.kept, [&](char c) {
+      return c == ' ' && encoder.space_as_plus ? std::string("+") : '%' + hex(c, encoder.capitals);
+    }));
   }
-  return out;
+}
+
+void add_json_spellings(std::string_view value, std::vector<std::string>& all) {
+  struct Encoder {
+    std::string_view backslashed;
+    std::string_view numbered = {};
+    bool capitals = false;
+  };
+  static constexpr auto encoders = std::to_array<Encoder>({
+      {"\"\\"},                  // RFC 8259
+      {"\"\\/"},                 // PHP
+      {"\"\\", "<>&"},           // Go and Rails
+      {"\"\\", "<>&='"},         // Gson
+      {"\\", "<>&+'`\"", true},  // .NET
+  });
+  for (const Encoder& encoder : encoders) {
+    all.push_back(escaped(value, "", [&](char c) {
+      if (encoder.numbered.contains(c)) return "\\u00" + hex(c, encoder.capitals);
+      return encoder.backslashed.contains(c) ? std::string{'\\', c} : std::string{c};
+    }));
+  }
 }
 
 /// The characters that depend on the value alone, when `offset` other bytes come before it.
@@ -80,8 +125,12 @@ std::string base64(std::string_view bytes) {
 }
 
 std::vector<std::string> spellings_of(std::string_view value) {
-  std::vector<std::string> all{std::string(value), percent_encoded(value, true), percent_encoded(value, false),
-                               backslashed(value, "\"\\"), backslashed(value, "\"\\/")};
+  std::vector<std::string> all{std::string(value)};
+  // Most keys, and every task's token, have nothing that an encoder changes.
+  if (!std::ranges::all_of(value, [](char c) { return is_kept(c, "-._"); })) {
+    add_url_spellings(value, all);
+    add_json_spellings(value, all);
+  }
   for (std::size_t offset = 0; offset < 3; ++offset) {
     std::string core = base64_core(value, offset);
     all.push_back(core);

@@ -97,6 +97,27 @@ TEST(Spellings, FindAValueInsideUrlsJsonAndBase64) {
   EXPECT_FALSE(contains_any(base64("a/b+c\"e>>>???"), needles));
 }
 
+TEST(Spellings, AreThoseOfCommonEncoders) {
+  const auto spellings = spellings_of("a/b+c=d e&f!~");
+  const Needles needles(spellings.begin(), spellings.end());
+  for (const std::string_view text :
+       {"a/b%2Bc%3Dd%20e%26f%21~", "a%2Fb%2Bc%3Dd+e%26f%21~", "a%2Fb%2Bc%3Dd+e%26f%21%7E", "a%2Fb%2Bc%3Dd%20e%26f!~",
+        "a%2fb%2bc%3dd%20e%26f%21~", "a/b+c=d%20e&f!~", R"(a/b+c=d e\u0026f!~)", R"(a/b+c\u003dd e\u0026f!~)",
+        R"(a/b\u002Bc=d e\u0026f!~)"}) {
+    EXPECT_TRUE(contains_any(text, needles)) << text;
+  }
+}
+
+TEST(Recompressor, ReadsDeflateWithoutItsWrapper) {
+  Sieve sieve(secret, none);
+  Recompressor recompressor(Recompressor::Format::deflate, sieve);
+  const std::string wrapped = packed("a sesame-open-sesame b");
+  std::string out;
+  ASSERT_TRUE(recompressor.pass(std::string_view(wrapped).substr(2, wrapped.size() - 6), out));
+  ASSERT_TRUE(recompressor.finish(out));
+  EXPECT_EQ(unpacked(out), "a xxxxxxxxxxxxxxxxxx b");
+}
+
 TEST(Recompressor, MasksInsideAStreamThatComesByteByByte) {
   Sieve sieve(secret, none);
   Recompressor recompressor(Recompressor::Format::deflate, sieve);
