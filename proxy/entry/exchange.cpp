@@ -9,12 +9,15 @@ using net::Status;
 using Kind = wire::Framing::Kind;
 
 constexpr unsigned max_interim_replies = 100;
+/// A refusal comes within a round trip, in which a stream takes no more than its window and its queue.
+constexpr std::size_t max_copy = std::size_t{256} * 1024;
 
 }  // namespace
 
 Exchange::Exchange(Session& session, Outgoing& request, const wire::ReplyStyle& style, wire::ReplyHead& reply_storage)
     : session_(session),
       request_body_(request.body),
+      copy_(request.copy),
       screen_(request.screen),
       style_(style),
       reply_(reply_storage),
@@ -57,7 +60,7 @@ void Exchange::pump_request() {
 }
 
 net::Transfer Exchange::move_request_body() {
-  if (const std::uint64_t verbatim = request_body_.verbatim(); verbatim > 0) {
+  if (const std::uint64_t verbatim = request_body_.verbatim(); verbatim > 0 && copy_ == nullptr) {
     const net::Transfer read = up_.relay(session_.client, session_.upstream, verbatim, session_.permit->up);
     request_body_.skip(read.bytes);
     return read;
@@ -71,11 +74,21 @@ net::Transfer Exchange::move_request_body() {
   if (const auto used = request_body_.copy(input, out)) {
     session_.input.append(input.substr(*used));
     if (!session_.permit->up.charge(out.size())) return {Status::failed};
+    keep_copy(out);
     up_.send(session_.upstream, out);
   } else {
     fail(screen_ != nullptr && screen_->stopped_a_secret() ? Reason::secret_in_request : Reason::bad_request);
   }
   return read;
+}
+
+void Exchange::keep_copy(std::string_view sent) {
+  if (copy_ == nullptr) return;
+  if (heard_ || copy_->size() > max_copy) {
+    std::string().swap(*std::exchange(copy_, nullptr));
+  } else {
+    copy_->append(sent);
+  }
 }
 
 /// A client that has closed may be gone, or may wait for the reply. Only the origin can find out, by sending.

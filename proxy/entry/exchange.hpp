@@ -18,6 +18,9 @@ struct Outgoing {
   wire::BodyCopier body;
   inspect::Screen* screen = nullptr;
   bool wants_websocket = false;
+  /// While it is set, this has all that was sent, so that it can be sent again. An exchange adds the body to it, and
+  /// gives it up once that is long or the origin has answered.
+  std::string* copy = nullptr;
 };
 
 /// One request and its reply between a session's client and its upstream connection. Both bodies stream at once,
@@ -49,6 +52,7 @@ class Exchange {
  private:
   void pump_request();
   net::Transfer move_request_body();
+  void keep_copy(std::string_view sent);
   void pass_on_half_close();
   void pump_reply();
   net::Transfer move_reply();
@@ -62,6 +66,7 @@ class Exchange {
 
   Session& session_;
   wire::BodyCopier& request_body_;
+  std::string*& copy_;
   inspect::Screen* screen_;
   const wire::ReplyStyle& style_;
   wire::ReplyHead& reply_;

@@ -12,6 +12,8 @@ namespace {
 
 using State = Exchange::State;
 
+constexpr unsigned max_tries = 3;
+
 /// RFC 9110 section 9.2.2.
 bool is_idempotent(std::string_view method) {
   constexpr std::array<std::string_view, 6> methods{"GET", "HEAD", "OPTIONS", "TRACE", "PUT", "DELETE"};
@@ -104,6 +106,7 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
                           .upgradable = outgoing.wants_websocket,
                           .repeatable = outgoing.body.done() && is_idempotent(request.attempt.method)};
   Alerts alerts;
+  unsigned tries = 0;
   for (bool reused = reuse_origin(session, needs);; reused = false) {
     if (!reused) {
       const Reason connected = co_await connect_to_origin(session, needs);
@@ -115,6 +118,7 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       readdressed = wire::for_proxy(outgoing.start, link.authority(permit.destination()), link.upstream->authorization);
       outgoing.start = readdressed;
     }
+    outgoing.copy = permit.link()->shared ? &request.forwarded : nullptr;
     Exchange exchange(session, outgoing, request.style, request.reply);
     State state = State::running;
     for (;;) {
@@ -124,7 +128,10 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       co_await session.woken();
     }
     // RFC 9112 section 9.3.1: the origin may have closed the idle connection just as the request was sent.
-    if (state == State::unanswered && reused && needs.repeatable) {
+    // RFC 9113 section 8.7: a stream that it refused, as each GOAWAY does to those under way, was not acted on.
+    if (state == State::unanswered && ++tries < max_tries &&
+        ((reused && needs.repeatable) ||
+         (outgoing.copy != nullptr && session.upstream.peek() == net::Status::closed))) {
       session.upstream.close();
       permit.disconnected();
       continue;

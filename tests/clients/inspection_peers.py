@@ -1,6 +1,6 @@
 """Programs for the tests of HTTP/2 under inspection.
 
-usage: inspection_peers.py {h1,h2,grpc}-origin FOLDER PORT    serves with FOLDER's site.pem, and makes FOLDER/ready
+usage: inspection_peers.py KIND-origin FOLDER PORT            serves with FOLDER's site.pem, and makes FOLDER/ready
        inspection_peers.py grpc-client HOST:PORT              prints a line for each kind of call
        inspection_peers.py h2load HOST PORT ARGUMENT...       runs h2load through `hallpass connect`
 """
@@ -68,6 +68,31 @@ def serve(folder: Path, port: int, protocol: str, speak: Callable[[ssl.SSLSocket
 
 def h2_origin(folder: Path, port: int) -> None:
     serve(folder, port, "h2", speak_h2)
+
+
+def retiring_origin(folder: Path, port: int) -> None:
+    """Reads a request, and turns it away with GOAWAY or, for /lost, just closes. The next connection is served."""
+    retire = threading.Event()
+    retire.set()
+
+    def speak(peer: ssl.SSLSocket) -> None:
+        if not retire.is_set():
+            return speak_h2(peer)
+        connection = h2.connection.H2Connection(h2.config.H2Configuration(client_side=False))
+        connection.initiate_connection()
+        events: list[Any] = []
+        while not any(isinstance(event, h2.events.StreamEnded) for event in events) and (data := peer.recv(65536)):
+            events += connection.receive_data(data)
+            peer.sendall(connection.data_to_send())
+        retire.clear()
+        if not any((b":path", b"/lost") in getattr(event, "headers", []) for event in events):
+            connection.close_connection(last_stream_id=0)
+            peer.sendall(connection.data_to_send())
+            while peer.recv(65536):
+                pass
+        peer.close()
+
+    serve(folder, port, "h2", speak)
 
 
 def h1_origin(folder: Path, port: int) -> None:
@@ -145,5 +170,6 @@ if __name__ == "__main__":
     elif sys.argv[1] == "grpc-client":
         grpc_client(sys.argv[2])
     else:
-        origins = {"h1-origin": h1_origin, "h2-origin": h2_origin, "grpc-origin": grpc_origin}
+        origins = {"h1-origin": h1_origin, "h2-origin": h2_origin, "grpc-origin": grpc_origin,
+                   "retiring-origin": retiring_origin}
         origins[sys.argv[1]](Path(sys.argv[2]), int(sys.argv[3]))

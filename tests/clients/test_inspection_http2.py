@@ -142,6 +142,16 @@ class Http2(Lab):
                                      outcome.stderr)
                     self.assertIn("path_not_allowed", self.shell(curl + "/closed").stdout)
 
+    def test_a_post_is_sent_again_only_if_the_origin_turned_it_away_unread(self) -> None:
+        (self.work / "upload").write_bytes(bytes(60_000))
+        cases = itertools.product(("1.1", "2"), (("away", "2 /away 60000 None"), ("lost", "upstream_invalid")))
+        for port, (client, (path, answer)) in enumerate(cases, 8443):
+            with self.subTest(client=client, path=path):
+                self.start_origin("retiring-origin", port)
+                outcome = self.granted(f"curl -sS --http{client} --data-binary @upload https://{API}:{port}/{path}",
+                                       f"POST {API}:{port}")
+                self.assertIn(answer, outcome.stdout, outcome.stderr)
+
     def test_an_authority_of_another_host_is_refused(self) -> None:
         outcome = self.granted(f"curl -sS --http2 -H 'Host: www.{DOMAIN}' https://{API}/", f"GET .{DOMAIN}")
         self.assertIn("host_mismatch", outcome.stdout)
