@@ -97,7 +97,8 @@ constexpr auto table = std::to_array<Row>({
       "The destination's reply was missing, malformed or ambiguous."}},
     {Reason::upstream_tls_failed,
      {"upstream_tls_failed", 502, "error", "tls_protocol_error",
-      "TLS with the destination failed. Check its certificate."}},
+      "TLS with the destination failed, and the proxy's log says why. Its certificate must be current, for this "
+      "name, and from a root of the system or of inspect.upstream_ca_file."}},
     {Reason::dns_timeout,
      {"dns_timeout", 504, "error", "dns_timeout", "The host is allowed, but DNS did not answer in time. Try again."}},
     {Reason::connect_timeout,

@@ -40,7 +40,7 @@ net::Task<bool> pass_frontage(Session& session, const Frontage& frontage) {
   }
   if (!frontage.identity) co_return true;
   tls::Ssl connection = frontage.identity->accept();
-  std::optional<tls::Secured> secured =
+  Result<tls::Secured> secured =
       co_await tls::shake_hands(session, connection, session.client, session.input, session.first_request_time_left());
   if (secured) session.client = std::move(secured->socket);
   co_return secured.has_value();

@@ -57,7 +57,7 @@ net::Task<Next> serve_inspected(Session& session, HttpTunnel& tunnel) {
   if (site.settings.inspection) {
     connection = site.settings.inspection->interceptor().accept_as(tunnel.destination.host, site.services.clock.now());
   }
-  std::optional<tls::Secured> secured =
+  Result<tls::Secured> secured =
       co_await tls::shake_hands(session, connection, session.client, session.input, site.settings.request_timeout);
   if (!secured) {
     session.release(Reason::client_tls_failed);

@@ -1,10 +1,29 @@
 #include "proxy/entry/origin.hpp"
 
+#include <spdlog/spdlog.h>
+
+#include <atomic>
+
+#include "grants/token.hpp"
 #include "proxy/gate/dial.hpp"
 #include "proxy/http2/client.hpp"
 #include "proxy/tls/handshake.hpp"
 
 namespace hallpass {
+namespace {
+
+/// The cause is for the operator, who can mend it. A task can bring one about at will, so few are shown.
+void report_tls_failure(const Destination& destination, const std::string& cause) {
+  static std::atomic<net::SteadyTime> quiet_until{net::SteadyTime::min()};
+  const net::SteadyTime now = std::chrono::steady_clock::now();
+  net::SteadyTime due = quiet_until;
+  if (now < due || !quiet_until.compare_exchange_strong(due, now + std::chrono::seconds(10))) return;
+  std::string origin = destination.text();
+  mask_tokens(origin);
+  spdlog::warn("TLS with {} failed: {}", origin, cause);
+}
+
+}  // namespace
 
 bool reuse_origin(Session& session, const OriginNeeds& needs) {
   if (needs.upgradable) return false;
@@ -33,9 +52,10 @@ net::Task<Reason> secure_origin(Session& session, tls::Protocols protocols) {
     connection = settings.inspection->interceptor().connect_to(session.permit->destination().host, protocols);
   }
   std::string nothing_read;
-  std::optional<tls::Secured> secured =
+  Result<tls::Secured> secured =
       co_await tls::shake_hands(session, connection, session.upstream, nothing_read, settings.connect_timeout);
   if (!secured) {
+    report_tls_failure(session.permit->destination(), secured.error());
     session.upstream.close();
     co_return Reason::upstream_tls_failed;
   }

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <optional>
 #include <system_error>
 
 #include "grants/token.hpp"
@@ -106,6 +107,18 @@ Result<void> create_once(const std::filesystem::path& file, const std::string& c
   return {};
 }
 
+/// What would make every client refuse every leaf, with a message that does not point here.
+std::optional<std::string> fault_in(const std::vector<Certificate>& chain) {
+  for (std::size_t i = 0; i < chain.size(); ++i) {
+    const std::string which = "certificate " + std::to_string(i + 1);
+    if (X509_cmp_current_time(X509_get0_notAfter(chain[i].get())) < 0) return which + " has expired";
+    if (i > 0 && X509_check_issued(chain[i].get(), chain[i - 1].get()) != X509_V_OK) {
+      return which + " did not issue the one before it; list the signing CA first and the root last";
+    }
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Ca::Ca(std::vector<Certificate> chain, Key key, Key leaf_key)
@@ -121,7 +134,9 @@ Result<std::unique_ptr<Ca>> Ca::load(const std::filesystem::path& certificate_fi
     chain.push_back(std::move(next));
   }
   if (chain.empty()) return std::unexpected(failure("read a PEM certificate from " + certificate_file.string()));
+  const std::optional<std::string> fault = fault_in(chain);
   ERR_clear_error();
+  if (fault) return std::unexpected(certificate_file.string() + ": " + *fault);
 
   const Bio keys(BIO_new_file(key_file.c_str(), "r"), BIO_free);
   Key key(keys ? PEM_read_bio_PrivateKey(keys.get(), nullptr, no_password, nullptr) : nullptr);

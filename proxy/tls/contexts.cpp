@@ -75,6 +75,8 @@ Result<std::unique_ptr<Interceptor>> Interceptor::create(std::unique_ptr<Ca> ca,
   }
   SSL_CTX_set_alpn_select_cb(server.get(), choose_protocol, nullptr);
   SSL_CTX_set_verify(client.get(), SSL_VERIFY_PEER, nullptr);
+  // As in curl and Go, a company's issuing CA can be trusted without the root above it.
+  X509_VERIFY_PARAM_set_flags(SSL_CTX_get0_param(client.get()), X509_V_FLAG_PARTIAL_CHAIN);
   return std::unique_ptr<Interceptor>(new Interceptor(std::move(ca), std::move(server), std::move(client)));
 }
 

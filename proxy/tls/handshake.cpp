@@ -37,6 +37,13 @@ class TlsStream final : public net::Stream {
     return status;
   }
 
+  /// Why the handshake failed.
+  const char* fault() const {
+    const long verdict = SSL_get_verify_result(ssl_.get());
+    if (verdict != X509_V_OK) return X509_verify_cert_error_string(verdict);
+    return cause_ != nullptr ? cause_ : "the connection was closed";
+  }
+
   bool chose_http2() const {
     const unsigned char* name = nullptr;
     unsigned size = 0;
@@ -153,6 +160,7 @@ class TlsStream final : public net::Stream {
     if (error == SSL_ERROR_WANT_READ) return Status::blocked;
     if (error == SSL_ERROR_WANT_WRITE) return broken_ ? Status::failed : Status::blocked;
     if (error == SSL_ERROR_ZERO_RETURN) return Status::closed;
+    cause_ = ERR_reason_error_string(ERR_peek_error());
     ERR_clear_error();
     broken_ = true;
     return Status::failed;
@@ -166,6 +174,7 @@ class TlsStream final : public net::Stream {
   net::Socket socket_;
   std::string read_already_;
   Ssl ssl_;
+  const char* cause_ = nullptr;
   Status end_ = Status::ok;  ///< What reads report once the data before it is used up.
   bool starved_ = false;     ///< OpenSSL can give nothing until the socket does.
   bool at_end_ = false;
@@ -176,9 +185,9 @@ class TlsStream final : public net::Stream {
 
 }  // namespace
 
-net::Task<std::optional<Secured>> shake_hands(net::Fiber& fiber, Ssl& connection, net::Socket& socket,
-                                              std::string& read_already, Duration timeout) {
-  if (!connection) co_return std::nullopt;
+net::Task<Result<Secured>> shake_hands(net::Fiber& fiber, Ssl& connection, net::Socket& socket,
+                                       std::string& read_already, Duration timeout) {
+  if (!connection) co_return std::unexpected("TLS could not be set up");
   auto stream = std::make_unique<TlsStream>(std::move(connection), std::move(socket), std::exchange(read_already, {}));
   net::Timer deadline(fiber);
   deadline.start(fiber.loop(), timeout);
@@ -188,7 +197,8 @@ net::Task<std::optional<Secured>> shake_hands(net::Fiber& fiber, Ssl& connection
     co_await fiber.woken();
     status = stream->shake_hands();
   }
-  if (status != Status::ok) co_return std::nullopt;
+  if (status == Status::blocked) co_return std::unexpected("the handshake timed out");
+  if (status != Status::ok) co_return std::unexpected(stream->fault());
   Secured secured{.http2 = stream->chose_http2()};
   secured.socket = net::Socket(std::move(stream));
   co_return secured;

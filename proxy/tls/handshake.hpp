@@ -1,8 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string>
 
+#include "grants/units.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/net/task.hpp"
 #include "proxy/tls/openssl.hpp"
@@ -14,9 +14,9 @@ struct Secured {
   bool http2 = false;
 };
 
-/// Runs TLS over `socket`, whose first bytes `read_already` are. It takes both. Nothing if `connection` is null, or if
-/// the handshake fails or takes longer than `timeout`. A task that is destroyed meanwhile resets the socket.
-net::Task<std::optional<Secured>> shake_hands(net::Fiber& fiber, Ssl& connection, net::Socket& socket,
-                                              std::string& read_already, Duration timeout);
+/// Runs TLS over `socket`, whose first bytes `read_already` are. It takes both. It fails if `connection` is null, or if
+/// the handshake does or takes longer than `timeout`. A task that is destroyed meanwhile resets the socket.
+net::Task<Result<Secured>> shake_hands(net::Fiber& fiber, Ssl& connection, net::Socket& socket,
+                                       std::string& read_already, Duration timeout);
 
 }  // namespace hallpass::tls
