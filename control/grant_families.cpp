@@ -27,7 +27,7 @@ void GrantService::delegate(std::string parent, std::optional<TokenHash> token, 
       return object(Reason::token_invalid, "the token has been replaced; use the new one");
     }
     Outcome child = draft_child(spec, ancestors, policy, catalog_, now);
-    if (child) child->id = new_id("g_");
+    if (child) child->id = new_grant_id(now);
     return child;
   };
   submit({.event = "created",

@@ -19,6 +19,15 @@ Instant next_event(const Grant& grant, Instant settled) {
 
 }  // namespace
 
+std::string new_grant_id(Instant now) {
+  constexpr std::string_view digits = "0123456789abcdefghijklmnopqrstuvwxyz";
+  auto seconds = static_cast<std::uint64_t>(now.time_since_epoch().count()) / 1000;
+  std::string prefix = "g_000000";
+  for (std::size_t i = prefix.size() - 1; i >= 2; --i, seconds /= digits.size())
+    prefix[i] = digits[seconds % digits.size()];
+  return new_id(prefix);
+}
+
 void GrantIndex::put(const Grant& grant, Instant settled) {
   const auto [place, added] = entries_.try_emplace(grant.id);
   Entry& entry = place->second;

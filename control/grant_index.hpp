@@ -15,6 +15,9 @@ namespace hallpass::control {
 
 inline bool has_ended(GrantState state) { return state == GrantState::expired || state == GrantState::revoked; }
 
+/// It begins with the second, so that new grants lie side by side in a store's index, and a commit writes few pages.
+std::string new_grant_id(Instant now);
+
 struct ListQuery {
   std::string task;  ///< Empty: every task.
   std::optional<GrantState> state;

@@ -82,7 +82,7 @@ void GrantService::create(GrantSpec spec, std::string actor, Done done, std::vec
   auto apply = [this, spec = std::move(spec), actor](const Grant&, Chain, const Policy& policy, Instant now) {
     Outcome grant = draft_grant(spec, policy, catalog_, now);
     if (grant) {
-      grant->id = new_id("g_");
+      grant->id = new_grant_id(now);
       grant->issued_by = actor;
     }
     return grant;
