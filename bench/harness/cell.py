@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import compare, growth, inspection, log, micro, shipping
+from . import compare, fleet, growth, inspection, log, micro, shipping
 from .figures import FULL, QUICK, Failure, Figure, Scale
 from .peers import DENIED_HOST, HOST
 from .system import LOAD_CORE, await_listener, run, spawn
@@ -24,6 +24,7 @@ PARTS: dict[str, list[Callable[[Scale], Iterator[Figure]]]] = {
                growth.slow_readers, growth.fresh_start],
     "body": [inspection.large_body],
     "log": [log.large_log],
+    "fleet": [fleet.revocation, fleet.start, fleet.capacity],
     "shipping": [shipping.backlog],
 }
 SYSCTLS = {

@@ -1,43 +1,14 @@
 """Shipping a large audit log to PostgreSQL, and verifying and proving from it there."""
-import glob
 import json
-import shutil
-import subprocess
 import time
 from collections.abc import Iterator
 from pathlib import Path
 
+from .database import ADDRESS, Database
 from .figures import Failure, Figure, Scale
 from .log import GeneratedLog, timed
 from .peers import Hallpass
-from .system import HALLPASS, LOAD_CORE, PROXY_CORE, cpu_seconds, run, spawn
-
-NOBODY = 65534
-ADDRESS = "postgresql://hallpass@127.0.0.1/postgres"
-
-
-class Database:
-    """PostgreSQL with its default settings, so every commit is synced. It runs on the load's core."""
-
-    def __init__(self) -> None:
-        self.programs = Path(max(glob.glob("/usr/lib/postgresql/*/bin")))
-        folder = Path("database").resolve()
-        folder.mkdir()
-        shutil.chown(folder, NOBODY, NOBODY)
-        as_nobody: list[object] = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
-        run(*as_nobody, self.programs / "initdb", "-D", folder / "data", "--auth=trust", "--username=hallpass",
-            "--locale=C", "--encoding=UTF8")
-        with open(folder / "output", "w") as output:
-            self.process = spawn(LOAD_CORE, [*as_nobody, self.programs / "postgres", "-D", folder / "data", "-h",
-                                             "127.0.0.1", "-k", ""], stdin=subprocess.DEVNULL, stderr=output)
-        deadline = time.monotonic() + 30
-        while "ready to accept connections" not in (folder / "output").read_text():
-            if self.process.poll() is not None or time.monotonic() > deadline:
-                raise Failure("PostgreSQL did not start")
-            time.sleep(0.02)
-
-    def number(self, query: str) -> int:
-        return int(run(self.programs / "psql", "-XAt", "-c", query, ADDRESS))
+from .system import HALLPASS, PROXY_CORE, cpu_seconds, run
 
 
 def join_fleet(peer: Hallpass) -> Path:

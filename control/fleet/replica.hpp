@@ -48,6 +48,13 @@ class Replica final : public FleetAccess {
   bool is_unstored(const std::string& grant) const;
   bool is_unstored(Document::Kind kind, const std::string& key) const;
 
+  /// How many holds, documents and prunings the database has yet to confirm.
+  std::size_t unstored() const { return queued_.size() + sent_.size(); }
+  /// The age of what this node knows of the others.
+  Time::duration silence() const {
+    return std::chrono::steady_clock::now() - (fresh_until_.load() - settings_.max_staleness);
+  }
+
   /// Sends what waits, the grant service's changes included, unless an earlier job is still under way.
   void flush();
   void write(GrantService::DocumentChange change);
@@ -70,7 +77,8 @@ class Replica final : public FleetAccess {
     std::set<std::string> pruned;
     std::vector<std::function<void(bool)>> waiters;
 
-    bool empty() const { return holds.empty() && documents.empty() && pruned.empty(); }
+    std::size_t size() const { return holds.size() + documents.size() + pruned.size(); }
+    bool empty() const { return size() == 0; }
   };
   struct TaskEnd {
     std::string actor;

@@ -210,6 +210,7 @@ TEST_F(FleetFault, ANodeThatStopsWithoutTheDatabaseNamesWhatIsLost) {
   start_nodes();
   database->kill();
   ASSERT_EQ(server.admin("DELETE", path_of(pass)).status(), 503);
+  EXPECT_THAT(server.admin("GET", "/metrics").body, HasSubstr("\nhallpass_store_unstored_changes 1\n"));
   const Outcome end = server.stop(SIGTERM);
   EXPECT_EQ(end.status, 1);
   EXPECT_THAT(end.err, HasSubstr(pass.id));
