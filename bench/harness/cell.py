@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from . import compare, fleet, growth, inspection, log, micro, shipping
+from . import compare, fleet, growth, inputs, inspection, log, micro, shipping
 from .figures import FULL, QUICK, Failure, Figure, Scale
 from .peers import DENIED_HOST, HOST
 from .system import LOAD_CORE, await_listener, run, spawn
@@ -21,7 +21,7 @@ PARTS: dict[str, list[Callable[[Scale], Iterator[Figure]]]] = {
     "compare": [*(functools.partial(compare.cost, work) for work in compare.WORKS), compare.idle_memory,
                 compare.lone_request],
     "growth": [growth.many_grants, growth.many_rules, growth.revocation, growth.stream_beside_download,
-               growth.slow_readers, growth.fresh_start],
+               growth.slow_readers, growth.fresh_start, inputs.tenfold],
     "body": [inspection.large_body],
     "log": [log.large_log],
     "fleet": [fleet.revocation, fleet.start, fleet.capacity],
