@@ -21,10 +21,10 @@ std::string reason(Words words) {
   return answer["reason"];
 }
 
-void expect_refusal(const Outcome& outcome, int status, const std::string& message) {
+void expect_refusal(const Outcome& outcome, int status, const std::string& message, const std::string& out = "") {
   EXPECT_EQ(outcome.status, status) << outcome.err;
   EXPECT_THAT(outcome.err, HasSubstr(message));
-  EXPECT_EQ(outcome.out, "");
+  EXPECT_EQ(outcome.out, out);
 }
 
 TEST(Check, JudgesHostsPortsAndUrls) {
@@ -91,8 +91,8 @@ TEST(CommandLine, WrongUsageExitsWithTwoAndSaysWhy) {
   expect_refusal(run_hallpass({"grant", "create", "--allow", "a.test"}), 2, "--task is required");
   expect_refusal(run_hallpass({"grant", "create", "--task", "t", "--ttl", "10"}), 2, "unit");
   expect_refusal(run_hallpass({"grant", "create", "--task", "t", "--label", "x"}), 2, "KEY=VALUE");
-  expect_refusal(run_hallpass({"grant", "create", "--task", "t", "--json", "--env"}), 2, "keep one");
-  expect_refusal(run_hallpass({"grant", "create", "--task", "--env"}), 2, "--task needs a value");
+  expect_refusal(run_hallpass({"grant", "create", "--task", "t", "--json", "--env"}), 2, "keep one", "(exit 2)\n");
+  expect_refusal(run_hallpass({"grant", "create", "--task", "--env"}), 2, "--task needs a value", "(exit 2)\n");
   expect_refusal(run_hallpass({"grant", "revoke"}), 2, "--task NAME");
   expect_refusal(run_hallpass({"grant", "revoke", "id", "--task", "t"}), 2, "either");
 }
@@ -173,7 +173,8 @@ TEST_F(GrantCommands, ListFollowsEveryPage) {
 
 TEST_F(GrantCommands, MalformedRequestsExitWithTwoAndRefusedOnesWithOne) {
   start();
-  expect_refusal(server.command({"grant", "create", "--task", "t", "--allow", "*.com", "--env"}), 2, "*.com");
+  expect_refusal(server.command({"grant", "create", "--task", "t", "--allow", "*.com", "--env"}), 2, "*.com",
+                 "(exit 2)\n");
   expect_refusal(server.command({"grant", "create", "--task", "t", "--ttl", "999h"}), 1, "exceeds_policy");
   expect_refusal(server.command({"grant", "show", "no such/grant"}), 1, "grant");
   const Outcome token = server.command({"grant", "show", pass.token});
