@@ -15,13 +15,6 @@ constexpr std::size_t max_rules = 500'000;
 /// Far below the 292 years at which a timer's nanoseconds overflow.
 constexpr Duration max_duration = std::chrono::days(3650);
 
-void refuse_unsupported(const Field& field) { field.fail_key("this key is not supported by this version; remove it"); }
-
-bool is_supported(const Key& key) {
-  const auto* function = key.read.target<void (*)(const Field&)>();
-  return function == nullptr || *function != refuse_unsupported;
-}
-
 /// A misplaced URL may have a password in it.
 std::string quote_without_credentials(std::string_view text) {
   const std::size_t at = text.rfind('@');
@@ -29,8 +22,6 @@ std::string quote_without_credentials(std::string_view text) {
 }
 
 }  // namespace
-
-Key unsupported(std::string_view name) { return {name, refuse_unsupported}; }
 
 void Field::count_rules(std::size_t count) const {
   if (has_too_many_rules()) return;
@@ -64,12 +55,8 @@ Field Field::child(const Node& node) const {
 
 void Field::refuse_unknown(const Node& node, std::initializer_list<Key> keys) const {
   std::vector<std::string_view> all;
-  std::vector<std::string_view> supported;
-  for (const Key& key : keys) {
-    all.push_back(key.name);
-    if (is_supported(key)) supported.push_back(key.name);
-  }
-  std::string mend = fmt::format("check its indentation; the keys here are {}", fmt::join(supported, ", "));
+  for (const Key& key : keys) all.push_back(key.name);
+  std::string mend = fmt::format("check its indentation; the keys here are {}", fmt::join(all, ", "));
   if (const auto meant = closest(node.key, all)) mend = fmt::format("did you mean \"{}\"?", *meant);
   if (node.key.contains(':')) mend = "put a space after the \":\"";
   if (node.key == "<<") mend = "YAML's merge keys are not read, so write the keys out";

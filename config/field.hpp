@@ -29,9 +29,6 @@ struct Key {
   std::function<void(const Field&)> read;
 };
 
-/// A key that hallpass knows of but does not enforce. It is refused, so that nobody relies on it.
-Key unsupported(std::string_view name);
-
 /// A value in the file, read as the type that its key calls for. A reader that meets a bad value notes the fault and
 /// gives nothing, or leaves its target alone, so that one pass finds every fault.
 class Field {

@@ -30,7 +30,6 @@ class Lockdown {
   /// Stores a lockdown again that the database may have lost.
   void restate();
 
-  bool is_on() const { return state_.on; }
   bool is_stored() const;
   /// "on", and who last moved the switch, and when.
   boost::json::object view() const { return state_.view(); }
