@@ -1,4 +1,5 @@
 #include <fmt/format.h>
+#include <sys/prctl.h>
 #include <unistd.h>
 
 #include <CLI/App.hpp>
@@ -210,6 +211,9 @@ int run_command(const Selection& selection, Words words) {
     if (!given.empty()) values.emplace(long_name(option), std::move(given));
   }
   if (!problem.empty()) return misuse(problem);
+  // Most commands read keys, secrets or tokens, which a core file would hold. `run` does this itself, once it has
+  // mapped its namespaces' users: that needs its files in /proc.
+  if (command.path != "run") ::prctl(PR_SET_DUMPABLE, 0);
   return command.run(Arguments(std::move(values)));
 }
 

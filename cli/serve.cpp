@@ -2,7 +2,6 @@
 #include <pthread.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
-#include <sys/prctl.h>
 #include <sys/resource.h>
 
 #include <csignal>
@@ -43,11 +42,10 @@ sigset_t block_signals() {
   return signals;
 }
 
-/// The process's memory holds tokens and tasks' traffic. The limit alone does not stop a core_pattern that is a pipe.
+/// The process's memory holds tokens and tasks' traffic. It is not dumpable, but `fs.suid_dumpable` can override that.
 void forbid_core_dumps() {
   const rlimit none{};
   ::setrlimit(RLIMIT_CORE, &none);
-  ::prctl(PR_SET_DUMPABLE, 0);
 }
 
 /// stdout belongs to `audit.stdout`.

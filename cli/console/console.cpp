@@ -1,5 +1,4 @@
 #include <fmt/core.h>
-#include <sys/prctl.h>
 
 #include <csignal>
 #include <cstdio>
@@ -42,8 +41,6 @@ int console(const Arguments& arguments) {
   auto listener = control::listen_tcp(*address);
   if (!listener) return fail(exit_failed, listener.error() + "; choose another --port");
 
-  // Its memory holds a way to the admin API.
-  ::prctl(PR_SET_DUMPABLE, 0);
   const sigset_t signals = block_stop_signals();
   const std::string code = new_token();
   const std::unique_ptr<FleetFeed> fleet = open_fleet(arguments);
