@@ -23,7 +23,8 @@ constexpr std::size_t most_open = 100'000;
 constexpr std::size_t most_lines = 12;
 
 /// The grant allowed it, and the other side gave no usable answer.
-constexpr std::array failures{Reason::connect_failed, Reason::connect_timeout, Reason::upstream_invalid};
+constexpr std::array failures{Reason::connect_failed, Reason::connect_timeout, Reason::upstream_invalid,
+                              Reason::upstream_tls_failed};
 /// Not `grant_revoked`, which also ends whatever a finished task has left open.
 constexpr std::array early_ends{Reason::quota_exceeded,   Reason::grant_expired, Reason::rule_expired,
                                 Reason::grant_suspended,  Reason::lockdown,      Reason::idle_timeout,
@@ -45,6 +46,16 @@ class Tally {
   Traffic finish() && { return std::move(traffic_); }
 
  private:
+  struct Open {
+    Visits* visits = nullptr;
+    bool tunnel = false;
+    bool counted = true;  ///< In `reached`.
+
+    void discount() {
+      if (std::exchange(counted, false)) --visits->reached;
+    }
+  };
+
   bool concerns(const json::object& record) const {
     if (!query_.grant.empty()) return grants_.contains(text_field(record, "grant"));
     return query_.task.empty() || text_field(record, "task") == query_.task ||
@@ -62,6 +73,13 @@ class Tally {
     if (traffic_.task.empty()) traffic_.task = text_field(record, "root_task");
     const std::uint64_t count = audit::number_field(record, "count").value_or(1);
     const std::optional<Reason> reason = parse_reason(text_field(record, "reason"));
+    const std::string_view via = text_field(record, "via");
+    const bool is_request = via == "http" || via == "inspect";
+    if (is_request) {
+      // A tunnel whose requests are decided one by one has reached only what they do.
+      const auto outer = open_.find(text_field(audit::object_field(record, "facts"), "tunnel"));
+      if (outer != open_.end() && outer->second.tunnel) outer->second.discount();
+    }
     Visits* visits = reason ? visits_of(record) : nullptr;
     if (!reason || visits == nullptr) {
       traffic_.unlisted += count;
@@ -69,7 +87,7 @@ class Tally {
     } else if (*reason == Reason::allowed) {
       ++visits->reached;
       visits->raw = visits->raw || text_field(record, "rule").starts_with("tcp://");
-      if (open_.size() < most_open) open_.emplace(text_field(record, "id"), visits);
+      if (open_.size() < most_open) open_.emplace(text_field(record, "id"), Open{visits, !is_request});
     } else {
       visits->refused[*reason] += count;
       const bool by_line = *reason == Reason::method_not_allowed || *reason == Reason::path_not_allowed;
@@ -81,18 +99,18 @@ class Tally {
 
   /// An allowed request may yet come to nothing. A refused tunnel has a denying record besides; a failed dial has not.
   void add_close(const json::object& record) {
-    const auto entry = open_.extract(std::string(text_field(record, "decision")));
+    auto entry = open_.extract(std::string(text_field(record, "decision")));
     const std::optional<Reason> end = parse_reason(text_field(record, "end"));
     if (entry.empty() || !end) return;
-    if (std::ranges::count(early_ends, *end) > 0) ++entry.mapped()->cut[*end];
+    if (std::ranges::count(early_ends, *end) > 0) ++entry.mapped().visits->cut[*end];
     const bool failed = std::ranges::count(failures, *end) > 0;
-    if (failed) ++entry.mapped()->refused[*end];
-    if (failed || *end == Reason::sni_mismatch || *end == Reason::protocol_mismatch) --entry.mapped()->reached;
+    if (failed) ++entry.mapped().visits->refused[*end];
+    if (failed || *end == Reason::sni_mismatch || *end == Reason::protocol_mismatch) entry.mapped().discount();
   }
 
   const TrafficQuery& query_;
   std::set<std::string, std::less<>> grants_;
-  std::map<std::string, Visits*> open_;
+  std::map<std::string, Open, std::less<>> open_;
   Traffic traffic_;
 };
 

@@ -68,6 +68,9 @@ std::string_view advice_on(Reason reason, bool resolves_for_upstream) {
       return "TLS named another host than its tunnel did, or none; only a tcp:// rule lets that through";
     case Reason::client_tls_failed:
       return "a program may not trust the inspection CA, which is in $SSL_CERT_FILE";
+    case Reason::upstream_tls_failed:
+      return "if that host has a private CA, name it in $SSL_CERT_FILE, or as inspect.upstream_ca_file in a --config "
+             "file";
     default:
       return "";
   }

@@ -40,6 +40,11 @@ class Certificates(Lab):
         for host in (API, ORIGIN):
             self.assertIn("hello", self.fetch(host))
 
+    def test_the_summary_counts_the_requests_and_not_their_tunnel(self) -> None:
+        self.assertIn(f"reached {API}:443\n", self.fetch())
+        refused = self.shell(f"hallpass run --allow 'GET {API}' -- curl -sS -d data https://{API}/")
+        self.assertIn(f"reached nothing\nhallpass: denied {API}:443: method_not_allowed\n", refused.stderr)
+
     def test_the_operator_is_told_why_an_origin_was_not_trusted(self) -> None:
         for trusted, name, days, cause in (("middle.pem", API, -1, "certificate has expired"),
                                            ("middle.pem", f"www.{DOMAIN}", 2, "hostname mismatch"),
@@ -48,7 +53,7 @@ class Certificates(Lab):
                 self.inspect(upstream_ca_file=trusted)
                 self.certify_site(f"DNS:{name}", days)
                 shown = self.fetch()
-                self.assertIn("upstream_tls_failed", shown)
+                self.assertIn(f"reached nothing\nhallpass: failed {API}:443: upstream_tls_failed\n", shown)
                 self.assertIn(f"TLS with {API}:443 failed: {cause}", shown)
         self.assertEqual(self.site.requests, [])
 
