@@ -34,6 +34,7 @@ class Operator:
         self.admin_socket = admin_socket
         self.grants: list[Grant] = []
         self.live: list[Grant] = []
+        self.unknown: list[Grant] = []  # The server did not know them when they were first revoked.
 
     def call(self, method: str, path: str, body: object = None) -> tuple[int, Any]:
         """The status is 0 if there was no answer."""
@@ -53,9 +54,13 @@ class Operator:
         time.sleep(0.05)
         if len(self.live) > dice.randrange(20, 60):
             grant = dice.choice(self.live)
-            grant.revoking = True
-            if self.call("DELETE", f"/v1/grants/{grant.id}")[0] // 100 == 2:
-                grant.revoked = True
+            first, grant.revoking = not grant.revoking, True
+            status = self.call("DELETE", f"/v1/grants/{grant.id}")[0]
+            grant.revoked = status == 200
+            # After an earlier call that got no answer, it may have been revoked and pruned.
+            if status == 404 and first:
+                self.unknown.append(grant)
+            if status in (200, 404):
                 self.live = [other for other in self.live if other is not grant]
             return
         lasting = dice.random() < 0.8
@@ -77,9 +82,10 @@ class Operator:
                 return [f"the list of grants was answered {status}"]
             states.update({item["id"]: item["state"] for item in page["items"]})
             after = page["next"]
-        return [f"{grant} is {states.get(grant.id)}" for grant in self.grants if grant.lasting and (
-            states.get(grant.id, "revoked") != "revoked" if grant.revoked
-            else not grant.revoking and states.get(grant.id) != "active")]
+        return [f"{grant} was unknown" for grant in self.unknown] + [
+            f"{grant} is {states.get(grant.id)}" for grant in self.grants if grant.lasting and (
+                states.get(grant.id, "revoked") != "revoked" if grant.revoked
+                else not grant.revoking and states.get(grant.id) != "active")]
 
 
 def read(peer: socket.socket, size: int) -> bytes:
