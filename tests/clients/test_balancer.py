@@ -40,7 +40,8 @@ class BehindHaproxy(Lab):
         self.balance(header)
         self.assertEqual(self.status(TASK_ADDRESS), "200")
         self.assertEqual(self.status("127.0.0.8"), "403")
-        clients = [record["client"].split(":")[0] for record in self.records() if record.get("grant") and "via" in record]
+        decisions = [record for record in self.records() if record.get("grant") and "via" in record]
+        clients = [record["client"].split(":")[0] for record in decisions]
         self.assertEqual(clients, [TASK_ADDRESS, "127.0.0.8"])
 
     def test_version_1_names_the_client(self) -> None:

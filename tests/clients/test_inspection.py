@@ -22,7 +22,8 @@ def assert_inspected(lab: Lab, outcome: Outcome, host: str) -> None:
 
 class Git(test_git.Https):
     def guarded(self, exchange: Exchange) -> None:
-        if exchange.headers["Authorization"] == "Basic " + base64.b64encode(f"x-access-token:{SECRET}".encode()).decode():
+        credentials = base64.b64encode(f"x-access-token:{SECRET}".encode()).decode()
+        if exchange.headers["Authorization"] == f"Basic {credentials}":
             return self.backend(exchange)
         exchange.body()
         exchange.reply(b"who is it?", status=401)
