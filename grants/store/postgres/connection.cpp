@@ -17,6 +17,7 @@ namespace hallpass::postgres {
 namespace {
 
 constexpr std::size_t copy_piece = std::size_t{64} * 1024;
+constexpr Duration patience_with_one_of_many = std::chrono::seconds(5);
 
 /// Only for code that has a connection or a result, which shows that the library is there.
 const Library& pq() { return *library(); }
@@ -37,25 +38,46 @@ std::int64_t to_number(std::string_view text) {
   return number;
 }
 
+/// The last three are lists, with commas between their items.
+struct AddressParts {
+  std::string password;
+  std::string host;
+  std::string hostaddr;
+  std::string port;
+};
+
+std::size_t count_items(std::string_view list) { return static_cast<std::size_t>(std::ranges::count(list, ',')) + 1; }
+
+/// The list from its item `first` on, and then those before it. A single item stays as it is.
+std::string rotated(std::string list, std::size_t first) {
+  for (std::size_t comma = 0; first > 0 && (comma = list.find(',')) != std::string::npos; --first) {
+    list = fmt::format("{},{}", list.substr(comma + 1), list.substr(0, comma));
+  }
+  return list;
+}
+
 /// libpq's complaint about an address quotes it, so it is never shown.
-Result<std::string> password_in(const std::string& address) {
+Result<AddressParts> parts_of(const std::string& address) {
   PQconninfoOption* options = pq().PQconninfoParse(address.c_str(), nullptr);
   if (options == nullptr) {
     return std::unexpected("the address is malformed; write it like postgresql://hallpass@db.example.com/hallpass");
   }
-  std::string password;
+  AddressParts parts;
   bool misplaced = false;
   for (const PQconninfoOption* option = options; option->keyword != nullptr; ++option) {
     const std::string_view keyword = option->keyword;
     const std::string_view value = option->val == nullptr ? "" : option->val;
-    if (keyword == "password") password = value;
+    if (keyword == "password") parts.password = value;
+    if (keyword == "host") parts.host = value;
+    if (keyword == "hostaddr") parts.hostaddr = value;
+    if (keyword == "port") parts.port = value;
     // An unescaped "@" or "/" in a URI's password leaves a part of it in fields that errors quote.
     const bool is_place = keyword == "host" || keyword == "port" || keyword == "dbname";
     misplaced |= is_place && address.contains("://") && value.find('@', 1) != std::string_view::npos;
   }
   pq().PQconninfoFree(options);
   if (misplaced) return std::unexpected("the address is malformed; in a password, write @ as %40 and / as %2F");
-  return password;
+  return parts;
 }
 
 }  // namespace
@@ -115,34 +137,51 @@ Connection::Connection(std::string address, Options options)
 
 Result<void> Connection::connect() {
   if (library() == nullptr) return describe("libpq.so.5 cannot be loaded; install libpq5");
-  Result<std::string> password = password_in(address_);
-  if (!password) return describe(password.error());
-  password_ = std::move(*password);
-  // What the address says overrides the keywords before it.
-  const std::array<const char*, 5> keywords{"fallback_application_name", "keepalives_idle", "dbname",
-                                            "client_encoding"};
-  const std::array<const char*, 5> values{options_.application.c_str(), "30", address_.c_str(), "UTF8"};
-  connection_.reset(pq().PQconnectStartParams(keywords.data(), values.data(), 1));
-  if (!connection_) return describe("out of memory");
-  if (pq().PQstatus(connection_.get()) == CONNECTION_BAD) return lose();
-  pq().PQsetNoticeProcessor(connection_.get(), [](void*, const char*) {}, nullptr);
-  for (auto step = PGRES_POLLING_WRITING; step != PGRES_POLLING_OK; step = pq().PQconnectPoll(connection_.get())) {
-    if (step == PGRES_POLLING_FAILED) return lose();
-    if (Result<void> ready = wait_for(step == PGRES_POLLING_READING ? POLLIN : POLLOUT); !ready) return ready;
+  Result<AddressParts> parts = parts_of(address_);
+  if (!parts) return describe(parts.error());
+  password_ = parts->password;
+  // libpq passes over a host that refuses, but waits for a silent one as long as it is let: without blocking, it has
+  // no connect_timeout. So the list is turned here, or a dead primary would hide its successor for ever.
+  const std::size_t hosts = std::max(count_items(parts->host), count_items(parts->hostaddr));
+  const Duration patience = hosts > 1 ? std::min(options_.patience, patience_with_one_of_many) : options_.patience;
+  for (std::size_t tried = 1;; ++tried) {
+    const std::string host = rotated(parts->host, first_host_);
+    const std::string hostaddr = rotated(parts->hostaddr, first_host_);
+    const std::string port = rotated(parts->port, first_host_);
+    // What the address says overrides the keywords before it. An empty value counts as none.
+    const std::array<const char*, 8> keywords{
+        "fallback_application_name", "keepalives_idle", "dbname", "client_encoding", "host", "hostaddr", "port"};
+    const std::array<const char*, 8> values{
+        options_.application.c_str(), "30", address_.c_str(), "UTF8", host.c_str(), hostaddr.c_str(), port.c_str()};
+    connection_.reset(pq().PQconnectStartParams(keywords.data(), values.data(), 1));
+    if (!connection_) return describe("out of memory");
+    if (pq().PQstatus(connection_.get()) == CONNECTION_BAD) return lose();
+    pq().PQsetNoticeProcessor(connection_.get(), [](void*, const char*) {}, nullptr);
+    Result<void> ready;
+    for (auto step = PGRES_POLLING_WRITING; step != PGRES_POLLING_OK; step = pq().PQconnectPoll(connection_.get())) {
+      if (step == PGRES_POLLING_FAILED) return lose();
+      ready = wait_for(step == PGRES_POLLING_READING ? POLLIN : POLLOUT, patience);
+      if (!ready) break;
+    }
+    if (ready) break;
+    if (options_.stop != nullptr && options_.stop->wait(Duration::zero())) return ready;
+    first_host_ = (first_host_ + 1) % hosts;
+    if (tried == hosts) return ready;
   }
+  ++sessions_;
   if (pq().PQsetnonblocking(connection_.get(), 1) != 0) return lose();
   if (options_.prologue.empty()) return {};
   if (Result<Rows> begun = execute(options_.prologue); !begun) return lose(begun.error());
   return {};
 }
 
-Result<void> Connection::wait_for(int events) {
+Result<void> Connection::wait_for(int events, Duration patience) {
   std::array<pollfd, 2> descriptors{{{pq().PQsocket(connection_.get()), static_cast<short>(events), 0},
                                      {options_.stop != nullptr ? options_.stop->descriptor() : -1, POLLIN, 0}}};
   if (descriptors[0].fd < 0) return lose();
-  const int ready = poll_for(descriptors, options_.patience);
+  const int ready = poll_for(descriptors, patience);
   if (descriptors[1].revents != 0) return lose("hallpass is stopping");
-  if (ready <= 0) return lose("no answer within " + format_duration(options_.patience));
+  if (ready <= 0) return lose("no answer within " + format_duration(patience));
   return {};
 }
 

@@ -73,7 +73,7 @@ struct Options {
 /// No error shows a password.
 class Connection {
  public:
-  /// `address` is a URI or a string of keywords, as libpq takes them.
+  /// `address` is a URI or a string of keywords, as libpq takes them. Of several hosts, a silent one is passed over.
   explicit Connection(std::string address, Options options = {});
 
   /// Runs one statement.
@@ -92,6 +92,8 @@ class Connection {
   void await_notification(Duration longest, const Signal& wake);
 
   bool is_open() const { return connection_ != nullptr; }
+  /// How often it has connected. Each session may be with another server.
+  std::uint64_t sessions() const { return sessions_; }
   void close() { connection_.reset(); }
   void set_patience(Duration patience) { options_.patience = patience; }
   /// The SQLSTATE of the last failure; empty if the server gave none.
@@ -104,7 +106,8 @@ class Connection {
 
   Result<void> connect();
   Result<void> send(const std::string& sql, const Parameters* parameters);
-  Result<void> wait_for(int events);
+  Result<void> wait_for(int events) { return wait_for(events, options_.patience); }
+  Result<void> wait_for(int events, Duration patience);
   Result<void> flush();
   Result<Rows> next_result();
   Result<Rows> last_result(const std::function<Result<void>(const Rows&)>& each_row = {});
@@ -117,6 +120,8 @@ class Connection {
   std::string password_;
   std::string error_code_;
   bool in_transaction_ = false;
+  std::size_t first_host_ = 0;
+  std::uint64_t sessions_ = 0;
 };
 
 }  // namespace hallpass::postgres
