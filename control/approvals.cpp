@@ -254,7 +254,12 @@ std::vector<const Approval*> Approvals::of_grant(const std::string& grant, const
 
 void Approvals::add(Approval approval) {
   auto position = static_cast<Position>(approval.requested_at.time_since_epoch().count()) * positions_per_millisecond;
-  if (!all_.empty()) position = std::max(position, all_.rbegin()->first + 1);
+  if (grants_.fleet() != nullptr) {
+    position = shared_position(approval.requested_at, approval.id);
+    while (all_.contains(position)) ++position;
+  } else if (!all_.empty()) {
+    position = std::max(position, all_.rbegin()->first + 1);
+  }
   by_id_[approval.id] = position;
   by_root_[approval.root].insert(position);
   if (approval.state == ApprovalState::pending) pending_.insert(position);

@@ -22,7 +22,8 @@ struct KeptCall {
 bool needs_the_latest(const Route& route, const Call& call) {
   const std::string_view pattern = route.pattern;
   if (pattern == "/v1/lockdown") return route.method != "POST";
-  if (pattern == "/v1/grants") return route.method != "POST";
+  // Another node may have freed the address a moment ago.
+  if (pattern == "/v1/grants") return route.method != "POST" || call.request.body.contains("sandbox_address");
   if (route.method == "DELETE" && pattern == "/v1/grants/*") return !call.api.grants.find(call.name);
   if (pattern == "/v1/grants/*/suspend") {
     const auto known = call.api.grants.find(call.name);
@@ -35,7 +36,7 @@ bool needs_the_latest(const Route& route, const Call& call) {
 std::vector<std::string> spenders_in(std::string_view pattern, bool reads, const KeptCall& call) {
   if ((reads && pattern == "/v1/grants/*") || pattern == "/v1/grants/*/resume") return {call.name};
   std::vector<std::string> ids;
-  if (pattern != "/v1/grants") return ids;
+  if (!reads || pattern != "/v1/grants") return ids;
   if (const Result<ListQuery> query = parse_list_query(call.target.query)) {
     for (const auto& known : call.api.grants.list(*query).grants) ids.push_back(known->grant.id);
   }

@@ -26,6 +26,8 @@ constexpr std::int64_t least_bytes = std::int64_t{64} << 10;
 constexpr std::int64_t most_bytes = std::int64_t{32} << 20;
 constexpr std::size_t leases_in_statement = 256;
 constexpr std::size_t reports_in_statement = 1024;
+/// Unlike all that an account can hold, so that it is sent again.
+constexpr std::pair<std::int64_t, std::int64_t> in_doubt{-1, -1};
 
 }  // namespace
 
@@ -131,7 +133,12 @@ void Leases::take(Inbox& inbox) {
   }
   if (inbox.restate) {
     std::ranges::copy(reported_, std::back_inserter(inbox.spenders));
-    for (auto& [key, account] : accounts_) account.stored = {-1, -1};
+    for (auto& [key, account] : accounts_) {
+      const auto known = registry_.grant(key.first);
+      if (!known || known->grant.state == GrantState::revoked || known->grant.state == GrantState::expired) continue;
+      account.stored = in_doubt;
+      active_.insert(key);
+    }
   }
   for (std::string& grant : inbox.spenders) {
     // What a failed dial gives back is credit again, in an account that may have gone to rest.
@@ -156,6 +163,8 @@ Result<void> Leases::renew(bool giving_all_back) {
     const auto last = first + std::min<std::ptrdiff_t>(requests.end() - first, leases_in_statement);
     const Result<std::vector<postgres::Lease>> leases = budgets_.lease({first, last});
     if (!leases) {
+      // The database may have set aside what was asked for, and no other node could have that.
+      for (; first != last; ++first) accounts_.at({first->grant, first->budget}).stored = in_doubt;
       for (const Key& key : active_) answer(accounts_.at(key), Reason::store_unavailable);
       return std::unexpected(leases.error());
     }

@@ -55,7 +55,7 @@ void Link::catch_up(std::function<void(bool)> done) {
 }
 
 void Link::run() {
-  for (;;) {
+  for (std::uint64_t session = store_.connection().sessions();;) {
     Round round;
     std::unique_lock lock(mutex_);
     if (stopping_) return;
@@ -67,6 +67,8 @@ void Link::run() {
     const Time began = round.began = std::chrono::steady_clock::now();
     work(round);
     const bool failed = !round.news;
+    const std::uint64_t latest = store_.connection().sessions();
+    round.reconnected = !failed && std::exchange(session, latest) != latest;
 
     lock.lock();
     failing_ = failed;

@@ -30,6 +30,7 @@ class Link {
     Result<void> kept;
     Result<bool> accepted = false;
     Result<postgres::News> news;
+    bool reconnected = false;                        ///< The news is the first of a new session.
     std::vector<std::function<void(bool)>> waiters;  ///< To be called once the news is in force.
   };
 

@@ -35,6 +35,7 @@ Replica::Replica(const config::Fleet& settings, postgres::SharedStore& store, Gr
         services_.loop.post([this, shared = std::make_shared<Link::Round>(std::move(round))] { receive(*shared); });
       }) {
   grants_.fleet_ = this;
+  grants_.index_.share_positions();
 }
 
 void Replica::start(Hooks hooks) {
@@ -85,6 +86,8 @@ void Replica::receive(Link::Round& round) {
   }
   if (unreachable_) grants_.store_writable_ = false;
 
+  // Leases have no revisions, so a failover can lose them without a trace in the log.
+  if (round.reconnected) leases_.restate();
   if (round.news) {
     adopt(*round.news);
     applied_ = round.news->head;

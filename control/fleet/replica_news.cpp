@@ -97,6 +97,8 @@ class Replica::Adoption {
 
   bool revives_token(const Grant& known, const Grant& stored) {
     if (known.token_hash == stored.token_hash || has_ended(stored.state)) return false;
+    // This node has not seen the tokens from before its start, nor each of two quick rotations.
+    if (extent_ == Extent::all_after_rewind) return true;
     std::vector<TokenHash>& replaced = replica_.replaced_tokens_[known.id];
     if (std::ranges::find(replaced, stored.token_hash) != replaced.end()) return true;
     replaced.push_back(known.token_hash);

@@ -34,6 +34,30 @@ TEST_F(FleetBudget, AUseOutlastsTheDeathOfItsNode) {
   EXPECT_EQ(try_at(second, once), "403 quota_exceeded");
 }
 
+TEST_F(FleetBudget, AUseOutlastsADatabaseThatLostNothingElse) {
+  start_nodes();
+  const Pass once = server.issue(R"({"task": "once", "allow": [{"rule": "site.test:1-65535", "max_uses": 1}]})");
+  const auto is_stored = [&] { return database->sql("SELECT sum(spent) FROM hallpass_leases") == "1"; };
+  database->back_up();
+  ASSERT_TRUE(eventually([&] { return try_at(second, once) == "200"; }));
+  ASSERT_TRUE(
+      eventually([&] { return is_stored() && database->sql("SELECT count(*) FROM hallpass_spending") == "1"; }));
+  database->restore();
+  ASSERT_TRUE(eventually(is_stored));
+  EXPECT_EQ(try_at(third, once), "403 quota_exceeded");
+}
+
+TEST_F(FleetBudget, AUseWhoseLeaseWasAnsweredTooLateGoesBackToTheFleet) {
+  start_nodes("max_staleness: 6s");
+  const Pass once = server.issue(R"({"task": "once", "allow": [{"rule": "site.test:1-65535", "max_uses": 1}]})");
+  database->sql(
+      "CREATE SEQUENCE calls; CREATE FUNCTION first_is_slow() RETURNS trigger LANGUAGE plpgsql AS "
+      "$$ BEGIN IF nextval('calls') = 1 THEN PERFORM pg_sleep(4); END IF; RETURN NEW; END $$; "
+      "CREATE TRIGGER slow BEFORE INSERT ON hallpass_leases FOR EACH ROW EXECUTE FUNCTION first_is_slow()");
+  ASSERT_EQ(try_at(second, once), "503 store_unavailable");
+  EXPECT_TRUE(eventually([&] { return try_at(third, once) == "200"; }));
+}
+
 TEST_F(FleetBudget, RequestsOfAFamilyAreSpentToTheLastAndNoFurther) {
   start_nodes();
   const Pass parent = issue("parent", R"("delegation_depth": 1, "limits": {"max_requests": 100})");

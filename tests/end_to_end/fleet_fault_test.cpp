@@ -206,6 +206,30 @@ TEST_F(FleetFault, ADatabaseThatGoesBackInTimeUndoesNothing) {
   EXPECT_EQ(try_at(server, lost), "403 grant_revoked");
 }
 
+TEST_F(FleetFault, ARestoreRevivesNoTokenThatWasReplacedBeforeTheNodesStarted) {
+  start_nodes();
+  database->back_up();
+  ASSERT_TRUE(eventually([&] { return server.admin("POST", path_of(pass, "/rotate")).status() == 200; }));
+  for (ServerProcess* node : nodes) node->stop(SIGTERM);
+  server.start();
+  ASSERT_EQ(server.admin("GET", path_of(pass)).status(), 200);
+  database->restore();
+  server.await_record({{"type", "alert"}, {"when", "store_rewound"}});
+  EXPECT_EQ(try_at(server, pass), "407 token_invalid");
+  second.start();
+  EXPECT_TRUE(eventually([&] { return try_at(second, pass) == "403 grant_revoked"; }));
+}
+
+TEST_F(FleetFault, ASilentHostInTheAddressDoesNotHideTheNext) {
+  const DeadPort dead(DeadPort::Manner::never_answers, {.address = "127.0.0.1"});
+  const std::string address =
+      fmt::format("postgresql://hallpass@127.0.0.1:{},127.0.0.1:{}/postgres?target_session_attrs=read-write",
+                  dead.port(), database->port());
+  server.configure({.more = fmt::format("store: {{postgres: '{}'}}\n", address)}, dns->port());
+  server.start();
+  EXPECT_EQ(try_at(server, issue("counted", R"("limits": {"max_requests": 5})")), "200");
+}
+
 TEST_F(FleetFault, ANodeThatStopsWithoutTheDatabaseNamesWhatIsLost) {
   start_nodes();
   database->kill();

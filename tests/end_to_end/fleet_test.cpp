@@ -1,4 +1,7 @@
 // What is decided at one node holds at all.
+#include <boost/json/parse.hpp>
+#include <set>
+
 #include "tests/end_to_end/fleet_fixture.hpp"
 
 namespace hallpass::test {
@@ -103,6 +106,43 @@ TEST_F(Fleet, OneSandboxAddressGoesToOneGrant) {
     const Counts answers =
         race([&](std::size_t node) { return verdict(nodes[node]->admin("POST", "/v1/grants", body)); });
     EXPECT_EQ(answers, (Counts{{"201", 1}, {"409 address_in_use", 2}}));
+  }
+}
+
+TEST_F(Fleet, AnAddressThatWasFreedAtOneNodeIsFreeAtTheNext) {
+  start_nodes();
+  for (std::size_t i = 0; i < 30; ++i) {
+    const HttpMessage created =
+        nodes[i % 2]->admin("POST", "/v1/grants", R"({"task": "box", "sandbox_address": "10.200.0.5"})");
+    ASSERT_EQ(verdict(created), "201");
+    ASSERT_EQ(nodes[i % 2]->admin("DELETE", path_of(pass_in(created))).status(), 200);
+  }
+}
+
+TEST_F(Fleet, EachPageOfAListMayComeFromAnotherNode) {
+  constexpr std::size_t callers = 9;
+  constexpr std::size_t each = 10;
+  start_nodes();
+  race(
+      [&](std::size_t node) {
+        for (std::size_t i = 0; i < each; ++i) {
+          const Pass asking = nodes[node]->issue(R"({"task": "listed"})");
+          EXPECT_EQ(task_call(*nodes[node], asking, "POST", "/v1/approvals", wish).status(), 202);
+        }
+        return std::string();
+      },
+      callers);
+  for (const char* list : {"grants", "approvals"}) {
+    std::vector<std::string> ids;
+    for (std::string after; ids.size() <= callers * each;) {
+      const std::string target = fmt::format("/v1/{}?task=listed&limit=1&after={}", list, after);
+      const boost::json::value page = boost::json::parse(nodes[ids.size() % nodes.size()]->admin("GET", target).body);
+      ids.emplace_back(page.at("items").at(0).at("id").as_string());
+      if (page.at("next").is_null()) break;
+      after = page.at("next").as_string();
+    }
+    EXPECT_EQ(ids.size(), callers * each) << list;
+    EXPECT_EQ(std::set(ids.begin(), ids.end()).size(), callers * each) << list;
   }
 }
 
