@@ -58,6 +58,18 @@ bool lacks_a_rule(Reason reason) {
          reason == Reason::exceeds_policy;
 }
 
+/// Port 80 of an allowed address is read as HTTP for that address alone, unless tcp:// rules allow it. A client that
+/// has its own answer for a name would be refused there, and under "*" that is every address.
+bool needs_the_name(const Site& site, const Attempt& attempt) {
+  if (attempt.destination->port != http_port) return false;
+  const Authority authority = site.services.registry.by_token(*attempt.credential);
+  const auto chain = authority.chain();
+  if (chain.empty()) return false;
+  const Decision decision =
+      decide(authority.policy->policy, {chain.data(), chain.size()}, attempt.request(), site.services.clock.now());
+  return decision.allowed() && !decision.raw;
+}
+
 /// Only HTTP has a way to say why.
 net::Task<Next> turn_down(Session& session, const Destination& destination, const Refusal& refusal) {
   if (destination.port == http_port) {
@@ -106,7 +118,8 @@ net::Task<Next> serve_redirected(Session& session, const Redirected& redirected)
   Destination destination{redirected.name.value_or(Host::of(redirected.original->address)), redirected.original->port};
   attempt.destination = destination;
   if (!redirected.name && attempt.credential &&
-      (redirected.synthetic || lacks_a_rule(session.site.gate.foresee(attempt)))) {
+      (redirected.synthetic || lacks_a_rule(session.site.gate.foresee(attempt)) ||
+       needs_the_name(session.site, attempt))) {
     net::Timer deadline(session);
     deadline.start(session.loop(), naming_time);
     // From here on the client's address plays no part: the gate dials its own answer for the name.

@@ -117,6 +117,24 @@ class InternalNetworks(OneSandbox):
         self.assertEqual(read_all(client), GREETING)
         self.assert_recorded(via="gateway", host=OUTSIDE, port=25, verdict="allow")
 
+    def test_plain_http_to_an_allowed_address_goes_by_its_host_unless_the_rule_is_raw(self) -> None:
+        listener = self.outside().open()
+        listener.bind((OUTSIDE, 80))
+        listener.listen()
+
+        def assert_reaches_the_address(host: str) -> None:
+            self.box.connect(OUTSIDE, 80).sendall(get(host))
+            server = self.enterContext(listener.accept()[0])
+            self.assertIn(f"Host: {host}".encode(), server.recv(1000))
+
+        grant = self.grant("all", self.box.address, "*", flags=f"--deny {API}")
+        self.assertEqual(self.box.curl(f"--resolve {WWW}:80:{OUTSIDE} http://{WWW}/"), WWW)
+        self.assertIn(b"denied_by_rule", self.box.talk(OUTSIDE, 80, get(API)))
+        assert_reaches_the_address(OUTSIDE)
+        self.cli(f"grant add {grant} --allow tcp://{OUTSIDE}:80")
+        assert_reaches_the_address(WWW)
+        self.assert_replays()
+
     def test_no_rule_opens_the_gateways_ports_or_a_synthetic_address(self) -> None:
         self.grant("all", self.box.address, f"{GATEWAY}:3130,5300", "198.18.0.0/15:80")
         for port in (3130, 5300):
