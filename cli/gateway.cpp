@@ -2,6 +2,7 @@
 #include <ifaddrs.h>
 #include <net/if.h>
 #include <netinet/in.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -107,6 +108,17 @@ int print_rules(const Arguments& arguments) {
   return print_script(gateway::gateway_ruleset(covered, listeners));
 }
 
+/// `nft -f -` succeeds on empty input and a pipeline ends as its last command does, so a script would go on to start
+/// its task unconfined. A line that nft cannot parse carries the failure through the pipe.
+int print_rules_or_fail_the_pipe(const Arguments& arguments) {
+  const int status = print_rules(arguments);
+  struct stat output{};
+  if (status != exit_done && ::fstat(STDOUT_FILENO, &output) == 0 && S_ISFIFO(output.st_mode)) {
+    print_script("\"hallpass gateway rules failed\"\n");
+  }
+  return status;
+}
+
 }  // namespace
 
 std::vector<Command> gateway_commands() {
@@ -115,7 +127,7 @@ std::vector<Command> gateway_commands() {
            "hallpass gateway rules | nft -f -",
            {{"--sidecar", "", "For a network namespace that hallpass shares with its task"},
             {"--uid", "UID", "With --sidecar: the user that serve runs as (default: the caller)"}},
-           print_rules}};
+           print_rules_or_fail_the_pipe}};
 }
 
 }  // namespace hallpass::cli

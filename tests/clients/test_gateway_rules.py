@@ -217,8 +217,13 @@ class Bridge(Attempts):
 class Sidecar(Subnet):
     def test_wrong_usage_prints_no_rules(self) -> None:
         for flags in ("--sidecar --uid 0", "--sidecar --uid nobody", "--sidecar --uid 4294967296", "--uid 7"):
-            done = self.shell(f"hallpass gateway rules {flags}")
-            self.assertEqual((done.returncode, done.stdout), (2, ""), flags)
+            done = self.shell(f"hallpass gateway rules {flags} >rules")
+            self.assertEqual((done.returncode, (self.work / "rules").read_text()), (2, ""), flags)
+
+    def test_a_failure_gets_through_the_pipe_to_nft(self) -> None:
+        for flags in ("--sidecar --uid 0", "--config absent.yaml"):
+            done = self.shell(f"hallpass gateway rules {flags} | nft -f -; echo unconfined")
+            self.assertEqual((done.returncode, done.stdout), (1, ""), flags)
 
     def test_the_task_cannot_take_over_a_port_that_the_proxy_has_used(self) -> None:
         if os.geteuid() != 0:
