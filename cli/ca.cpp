@@ -1,7 +1,10 @@
 #include <fmt/core.h>
+#include <sys/stat.h>
+#include <unistd.h>
 
 #include <chrono>
 
+#include "audit/file.hpp"
 #include "cli/command.hpp"
 #include "control/inspection.hpp"
 #include "control/trust.hpp"
@@ -9,8 +12,20 @@
 namespace hallpass::cli {
 namespace {
 
+/// A key that root made in a service's state directory would keep that service from starting.
+Result<std::unique_ptr<tls::Ca>> open_ca(const config::Settings& settings) {
+  struct stat status{};
+  if (settings.inspect.ca_file.empty() && ::stat(settings.state_dir.c_str(), &status) == 0 &&
+      status.st_uid != ::geteuid() && !audit::file_exists(settings.state_dir / "keys/inspection-ca.pem")) {
+    return std::unexpected(fmt::format(
+        "found no CA in {}; run this as the user who owns that directory, so that the server can read the key",
+        printable(settings.state_dir.string())));
+  }
+  return control::open_ca(settings, std::chrono::floor<Duration>(std::chrono::system_clock::now()));
+}
+
 Result<std::string> certificate(const config::Settings& settings) {
-  const auto ca = control::open_ca(settings, std::chrono::floor<Duration>(std::chrono::system_clock::now()));
+  const auto ca = open_ca(settings);
   if (ca) return (*ca)->root_pem();
   // A caller who may not read the key can still read what the server has published.
   if (Result<std::string> published = control::published_ca(settings)) return published;

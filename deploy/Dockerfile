@@ -12,9 +12,10 @@ RUN --mount=type=bind,from=build,source=/src/build/package,target=/package \
  && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
       /package/hallpass_*.deb ca-certificates libpq5 nftables \
  && rm -r /var/lib/apt/lists/* \
+ && sed -i 's/^listen: 127.0.0.1:/listen: 0.0.0.0:/' /etc/hallpass/hallpass.yaml \
  && install -d -o hallpass -g hallpass /run/hallpass
 USER 65532:65532
 EXPOSE 3128
 HEALTHCHECK CMD ["hallpass", "health"]
 ENTRYPOINT ["hallpass"]
-CMD ["serve", "--listen", "0.0.0.0:3128"]
+CMD ["serve"]

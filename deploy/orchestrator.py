@@ -6,6 +6,7 @@ example: orchestrator.py build-412 --allow example.com --ttl 10m -- curl https:/
 
 COMMAND gets the proxy variables and is not confined here, so it should be what starts the sandbox.
 """
+import argparse
 import contextlib
 import json
 import os
@@ -21,7 +22,16 @@ def hallpass(*words: str) -> str:
     return subprocess.run(["hallpass", *words], stdout=subprocess.PIPE, text=True, check=True).stdout
 
 
+def server_flags(flags: list[str]) -> list[str]:
+    """Those that say which server is meant, which every command needs."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    for name in ("--config", "--state-dir"):
+        parser.add_argument(name, dest=name)
+    return [f"{name}={value}" for name, value in vars(parser.parse_known_args(flags)[0]).items() if value]
+
+
 def run(task: str, flags: list[str], command: list[str]) -> int:
+    server = server_flags(flags)
     # If this process is killed outright, the grant's ttl ends the access.
     grant = json.loads(hallpass("grant", "create", "--task", task, *flags, "--json"))
     job = None
@@ -36,8 +46,8 @@ def run(task: str, flags: list[str], command: list[str]) -> int:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(job.pid, signal.SIGTERM)
         # This also ends what the job delegated, and cuts the connections of whatever it left running.
-        hallpass("grant", "revoke", grant["id"])
-        Path(f"{task}.summary.json").write_text(hallpass("audit", "summary", "--task", task, "--json"))
+        hallpass("grant", "revoke", grant["id"], *server)
+        Path(f"{task}.summary.json").write_text(hallpass("audit", "summary", "--task", task, "--json", *server))
 
 
 def main() -> int:

@@ -20,6 +20,10 @@ admin:
 #profiles:
 #  python-build: {allow: [preset:pypi], ttl: 30m}
 
+#inspect:
+#  enabled: true
+#  trust_dir: /run/hallpass-trust
+
 #audit:
 #  compress: true
 #  keep: 90d

@@ -106,6 +106,7 @@ class Image(Installed):
                           "/var/lib/hallpass")
         self.inside(f"{user} {shlex.join(json.loads(said['HEALTHCHECK'].removeprefix('CMD')))}")
         self.do_the_job(f"{user} hallpass")
+        self.assertIn("listening on 0.0.0.0:3128", (self.folder / "servers.log").read_text())
         self.assertIn("libpq.so.5", self.inside("ldconfig -p"))
         self.inside(f"{user} hallpass gateway rules --sidecar | nft -f -; {user} touch /run/hallpass/agent.env")
 

@@ -1,5 +1,6 @@
 """The unit, the alert rules, the orchestrator, the manual page and the completions."""
 import json
+import os
 import re
 import shlex
 import socket
@@ -30,6 +31,30 @@ class Service(Checked):
         text = (DEPLOY / "debian/hallpass.yaml").read_text()
         (self.work / "all.yaml").write_text(re.sub(r"^#(?=\w|  )", "", text, flags=re.MULTILINE))
         self.assertIn("python-build", self.output("hallpass config check all.yaml --json"))
+
+    def test_root_makes_no_ca_that_the_service_could_not_read(self) -> None:
+        if os.geteuid() != 0:
+            self.skipTest("only root can be two users")
+        state = self.make("state")
+        os.chown(state, 65532, 65532)
+        refused = self.shell("hallpass ca")
+        self.assertEqual((refused.returncode, list(state.iterdir())), (1, []))
+        self.assertIn("run this as the user who owns", refused.stderr)
+        made = self.output("chown 0 ../state; hallpass ca")
+        self.assertEqual(self.output("chown -R 65532 ../state; hallpass ca"), made)
+
+    def test_the_unit_may_write_the_packaged_trust_folder_and_keeps_trying_to_start(self) -> None:
+        unit = dict(re.findall(r"^(\w+)=(.*)", (DEPLOY / "debian/hallpass.service").read_text(), re.MULTILINE))
+        self.assertIn(f"trust_dir: /run/{unit['RuntimeDirectory']}\n", (DEPLOY / "debian/hallpass.yaml").read_text())
+        # systemd gives up after five starts in ten seconds.
+        self.assertGreater(int(unit["RestartSec"]), 2)
+
+    def test_the_images_command_listens_where_the_configuration_says(self) -> None:
+        [command] = re.findall(r"^CMD (.*)", (DEPLOY / "Dockerfile").read_text(), re.MULTILINE)
+        self.start([PROGRAM, *json.loads(command)])
+        log = self.folder / "servers.log"
+        self.until("the proxy to start", lambda: "listening on" in log.read_text())
+        self.assertIn("listening on 127.0.0.1:", log.read_text())
 
     def test_the_service_manager_hears_of_start_reload_and_stop(self) -> None:
         manager = self.enterContext(socket.socket(socket.AF_UNIX, socket.SOCK_DGRAM))
@@ -100,6 +125,13 @@ class Orchestrator(Checked):
     def test_it_revokes_when_it_is_told_to_stop(self) -> None:
         self.assertEqual(self.orchestrate("sh", "-c", "sleep 0.2; kill $PPID; exec sleep 600"), 143)
         self.assert_revoked()
+
+    def test_it_revokes_at_the_server_that_its_flags_name(self) -> None:
+        self.serve()
+        for number, flags in enumerate(('--config "$HALLPASS_CONFIG"', "--state-dir=../state")):
+            self.output(f"env -u HALLPASS_CONFIG {shlex.quote(str(DEPLOY))}/orchestrator.py job {flags} -- true")
+            grants = json.loads(self.output("hallpass grant list --all --json"))["items"]
+            self.assertEqual([grant["state"] for grant in grants], ["revoked"] * (number + 1))
 
     def test_it_starts_no_job_without_a_grant(self) -> None:
         self.assertEqual(self.orchestrate("touch", "started", rule="*.com"), 125)
