@@ -277,6 +277,7 @@ Result<void> Connection::copy_in(const std::string& sql, std::string_view data) 
   if (!begun) return std::unexpected(std::move(begun.error()));
   for (; !data.empty(); data.remove_prefix(std::min(data.size(), copy_piece))) {
     const int size = static_cast<int>(std::min(data.size(), copy_piece));
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size.
     if (pq().PQputCopyData(connection_.get(), data.data(), size) != 1) return lose();
     if (Result<void> sent = flush(); !sent) return sent;
   }
