@@ -128,13 +128,6 @@ class Server::State {
       log_->enter(audit::server_record("start_failed", listening.error()));
       return listening;
     }
-    if (replica_) {
-      replica_->start({[this](const postgres::News& news) { containment_->adopt(news); },
-                       [this](const std::string& when, std::string detail) {
-                         containment_->alerts().announce(when, std::move(detail));
-                       },
-                       [this] { proxy_->recheck_all(); }});
-    }
     grants_->start();
     containment_->start();
     loop_.start();
@@ -264,7 +257,7 @@ class Server::State {
     drain_timeout_ = settings.timeouts.drain;
   }
 
-  /// The admin socket comes last: callers take it as the sign that the proxy is there.
+  /// The admin socket comes last: callers take it as the sign that the proxy is there and has caught up with its fleet.
   Result<void> listen(bool embedded) {
     if (!embedded) {
       auto access = Access::open(started_with_, loop_, *log_);
@@ -302,6 +295,13 @@ class Server::State {
     if (embedded) return {};
     Result<void> issued = issue_configured_grants(started_with_.grants, *grants_, *store_, clock_, shared);
     if (!issued) return issued;
+    if (replica_) {
+      replica_->start({[this](const postgres::News& news) { containment_->adopt(news); },
+                       [this](const std::string& when, std::string detail) {
+                         containment_->alerts().announce(when, std::move(detail));
+                       },
+                       [this] { proxy_->recheck_all(); }});
+    }
 
     Result<Descriptor> socket = directory_.open_admin_socket();
     if (!socket) return std::unexpected(socket.error());
