@@ -203,6 +203,16 @@ Result<void> add_apt_source(std::string_view uri, Registries& registries) {
 
 }  // namespace
 
+std::vector<std::string> apt_uris(const std::string& text, bool deb822) {
+  Uris uris;
+  if (deb822) {
+    read_deb822_sources(text, uris);
+  } else {
+    read_one_line_sources(text, uris);
+  }
+  return uris;
+}
+
 void Registries::add(std::string_view url) {
   const UrlParts parts = split_url(trimmed(url));
   if (parts.scheme != "http" && parts.scheme != "https") return;
@@ -239,19 +249,13 @@ Result<Registries> npm_registries() {
 Result<Registries> apt_registries() {
   const auto files = apt_source_files();
   if (!files) return std::unexpected(files.error());
-  Uris uris;
+  Registries registries;
   for (const fs::path& file : *files) {
     const auto text = read_settings(file);
     if (!text) return std::unexpected(text.error());
-    if (file.extension() == ".sources") {
-      read_deb822_sources(*text, uris);
-    } else {
-      read_one_line_sources(*text, uris);
+    for (const std::string& uri : apt_uris(*text, file.extension() == ".sources")) {
+      if (const auto added = add_apt_source(uri, registries); !added) return std::unexpected(added.error());
     }
-  }
-  Registries registries;
-  for (const std::string& uri : uris) {
-    if (const auto added = add_apt_source(uri, registries); !added) return std::unexpected(added.error());
   }
   return registries;
 }

@@ -20,6 +20,9 @@ class Registries {
   std::vector<std::string> rules_;
 };
 
+/// The URIs of the enabled entries in one source list, of either form in sources.list(5).
+std::vector<std::string> apt_uris(const std::string& text, bool deb822);
+
 /// `registry` and each `@scope:registry` in npm's variables, user file and global file. npm is asked for its default.
 Result<Registries> npm_registries();
 /// The enabled entries of the source lists that apt-config names, and of the mirror lists that those name.

@@ -1,7 +1,7 @@
 # One program for every target. Of the upper layers it compiles only the files that parse.
 file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-set(parsers control/admin_request.cpp control/approval.cpp proxy/http2/fields.cpp proxy/inspect/recompressor.cpp
-            proxy/inspect/sieve.cpp)
+set(parsers control/admin_request.cpp control/approval.cpp proxy/dns/hosts_file.cpp proxy/http2/fields.cpp
+            proxy/inspect/recompressor.cpp proxy/inspect/sieve.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 # The sources' own layers already give clang-tidy a command for each.
 add_library(hallpass_fuzzed OBJECT ${parsers})

@@ -3,8 +3,11 @@
 
 #include "config/document.hpp"
 #include "config/load.hpp"
+#include "config/registries.hpp"
 #include "config/rule_file.hpp"
+#include "config/text.hpp"
 #include "grants/json.hpp"
+#include "proxy/dns/hosts_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace hallpass::fuzz {
@@ -71,6 +74,31 @@ void text_file(std::string_view input) {
   }
 }
 
+void require_single_hosts(const config::Registries& registries) {
+  for (const std::string& rule : registries.rules()) {
+    require(Destination::parse(rule, 443) && Rule::parse(rule, ListKind::allow), "a registry's rule names one host");
+  }
+}
+
+/// The input as a hosts file, as both forms of apt's sources, and as npm's settings.
+void system_files(std::string_view input) {
+  [[maybe_unused]] static const bool isolated = isolate();
+  const std::string file = as_file(input);
+  static const Host host = *Host::parse("a.example");
+  require(dns::HostsFile(file).find(host).empty() || config::lowered(input).contains(host.text()),
+          "a hosts file answers only for the names in it");
+
+  config::Registries apt;
+  for (const bool deb822 : {false, true}) {
+    for (const std::string& uri : config::apt_uris(std::string(input), deb822)) apt.add(uri);
+  }
+  require_single_hosts(apt);
+
+  ::setenv("npm_config_userconfig", file.c_str(), 1);
+  ::setenv("npm_config_globalconfig", "/nonexistent", 1);
+  if (const auto npm = config::npm_registries()) require_single_hosts(*npm);
+}
+
 }  // namespace
 
 Targets config_targets() {
@@ -100,6 +128,13 @@ Targets config_targets() {
        {"# hosts\nexample.com # why\n\"*.example.org\"\npreset:pypi\nGET example.com/a\n",
         "acl ok dstdomain -n .example.com \\\n  example.org\nhttp_access allow ok\n"},
        {"\uFEFF", "\u00A0", "\u200B", "\r\n", "\xff\xfe", "\xfe\xff"}},
+      {"system_files",
+       system_files,
+       {"192.0.2.1 A.example b.example # note\n2001:db8::1\ta.example.\n",
+        "deb [arch=amd64] http://u:p@a.example:8080/debian stable main\n",
+        "Types: deb\nURIs: https://a.example/x\n http://[2001:db8::1]/y\nEnabled: yes\n",
+        "registry=https://a.example/${HOME}\n@own:registry = \"http://b.example:81\" ; note\n"},
+       {"deb-src ", "${", "?}", "*.", ":1-9", "\r\n", "\xff\xfe"}},
   };
 }
 
