@@ -31,7 +31,10 @@ def frame(kind: int, flags: int, stream: int, payload: bytes = b"") -> bytes:
 
 class Capped(Lab):
     def command(self, *arguments: str) -> Outcome:
-        return self.shell(shlex.join([*CAPPED, "hallpass", *arguments]))
+        outcome = self.shell(shlex.join([*CAPPED, "hallpass", *arguments]))
+        # Running out of memory also exits with 1.
+        self.assertNotIn("bad_alloc", outcome.stderr)
+        return outcome
 
     def assert_refused(self, outcome: Outcome, status: int, message: str) -> None:
         self.assertEqual(outcome.returncode, status, outcome.stderr)
