@@ -151,7 +151,7 @@ Result<Instant> decision_time(std::string_view id) {
     return std::unexpected("a decision's id is 28 hex digits, as in its record or the Hallpass-Decision header");
   }
   std::int64_t milliseconds = 0;
-  std::from_chars(id.data(), id.data() + time_digits, milliseconds, 16);
+  std::from_chars(id.begin(), id.begin() + time_digits, milliseconds, 16);
   return Instant(Duration(milliseconds));
 }
 

@@ -181,6 +181,7 @@ int run_command(const Selection& selection, Words words) {
   app.footer(fmt::format("Example:\n  {}", command.example));
   app.allow_extras();
   std::vector<CLI::Option*> parsed;
+  parsed.reserve(command.options.size());
   for (const Option& option : command.options) parsed.push_back(add_option(app, option));
 
   const Words trailing = take_trailing(command, words);

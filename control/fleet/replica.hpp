@@ -39,7 +39,7 @@ class Replica final : public FleetAccess {
   void lease(Want want, std::function<void(Reason)> done) override { leases_.ask(std::move(want), std::move(done)); }
 
   // What is in force here already, and is stored as soon as the database answers.
-  void hold(postgres::Hold held);
+  void hold(const postgres::Hold& held);
   void keep(Document document);
   void prune(const std::string& grant);
   void report(std::vector<std::string> spenders) { leases_.report(std::move(spenders)); }

@@ -34,9 +34,8 @@ void move_some(Container& from, Container& to) {
 
 }  // namespace
 
-void Replica::hold(postgres::Hold held) {
-  HoldKey key(held.state, held.grant);
-  queued_.holds.try_emplace(std::move(key), std::move(held));
+void Replica::hold(const postgres::Hold& held) {
+  queued_.holds.try_emplace({held.state, held.grant}, held);
   grants_.schedule_flush();
 }
 

@@ -143,9 +143,8 @@ std::size_t BodyCopier::read_line(std::string_view input, std::string& out) {
 }
 
 BodyCopier::State BodyCopier::after_size_line(std::string_view line, std::string& out) {
-  const char* const last = line.data() + line.size();
-  const auto [end, error] = std::from_chars(line.data(), last, remaining_, 16);
-  const std::string_view extensions = trim_blanks({end, last});
+  const auto [end, error] = std::from_chars(line.begin(), line.end(), remaining_, 16);
+  const std::string_view extensions = trim_blanks({end, line.end()});
   if (error != std::errc() || remaining_ > max_content_length) return State::failed;
   if (!extensions.empty() && extensions.front() != ';') return State::failed;
 

@@ -39,10 +39,9 @@ struct Declared {
 bool Declared::read_lengths(std::string_view list) {
   do {
     const std::string_view item = take_item(list);
-    const char* const last = item.data() + item.size();
     std::uint64_t value = 0;
-    const auto [end, error] = std::from_chars(item.data(), last, value);
-    if (error != std::errc() || end != last || value > max_content_length) return false;
+    const auto [end, error] = std::from_chars(item.begin(), item.end(), value);
+    if (error != std::errc() || end != item.end() || value > max_content_length) return false;
     if (length && *length != value) return false;
     length = value;
     ++lengths;

@@ -123,8 +123,8 @@ TEST(Recompressor, MasksInsideAStreamThatComesByteByByte) {
   Recompressor recompressor(Recompressor::Format::deflate, sieve);
   const std::string filler(100'000, '.');
   std::string out;
-  for (const char byte : packed(filler + "sesame-open-sesame" + filler))
-    ASSERT_TRUE(recompressor.pass({&byte, 1}, out));
+  const std::string body = packed(filler + "sesame-open-sesame" + filler);
+  for (const char byte : body) ASSERT_TRUE(recompressor.pass({&byte, 1}, out));
   ASSERT_TRUE(recompressor.finish(out));
   EXPECT_EQ(unpacked(out).substr(filler.size() + 3), std::string(15, 'x') + filler);
 }

@@ -115,8 +115,6 @@ bool Rows::is_null(std::size_t row, int column) const {
   return pq().PQgetisnull(result_.get(), static_cast<int>(row), column) != 0;
 }
 
-std::int64_t Rows::affected() const { return to_number(pq().PQcmdTuples(result_.get())); }
-
 std::string array_of(std::span<const std::string> items) {
   std::string text = "{";
   for (const std::string& item : items) {

@@ -42,8 +42,6 @@ class Rows {
   std::string_view text(std::size_t row, int column) const;
   std::int64_t number(std::size_t row, int column) const;
   bool is_null(std::size_t row, int column) const;
-  /// How many rows the statement inserted, changed or removed.
-  std::int64_t affected() const;
 
  private:
   friend class Connection;
