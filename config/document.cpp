@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 #include <yaml-cpp/eventhandler.h>
 #include <yaml-cpp/exceptions.h>
+#include <yaml-cpp/node/node.h>  // Or the linter takes the declaration in parser.h for one of our Node.
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>

@@ -105,6 +105,7 @@ Targets config_targets() {
   return {
       {"config",
        text_file<load_config>,
+       // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one seed.
        {"listen: [127.0.0.1:3128, {address: \"[::1]:1\", advertise: a.example.com:1, proxy_protocol_from: "
         "[10.0.0.0/8]}]\n"
         "threads: 2\ndns:\n  servers: [127.0.0.1:5353]\ntimeouts: {request: 10s, idle: 2h}\n",

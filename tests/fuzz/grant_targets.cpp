@@ -210,6 +210,7 @@ Targets grant_targets() {
         "::$"}},
       {"api_bodies",
        api_bodies,
+       // NOLINTNEXTLINE(bugprone-suspicious-missing-comma): one seed.
        {R"({"task":"t","ttl":"15m","allow":["preset:code",{"rule":"GET a.example.com/x","ttl":"2m","max_uses":1}],)"
         R"("deny":["b.example.com"],"labels":{"a":"b"},"delegation_depth":1,"limits":{"max_bytes_up":"10MB"}})",
         R"({"task":"t","profile":"build","sources":["10.0.0.0/24"],"sandbox_address":"10.0.0.5","secrets":["github"]})",
