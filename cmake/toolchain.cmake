@@ -24,6 +24,10 @@ if(HALLPASS_SANITIZE)
   add_compile_options(-fsanitize=${HALLPASS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${HALLPASS_SANITIZE})
 endif()
+# ThreadSanitizer ignores the fences around Asio's handlers, which can only add reports, and g++ warns of that.
+if(HALLPASS_SANITIZE STREQUAL thread)
+  add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-tsan>)
+endif()
 
 # Relative paths in the cache key let one cache serve every checkout.
 find_program(CCACHE ccache)
