@@ -105,7 +105,8 @@ Pass ServerProcess::issue(std::string_view json) {
   if (reply.status() != 201) throw std::runtime_error(fmt::format("{} is refused: {}", json, reply.body));
   const Fields fields = parse_fields(reply.body);
   Pass pass{.id = fields.at("id"), .token = fields.at("token"), .proxy_url = fields.at("proxy_url")};
-  port_ = static_cast<std::uint16_t>(std::stoul(pass.proxy_url.substr(pass.proxy_url.rfind(':') + 1)));
+  // Written once, so that threads may issue grants together afterwards.
+  if (port_ == 0) port_ = static_cast<std::uint16_t>(std::stoul(pass.proxy_url.substr(pass.proxy_url.rfind(':') + 1)));
   return pass;
 }
 
