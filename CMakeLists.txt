@@ -57,6 +57,11 @@ target_compile_definitions(hallpass PRIVATE HALLPASS_VERSION="${PROJECT_VERSION}
 target_link_libraries(hallpass PRIVATE hallpass_control CLI11::CLI11 spdlog::spdlog PkgConfig::seccomp)
 include(cmake/package.cmake)
 
+# Most of an idle proxy's resident memory is its code, so the layers that no request passes through are built for size.
+foreach(target hallpass hallpass_config hallpass_control hallpass_store hallpass_fleet_audit)
+  target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
+endforeach()
+
 if(HALLPASS_TESTS)
   enable_testing()
   add_subdirectory(tests)

@@ -18,7 +18,7 @@ if(HALLPASS_WERROR)
   add_compile_options(-Werror)
 endif()
 add_compile_definitions(_GLIBCXX_ASSERTIONS BOOST_ASIO_SEPARATE_COMPILATION BOOST_ASIO_NO_DEPRECATED)
-add_link_options(-pie LINKER:-z,relro,-z,now LINKER:--as-needed)
+add_link_options(-pie LINKER:-z,relro,-z,now LINKER:--as-needed,--gc-sections)
 
 if(HALLPASS_SANITIZE)
   add_compile_options(-fsanitize=${HALLPASS_SANITIZE} -fno-sanitize-recover=all -fno-omit-frame-pointer)
