@@ -48,6 +48,8 @@ class Lab(unittest.TestCase):
         self.addCleanup(self.site.close)
         self.env = {"PATH": f"{self.bin}:/usr/bin:/bin:{os.environ['PATH']}", "HOME": str(self.home), "LANG": "C.UTF-8",
                     "HALLPASS_CONFIG": str(self.configure())}
+        if counts := os.environ.get("LLVM_PROFILE_FILE"):
+            self.env["LLVM_PROFILE_FILE"] = counts
         self.trust(self.authority.root)
         (self.folder / "servers.log").touch()
 

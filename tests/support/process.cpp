@@ -44,6 +44,7 @@ std::vector<std::string> assignments(Environment environment, const std::filesys
   for (const char* name : {"ASAN_OPTIONS", "UBSAN_OPTIONS", "TSAN_OPTIONS"}) {
     environment.try_emplace(name, "exitcode=99:" + inherited(name));
   }
+  if (const char* counts = std::getenv("LLVM_PROFILE_FILE")) environment.try_emplace("LLVM_PROFILE_FILE", counts);
   std::vector<std::string> result;
   for (const auto& [name, value] : environment) result.emplace_back(name).append("=").append(value);
   return result;
