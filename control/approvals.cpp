@@ -18,7 +18,6 @@ constexpr std::size_t most_rules = 64;
 constexpr std::size_t most_pending_of_root = 5;
 constexpr std::size_t most_kept_of_root = 50;
 constexpr std::size_t most_kept = 10'000;
-constexpr std::uint64_t positions_per_millisecond = 1000;
 
 std::unexpected<Objection> object(Reason reason, std::string detail) {
   return std::unexpected(Objection{reason, std::move(detail)});
@@ -39,6 +38,11 @@ Approval decided(Approval approval, ApprovalState state, std::string actor, Inst
 }
 
 }  // namespace
+
+Approvals::Approvals(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook)
+    : services_(services), grants_(grants), ledger_(ledger), webhook_(webhook) {
+  if (grants.fleet() != nullptr) positions_.share();
+}
 
 Result<void> Approvals::restore(const Document& document) {
   Result<Approval> approval = Approval::from(document);
@@ -253,13 +257,7 @@ std::vector<const Approval*> Approvals::of_grant(const std::string& grant, const
 }
 
 void Approvals::add(Approval approval) {
-  auto position = static_cast<Position>(approval.requested_at.time_since_epoch().count()) * positions_per_millisecond;
-  if (grants_.fleet() != nullptr) {
-    position = shared_position(approval.requested_at, approval.id);
-    while (all_.contains(position)) ++position;
-  } else if (!all_.empty()) {
-    position = std::max(position, all_.rbegin()->first + 1);
-  }
+  const Position position = positions_.take(approval.requested_at, approval.id);
   by_id_[approval.id] = position;
   by_root_[approval.root].insert(position);
   if (approval.state == ApprovalState::pending) pending_.insert(position);
@@ -272,6 +270,7 @@ void Approvals::forget(Position position) {
 }
 
 void Approvals::drop(Position position) {
+  positions_.release(position);
   pending_.erase(position);
   const auto entry = all_.extract(position);
   const Approval& approval = entry.mapped();

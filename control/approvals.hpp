@@ -11,6 +11,7 @@
 
 #include "control/approval.hpp"
 #include "control/ledger.hpp"
+#include "control/positions.hpp"
 #include "control/webhook.hpp"
 
 namespace hallpass::control {
@@ -34,8 +35,7 @@ class Approvals {
     std::optional<std::uint64_t> next;
   };
 
-  Approvals(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook)
-      : services_(services), grants_(grants), ledger_(ledger), webhook_(webhook) {}
+  Approvals(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook);
 
   Result<void> restore(const Document& document);
   /// Takes up what a node of the fleet has stored. That node has recorded it.
@@ -76,6 +76,7 @@ class Approvals {
   GrantService& grants_;
   Ledger& ledger_;
   Webhook& webhook_;
+  Positions positions_;
   std::map<Position, Approval> all_;
   std::unordered_map<std::string, Position> by_id_;
   std::unordered_map<std::string, std::set<Position>> by_root_;

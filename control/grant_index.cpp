@@ -6,8 +6,6 @@
 namespace hallpass::control {
 namespace {
 
-constexpr std::uint64_t positions_per_millisecond = 1000;
-
 Instant next_event(const Grant& grant, Instant settled) {
   if (has_ended(grant.state)) return grant.ended_at == never ? grant.expires_at : grant.ended_at;
   Instant next = grant.expires_at;
@@ -28,28 +26,11 @@ std::string new_grant_id(Instant now) {
   return new_id(prefix);
 }
 
-std::uint64_t shared_position(Instant created, std::string_view id) {
-  constexpr unsigned bits_of_id = 20;
-  std::uint64_t hash = 0xcbf29ce484222325;  // FNV-1a, which is the same in every build.
-  for (const char letter : id) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
-  return (static_cast<std::uint64_t>(created.time_since_epoch().count()) << bits_of_id) + (hash % (1U << bits_of_id));
-}
-
-std::uint64_t GrantIndex::take_position(const Grant& grant) {
-  if (shared_positions_) {
-    std::uint64_t position = shared_position(grant.created_at, grant.id);
-    while (!shared_positions_->insert(position).second) ++position;
-    return position;
-  }
-  const auto created = static_cast<std::uint64_t>(grant.created_at.time_since_epoch().count());
-  return last_position_ = std::max(last_position_ + 1, created * positions_per_millisecond);
-}
-
 void GrantIndex::put(const Grant& grant, Instant settled) {
   const auto [place, added] = entries_.try_emplace(grant.id);
   Entry& entry = place->second;
   if (added) {
-    entry = {.position = take_position(grant), .task = grant.task, .parent = grant.parent};
+    entry = {.position = positions_.take(grant.created_at, grant.id), .task = grant.task, .parent = grant.parent};
     if (entry.parent.empty()) ++roots_[entry.task];
   } else {
     unlink(place->first, entry);
@@ -64,7 +45,7 @@ void GrantIndex::remove(const std::string& id) {
   if (place == entries_.end()) return;
   unlink(place->first, place->second);
   if (place->second.parent.empty() && --roots_[place->second.task] == 0) roots_.erase(place->second.task);
-  if (shared_positions_) shared_positions_->erase(place->second.position);
+  positions_.release(place->second.position);
   entries_.erase(place);
 }
 

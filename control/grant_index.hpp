@@ -7,9 +7,9 @@
 #include <string>
 #include <tuple>
 #include <unordered_map>
-#include <unordered_set>
 #include <vector>
 
+#include "control/positions.hpp"
 #include "grants/grant.hpp"
 
 namespace hallpass::control {
@@ -18,10 +18,6 @@ inline bool has_ended(GrantState state) { return state == GrantState::expired ||
 
 /// It begins with the second, so that new grants lie side by side in a store's index, and a commit writes few pages.
 std::string new_grant_id(Instant now);
-
-/// A place in a list that is the same at every node of a fleet, in whatever order they hear of its items. Two items
-/// can get the same, though rarely.
-std::uint64_t shared_position(Instant created, std::string_view id);
 
 struct ListQuery {
   std::string task;  ///< Empty: every task.
@@ -35,12 +31,12 @@ struct ListQuery {
 class GrantIndex {
  public:
   struct Listed {
-    std::uint64_t position;  ///< Rises with creation and follows its time, so that a cursor outlives a restart.
+    std::uint64_t position;
     std::string id;
   };
 
   /// Makes a cursor hold at other nodes too. Call it while the index is empty.
-  void share_positions() { shared_positions_.emplace(); }
+  void share_positions() { positions_.share(); }
 
   /// Adds a grant or replaces it. Rules that lapsed up to `settled` have been dealt with.
   void put(const Grant& grant, Instant settled);
@@ -70,7 +66,6 @@ class GrantIndex {
   };
   using Timeline = std::set<std::pair<Instant, std::string_view>>;
 
-  std::uint64_t take_position(const Grant& grant);
   void link(std::string_view id, const Entry& entry);
   void unlink(std::string_view id, const Entry& entry);
   static std::vector<std::string> up_to(const Timeline& timeline, Instant time, std::size_t limit);
@@ -83,8 +78,7 @@ class GrantIndex {
   std::unordered_map<std::string, std::size_t> roots_;  ///< How many each task has.
   Timeline lapses_;
   Timeline ends_;
-  std::uint64_t last_position_ = 0;
-  std::optional<std::unordered_set<std::uint64_t>> shared_positions_;  ///< Those in use.
+  Positions positions_;
 };
 
 }  // namespace hallpass::control
