@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "audit/quiet_thread.hpp"
+#include "control/grant_index.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -35,23 +35,11 @@ Leases::Leases(const config::Fleet& settings, Duration patience, const Registry&
     : registry_(registry), budgets_(settings.postgres, settings.node, patience) {}
 
 void Leases::start() {
-  thread_ = audit::quiet_thread("leases", [this] { run(); });
-}
-
-void Leases::stop() {
-  if (!thread_.joinable()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  wake_.notify_one();
-  budgets_.stop().raise();
-  thread_.join();
-  budgets_.stop().clear();
+  thread_.start("leases", [this] { run(); });
 }
 
 Result<void> Leases::finish() {
-  stop();
+  thread_.stop();
   take(inbox_);
   for (auto& [key, account] : accounts_) account.waiters.clear();
   Result<void> done;
@@ -61,38 +49,38 @@ Result<void> Leases::finish() {
 }
 
 void Leases::ask(Want want, std::function<void(Reason)> done) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = thread_.lock();
   inbox_.wants.emplace_back(std::move(want), std::move(done));
-  wake_.notify_one();
+  thread_.wake();
 }
 
 void Leases::report(std::vector<std::string> grants) {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = thread_.lock();
   std::ranges::move(grants, std::back_inserter(inbox_.spenders));
-  wake_.notify_one();
+  thread_.wake();
 }
 
 void Leases::refresh(std::vector<std::string> grants, std::function<void()> done) {
-  std::unique_lock lock(mutex_);
+  auto lock = thread_.lock();
   if (failing_ || grants.empty()) {
     lock.unlock();
     return done();
   }
   std::ranges::move(grants, std::back_inserter(inbox_.viewed));
   inbox_.viewers.push_back(std::move(done));
-  wake_.notify_one();
+  thread_.wake();
 }
 
 void Leases::restate() {
-  const std::scoped_lock lock(mutex_);
+  const auto lock = thread_.lock();
   inbox_.restate = true;
-  wake_.notify_one();
+  thread_.wake();
 }
 
 void Leases::run() {
   Time swept_at = std::chrono::steady_clock::now();
-  std::unique_lock lock(mutex_);
-  while (!stopping_) {
+  auto lock = thread_.lock();
+  while (!thread_.stopping(lock)) {
     Inbox inbox = std::exchange(inbox_, {});
     lock.unlock();
     const Time began = std::chrono::steady_clock::now();
@@ -106,13 +94,12 @@ void Leases::run() {
     }
 
     lock.lock();
-    if (!done && !failing_ && !stopping_) spdlog::error("{}; budgets cannot be renewed", done.error());
+    if (!done && !failing_ && !thread_.stopping(lock)) spdlog::error("{}; budgets cannot be renewed", done.error());
     failing_ = !done;
-    wake_.wait_until(lock, failing_ ? std::chrono::steady_clock::now() + retry_interval : began + least_interval,
-                     [this] { return stopping_; });
+    thread_.rest(lock, failing_ ? std::chrono::steady_clock::now() + retry_interval : began + least_interval);
     if (failing_ || !unreported_.empty()) continue;
-    wake_.wait_for(lock, active_.empty() ? Duration(1min) : review_interval,
-                   [this] { return stopping_ || !inbox_.empty(); });
+    const Duration pause = active_.empty() ? Duration(1min) : review_interval;
+    thread_.rest(lock, std::chrono::steady_clock::now() + pause, [this] { return !inbox_.empty(); });
   }
 }
 
@@ -135,7 +122,7 @@ void Leases::take(Inbox& inbox) {
     std::ranges::copy(reported_, std::back_inserter(inbox.spenders));
     for (auto& [key, account] : accounts_) {
       const auto known = registry_.grant(key.first);
-      if (!known || known->grant.state == GrantState::revoked || known->grant.state == GrantState::expired) continue;
+      if (!known || has_ended(known->grant.state)) continue;
       account.stored = in_doubt;
       active_.insert(key);
     }

@@ -1,17 +1,15 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <functional>
 #include <map>
-#include <mutex>
 #include <set>
 #include <string>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "config/fleet.hpp"
+#include "control/fleet/database_thread.hpp"
 #include "grants/store/postgres/budgets.hpp"
 #include "proxy/gate/fleet_access.hpp"
 #include "proxy/gate/registry.hpp"
@@ -23,7 +21,6 @@ namespace hallpass::control {
 class Leases {
  public:
   Leases(const config::Fleet& settings, Duration patience, const Registry& registry);
-  ~Leases() { stop(); }
 
   void start();
   /// Gives all credit back and reports what is left to report, once the workers have stopped.
@@ -67,7 +64,6 @@ class Leases {
     bool empty() const { return wants.empty() && spenders.empty() && viewers.empty() && !restate; }
   };
 
-  void stop();
   void run();
   void take(Inbox& inbox);
   Result<void> renew(bool giving_all_back);
@@ -85,12 +81,10 @@ class Leases {
   std::set<std::string> unreported_;
   std::set<std::string> reported_;
 
-  std::mutex mutex_;
-  std::condition_variable wake_;
+  // Under the thread's lock.
   Inbox inbox_;
   bool failing_ = false;
-  bool stopping_ = false;
-  std::thread thread_;
+  DatabaseThread thread_{budgets_.stop()};
 };
 
 }  // namespace hallpass::control

@@ -4,8 +4,6 @@
 #include <iterator>
 #include <utility>
 
-#include "audit/quiet_thread.hpp"
-
 namespace hallpass::control {
 namespace {
 
@@ -20,32 +18,20 @@ Link::Link(postgres::SharedStore& store, Duration heartbeat, std::function<void(
     : store_(store), heartbeat_(heartbeat), deliver_(std::move(deliver)) {}
 
 void Link::start() {
-  thread_ = audit::quiet_thread("fleet", [this] { run(); });
-}
-
-void Link::stop() {
-  if (!thread_.joinable()) return;
-  {
-    const std::scoped_lock lock(mutex_);
-    stopping_ = true;
-  }
-  urgent_.notify_one();
-  store_.stop().raise();
-  thread_.join();
-  store_.stop().clear();
+  thread_.start("fleet", [this] { run(); });
 }
 
 void Link::send(Job job) {
   {
-    const std::scoped_lock lock(mutex_);
+    const auto lock = thread_.lock();
     job_ = std::move(job);
   }
-  urgent_.notify_one();
+  thread_.wake();
   wake_.raise();
 }
 
 void Link::catch_up(std::function<void(bool)> done) {
-  std::unique_lock lock(mutex_);
+  auto lock = thread_.lock();
   if (failing_ || waiters_.size() >= most_waiters) {
     lock.unlock();
     return done(false);
@@ -57,8 +43,8 @@ void Link::catch_up(std::function<void(bool)> done) {
 void Link::run() {
   for (std::uint64_t session = store_.connection().sessions();;) {
     Round round;
-    std::unique_lock lock(mutex_);
-    if (stopping_) return;
+    auto lock = thread_.lock();
+    if (thread_.stopping(lock)) return;
     wake_.clear();
     round.job = std::exchange(job_, std::nullopt);
     round.waiters = std::exchange(waiters_, {});
@@ -99,9 +85,8 @@ void Link::work(Round& round) {
 void Link::rest(Time began, bool failed) {
   const Time now = std::chrono::steady_clock::now();
   if (!failed) store_.connection().await_notification(std::chrono::ceil<Duration>(began + heartbeat_ - now), wake_);
-  std::unique_lock lock(mutex_);
-  urgent_.wait_until(lock, failed ? now + retry_interval : began + least_interval,
-                     [&] { return stopping_ || (job_ && !failed); });
+  auto lock = thread_.lock();
+  thread_.rest(lock, failed ? now + retry_interval : began + least_interval, [&] { return job_ && !failed; });
 }
 
 }  // namespace hallpass::control

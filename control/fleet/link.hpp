@@ -1,13 +1,11 @@
 #pragma once
 
 #include <chrono>
-#include <condition_variable>
 #include <functional>
-#include <mutex>
 #include <optional>
-#include <thread>
 #include <vector>
 
+#include "control/fleet/database_thread.hpp"
 #include "grants/store/postgres/shared_store.hpp"
 
 namespace hallpass::control {
@@ -36,11 +34,10 @@ class Link {
 
   /// `deliver` is called on the link's thread, with each round in turn.
   Link(postgres::SharedStore& store, Duration heartbeat, std::function<void(Round)> deliver);
-  ~Link() { stop(); }
 
   void start();
   /// Breaks off what is under way. The store is the caller's again afterwards.
-  void stop();
+  void stop() { thread_.stop(); }
 
   /// One at a time: the next may be sent once a round has brought this one back.
   void send(Job job);
@@ -57,13 +54,11 @@ class Link {
   const std::function<void(Round)> deliver_;
   postgres::Signal wake_;
 
-  std::mutex mutex_;
-  std::condition_variable urgent_;
+  // Under the thread's lock.
   std::optional<Job> job_;
   std::vector<std::function<void(bool)>> waiters_;
   bool failing_ = false;
-  bool stopping_ = false;
-  std::thread thread_;
+  DatabaseThread thread_{store_.stop()};
 };
 
 }  // namespace hallpass::control

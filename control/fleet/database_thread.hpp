@@ -1,0 +1,41 @@
+#pragma once
+
+#include <chrono>
+#include <condition_variable>
+#include <functional>
+#include <mutex>
+#include <thread>
+
+#include "grants/store/postgres/connection.hpp"
+
+namespace hallpass::control {
+
+/// A thread that waits either for work or for the database, and can be stopped in both. Its lock also guards what the
+/// owner hands to it. The owner declares it last, so that it stops before anything that it uses is destroyed.
+class DatabaseThread {
+ public:
+  using Lock = std::unique_lock<std::mutex>;
+
+  /// `interrupt` breaks off a wait for the database.
+  explicit DatabaseThread(const postgres::Signal& interrupt) : interrupt_(interrupt) {}
+  ~DatabaseThread() { stop(); }
+
+  void start(const char* name, std::function<void()> run);
+  /// The connection is the caller's afterwards.
+  void stop();
+
+  Lock lock() { return Lock(mutex_); }
+  void wake() { woken_.notify_one(); }
+  bool stopping(const Lock& /*held*/) const { return stopping_; }
+  /// Ends early when the thread is to stop, or is woken and `ready`.
+  void rest(Lock& lock, std::chrono::steady_clock::time_point until, const std::function<bool()>& ready = {});
+
+ private:
+  const postgres::Signal& interrupt_;
+  std::mutex mutex_;
+  std::condition_variable woken_;
+  bool stopping_ = false;
+  std::thread thread_;
+};
+
+}  // namespace hallpass::control
