@@ -87,25 +87,36 @@ std::string delegation_hint(const Grant& grant) {
          "\n";
 }
 
+bool is_closed_on_purpose(Reason reason) {
+  return reason == Reason::denied_by_rule || reason == Reason::exceeds_policy || reason == Reason::exceeds_parent ||
+         reason == Reason::address_blocked || reason == Reason::metadata_blocked;
+}
+
 std::string denial_list(const Grant& grant, const Situation& situation) {
   if (situation.denials.empty()) return "\nNo request of yours was refused lately.\n";
   std::string text = "\nYour latest refusals:\n";
   for (const RecentDenial& denial : situation.denials) {
     text += fmt::format("  {} {} ({} {}, last at {}, decision {})\n    {}\n", denial.destination, name(denial.reason),
                         denial.count, denial.count == 1 ? "time" : "times", format_instant(denial.at), denial.decision,
-                        advice(denial, grant, situation.may_ask));
+                        advice(denial, grant, situation));
   }
   return text;
 }
 
 }  // namespace
 
-std::string advice(const RecentDenial& denial, const Grant& grant, bool may_ask) {
-  switch (denial.reason) {
+std::string advice(const RecentDenial& denial, const Grant& grant, const Situation& situation) {
+  if (is_closed_on_purpose(denial.reason)) {
+    return "This destination is closed on purpose. Do not retry or look for another route; go on without it, or "
+           "tell your operator.";
+  }
+  // Once the grant has ended, neither a new rule nor another try can help.
+  const bool ended = situation.hold == Reason::grant_expired || situation.hold == Reason::grant_revoked;
+  switch (ended ? situation.hold : denial.reason) {
     case Reason::host_not_allowed:
     case Reason::port_not_allowed:
     case Reason::rule_expired:
-      if (!may_ask) {
+      if (!situation.may_ask) {
         return fmt::format("Retrying will not help. If the task needs it, it must be started with --allow '{}'",
                            denial.destination);
       }
@@ -113,13 +124,6 @@ std::string advice(const RecentDenial& denial, const Grant& grant, bool may_ask)
           "Retrying will not help. If the task needs it, ask with POST /v1/approvals, or have your operator run: "
           "hallpass grant add {} --allow '{}'",
           grant.id, denial.destination);
-    case Reason::denied_by_rule:
-    case Reason::exceeds_policy:
-    case Reason::exceeds_parent:
-    case Reason::address_blocked:
-    case Reason::metadata_blocked:
-      return "This destination is closed on purpose. Do not retry or look for another route; go on without it, or "
-             "tell your operator.";
     case Reason::grant_expired:
     case Reason::grant_revoked:
       return "Your access has ended. Ask your operator for a new grant.";

@@ -17,7 +17,7 @@ struct Situation {
 };
 
 /// What an agent should do about a refusal.
-std::string advice(const RecentDenial& denial, const Grant& grant, bool may_ask);
+std::string advice(const RecentDenial& denial, const Grant& grant, const Situation& situation);
 
 /// The page at http://hallpass.internal/: what the task may reach, until when, what it was refused, and how to ask.
 std::string briefing(const Grant& grant, const Situation& situation, Instant now);

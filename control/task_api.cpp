@@ -3,7 +3,6 @@
 #include <boost/json/array.hpp>
 
 #include "control/admin_request.hpp"
-#include "control/briefing.hpp"
 #include "control/fleet/replica.hpp"
 
 namespace hallpass::control {
@@ -23,17 +22,17 @@ json::object approval_view(const Approval& approval) {
   return view;
 }
 
-json::object denials_view(const PublishedGrant& known, bool may_ask) {
+json::object denials_view(const Grant& grant, const Situation& situation) {
   json::object body;
   json::array& items = body["items"].emplace_array();
-  for (const RecentDenial& denial : known.usage->recent_denials()) {
+  for (const RecentDenial& denial : situation.denials) {
     json::object& item = items.emplace_back(json::object()).get_object();
     item["destination"] = denial.destination;
     item["reason"] = name(denial.reason);
     item["count"] = denial.count;
     item["at"] = format_instant(denial.at);
     item["decision"] = denial.decision;
-    item["advice"] = advice(denial, known.grant, may_ask);
+    item["advice"] = advice(denial, grant, situation);
   }
   body["next"] = nullptr;
   return body;
@@ -122,16 +121,18 @@ wire::LocalReply TaskApi::show_approvals(const TaskRequest& request, std::string
   return json_reply(200, {{"items", std::move(items)}, {"next", nullptr}});
 }
 
+Situation TaskApi::situation_of(const PublishedGrant& known, Instant now) const {
+  const std::vector<const Grant*> chain = grants_->lineage(known.grant.id);
+  return {.hold = chain.empty() ? Reason::grant_expired : hold_on(registry_.policy()->policy, chain, now),
+          .spent = known.usage->spending(),
+          .denials = known.usage->recent_denials(),
+          .may_ask = approvals_ != nullptr};
+}
+
 wire::LocalReply TaskApi::show_page(const PublishedGrant& known) const {
   const Instant now = clock_.now();
-  const std::vector<const Grant*> chain = grants_->lineage(known.grant.id);
-  const Situation situation{
-      .hold = chain.empty() ? Reason::grant_expired : hold_on(registry_.policy()->policy, chain, now),
-      .spent = known.usage->spending(),
-      .denials = known.usage->recent_denials(),
-      .may_ask = approvals_ != nullptr};
   return {.content_type = "text/plain; charset=utf-8",
-          .body = briefing(known.grant, situation, now),
+          .body = briefing(known.grant, situation_of(known, now), now),
           .fields = {{"Cache-Control", "no-store"}}};
 }
 
@@ -141,7 +142,7 @@ wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path
   if (request.method == "GET" || request.method == "HEAD") {
     if (path == "/") return show_page(*known);
     if (path == "/v1/grant") return json_reply(200, grant_view(*known, clock_.now()));
-    if (path == "/v1/denials") return json_reply(200, denials_view(*known, approvals_ != nullptr));
+    if (path == "/v1/denials") return json_reply(200, denials_view(known->grant, situation_of(*known, clock_.now())));
     if (path == approvals_path) return show_approvals(request, {});
     if (path.starts_with("/v1/approvals/")) return show_approvals(request, path.substr(approvals_path.size() + 1));
   }

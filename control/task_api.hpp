@@ -5,6 +5,7 @@
 #include <string>
 
 #include "control/approvals.hpp"
+#include "control/briefing.hpp"
 #include "control/grant_service.hpp"
 #include "control/task_queue.hpp"
 
@@ -31,6 +32,7 @@ class TaskApi {
   void delegate(const TaskRequest& request, const Respond& respond) const;
   void ask(const TaskRequest& request, const Respond& respond) const;
   wire::LocalReply show_approvals(const TaskRequest& request, std::string_view id) const;
+  Situation situation_of(const PublishedGrant& known, Instant now) const;
   wire::LocalReply show_page(const PublishedGrant& known) const;
   wire::LocalReply show(const TaskRequest& request, std::string_view path) const;
 

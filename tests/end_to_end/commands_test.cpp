@@ -175,5 +175,15 @@ TEST_F(Commands, AgreeWithWhatATaskIsToldAboutItself) {
   EXPECT_THAT(dns->queries(), testing::IsEmpty());
 }
 
+TEST_F(Commands, ARevokedTaskIsNoLongerAdvisedToAskForAHost) {
+  start();
+  const Origin origin(echo);
+  try_connect(at(origin, "other.test"));
+  EXPECT_THAT(get("http://hallpass.internal/").body, HasSubstr("ask with POST /v1/approvals"));
+  ASSERT_EQ(server.command({"grant", "revoke", pass.id}).status, 0);
+  EXPECT_THAT(get("http://hallpass.internal/").body,
+              testing::AllOf(HasSubstr("other.test"), HasSubstr("access has ended"), Not(HasSubstr("approvals"))));
+}
+
 }  // namespace
 }  // namespace hallpass::test
