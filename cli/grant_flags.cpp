@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdio>
 #include <limits>
 #include <utility>
 
@@ -21,6 +22,8 @@ Result<void> read_rules(const Arguments& arguments, const Catalog* catalog, Gran
   for (const std::string& file : arguments.all("--allow-file")) {
     auto rules = config::read_rule_file(file, catalog);
     if (!rules) return std::unexpected(rules.error());
+    if (rules->empty())
+      fmt::print(stderr, "hallpass: warning: {} has no rule, so it allows nothing\n", printable(file));
     for (std::string& text : *rules) spec.allow.push_back({std::move(text)});
   }
   spec.deny = arguments.all("--deny");

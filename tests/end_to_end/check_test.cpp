@@ -73,6 +73,14 @@ profiles:
   EXPECT_EQ(reason({config, "--profile", "p", "--address", "127.0.0.1", "in.a.test:3128"}), "address_blocked");
 }
 
+TEST(Check, WarnsOfAnAllowFileWithNoRule) {
+  const TempDir dir;
+  write_file(dir / "hosts", "# a.test\n\n");
+  const Outcome outcome = run_hallpass({"check", "--allow-file", dir / "hosts", "a.test:443"});
+  EXPECT_EQ(outcome.status, 1);
+  EXPECT_THAT(outcome.err, HasSubstr("hosts has no rule"));
+}
+
 TEST(Check, TellsPeopleTheReasonTheRuleAndTheMend) {
   EXPECT_THAT(run_hallpass({"check", "--allow", "a.test", "a.test:22"}).out,
               AllOf(HasSubstr("port_not_allowed"), HasSubstr("--allow 'a.test:22'")));
