@@ -47,6 +47,8 @@ struct Command {
   std::vector<Option> options;
   std::function<int(const Arguments&)> run;
   int usage_status = exit_usage;
+  /// It forbids core files itself, later: mapping a namespace's users needs its files in /proc.
+  bool starts_dumpable = false;
 };
 
 /// What --config and --state-dir name, for a command that loads the configuration more than once.

@@ -212,9 +212,8 @@ int run_command(const Selection& selection, Words words) {
     if (!given.empty()) values.emplace(long_name(option), std::move(given));
   }
   if (!problem.empty()) return misuse(problem);
-  // Most commands read keys, secrets or tokens, which a core file would hold. `run` does this itself, once it has
-  // mapped its namespaces' users: that needs its files in /proc.
-  if (command.path != "run") ::prctl(PR_SET_DUMPABLE, 0);
+  // Most commands read keys, secrets or tokens, which a core file would hold.
+  if (!command.starts_dumpable) ::prctl(PR_SET_DUMPABLE, 0);
   return command.run(Arguments(std::move(values)));
 }
 

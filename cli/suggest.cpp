@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <boost/json/array.hpp>
+#include <functional>
 
 #include "cli/audit.hpp"
 #include "grants/lexical.hpp"
@@ -13,10 +14,8 @@ namespace {
 
 namespace json = boost::json;
 
-bool was_allowed(const Visits& visits) { return visits.was_allowed(); }
-
 bool lacked_a_rule(const Visits& visits) {
-  return !was_allowed(visits) &&
+  return !visits.was_allowed() &&
          std::ranges::any_of(visits.refused, [](const auto& entry) { return is_for_want_of_a_rule(entry.first); });
 }
 
@@ -29,10 +28,10 @@ std::string rule_for(const std::string& host, bool raw, const std::vector<std::u
 }
 
 /// No wildcard and no preset: each would allow more than was seen.
-std::vector<std::string> rules_for(const Traffic& traffic, bool (*wanted)(const Visits&)) {
+std::vector<std::string> rules_for(const Traffic& traffic, const std::function<bool(const Visits&)>& wanted) {
   std::map<std::pair<std::string, bool>, std::vector<std::uint16_t>> ports;
   for (const auto& [place, visits] : traffic.places) {
-    const bool raw = visits.raw || (!was_allowed(visits) && visits.refused.contains(Reason::protocol_mismatch));
+    const bool raw = visits.raw || (!visits.was_allowed() && visits.refused.contains(Reason::protocol_mismatch));
     if (!wanted(visits)) continue;
     auto& list = ports[{place.host, raw}];
     // A gateway's DNS query has no port.
@@ -59,7 +58,7 @@ int suggest(const AuditCall& call) {
   }
   const std::string& name = task.empty() ? traffic->task : task;
   if (!call.arguments.has("--json")) return print_text(profile_yaml(name, *traffic));
-  const auto allow = rules_for(*traffic, was_allowed);
+  const auto allow = rules_for(*traffic, &Visits::was_allowed);
   const auto denied = rules_for(*traffic, lacked_a_rule);
   return print_json({{"task", name},
                      {"allow", json::array(allow.begin(), allow.end())},
@@ -75,7 +74,7 @@ bool is_for_want_of_a_rule(Reason reason) {
 }
 
 std::string profile_yaml(const std::string& task, const Traffic& traffic) {
-  const auto allow = rules_for(traffic, was_allowed);
+  const auto allow = rules_for(traffic, &Visits::was_allowed);
   const auto denied = rules_for(traffic, lacked_a_rule);
   std::string yaml =
       fmt::format("profiles:\n  \"{}\":\n    allow:{}\n", profile_name(task), allow.empty() ? " []" : "");

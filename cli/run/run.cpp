@@ -273,7 +273,8 @@ std::vector<Command> run_commands() {
            .example = "hallpass run --allow github.com -- git clone https://github.com/git/git",
            .options = std::move(options),
            .run = run,
-           .usage_status = exit_run_failed}};
+           .usage_status = exit_run_failed,
+           .starts_dumpable = true}};
 }
 
 }  // namespace hallpass::cli
