@@ -1,6 +1,4 @@
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <thread>
 
@@ -11,6 +9,7 @@
 #include "audit/verify.hpp"
 #include "cli/audit.hpp"
 #include "config/load.hpp"
+#include "control/state_directory.hpp"
 #include "proxy/net/system_clock.hpp"
 
 namespace hallpass::cli {
@@ -25,8 +24,7 @@ constexpr Duration checkpoint_wait = std::chrono::seconds(4);
 Result<void> rotate_key(const AuditCall& call) {
   const audit::KeyPaths keys(call.directory, {});
   if (const auto present = audit::verifier_key(call.directory, {}); !present) return std::unexpected(present.error());
-  struct stat status{};
-  if (::stat(keys.own.parent_path().c_str(), &status) == 0 && status.st_uid != ::geteuid()) {
+  if (control::belongs_to_another_user(keys.own.parent_path())) {
     return std::unexpected("run this as the user who owns the state directory, so that the server can read the key");
   }
   if (!audit::file_exists(keys.next)) {

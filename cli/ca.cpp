@@ -1,12 +1,11 @@
 #include <fmt/core.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
 #include <chrono>
 
 #include "audit/file.hpp"
 #include "cli/command.hpp"
 #include "control/inspection.hpp"
+#include "control/state_directory.hpp"
 #include "control/trust.hpp"
 
 namespace hallpass::cli {
@@ -14,9 +13,8 @@ namespace {
 
 /// A key that root made in a service's state directory would keep that service from starting.
 Result<std::unique_ptr<tls::Ca>> open_ca(const config::Settings& settings) {
-  struct stat status{};
-  if (settings.inspect.ca_file.empty() && ::stat(settings.state_dir.c_str(), &status) == 0 &&
-      status.st_uid != ::geteuid() && !audit::file_exists(settings.state_dir / "keys/inspection-ca.pem")) {
+  if (settings.inspect.ca_file.empty() && control::belongs_to_another_user(settings.state_dir) &&
+      !audit::file_exists(settings.state_dir / "keys/inspection-ca.pem")) {
     return std::unexpected(fmt::format(
         "found no CA in {}; run this as the user who owns that directory, so that the server can read the key",
         printable(settings.state_dir.string())));

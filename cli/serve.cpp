@@ -3,12 +3,14 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
+#include <unistd.h>
 
 #include <csignal>
 
 #include "cli/command.hpp"
 #include "cli/service_manager.hpp"
 #include "control/server.hpp"
+#include "control/state_directory.hpp"
 #include "proxy/net/system_clock.hpp"
 
 namespace hallpass::cli {
@@ -55,6 +57,15 @@ void send_diagnostics_to_stderr() {
   spdlog::set_default_logger(std::move(logger));
 }
 
+/// No refusal, since a container's root may well be given a folder of the host's user.
+void warn_of_another_owner(const std::filesystem::path& state_dir) {
+  if (::geteuid() != 0 || !control::belongs_to_another_user(state_dir)) return;
+  spdlog::warn(
+      "the state directory is another user's, who cannot open what root writes there; before that user "
+      "serves from it again, run: chown -R --reference={0} {0}",
+      shell_word(state_dir.string()));
+}
+
 void greet(const control::Server& server, const config::Settings& settings, const Arguments& arguments) {
   std::string addresses;
   for (const Endpoint& endpoint : server.endpoints()) addresses += (addresses.empty() ? "" : ", ") + endpoint.text();
@@ -90,6 +101,7 @@ int serve(const Arguments& arguments) {
   if (!settings) return fail(exit_usage, settings.error());
   forbid_core_dumps();
   send_diagnostics_to_stderr();
+  warn_of_another_owner(settings->state_dir);
 
   SystemClock clock;
   const auto started =

@@ -7,6 +7,7 @@
 #include <sys/socket.h>
 #include <sys/stat.h>
 #include <sys/un.h>
+#include <unistd.h>
 
 #include <cerrno>
 #include <charconv>
@@ -38,6 +39,11 @@ std::optional<gid_t> find_group(const std::string& name) {
 }
 
 }  // namespace
+
+bool belongs_to_another_user(const std::filesystem::path& folder) {
+  struct stat status{};
+  return ::stat(folder.c_str(), &status) == 0 && status.st_uid != ::geteuid();
+}
 
 Result<StateDirectory> StateDirectory::claim(const std::filesystem::path& path, const std::string& admin_group) {
   StateDirectory state;

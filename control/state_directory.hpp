@@ -13,6 +13,9 @@ namespace hallpass::control {
 
 inline constexpr const char* admin_socket_name = "admin.sock";
 
+/// Whether the folder is there and is another user's. What root makes in it would be closed to that user's server.
+bool belongs_to_another_user(const std::filesystem::path& folder);
+
 /// A state directory that no other server can use while this lives.
 class StateDirectory {
  public:

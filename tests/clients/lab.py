@@ -77,12 +77,13 @@ class Lab(unittest.TestCase):
         (self.bin / program).write_text(f'#!/bin/sh\nexec {shlex.join([real, *flags])} "$@"\n')
         (self.bin / program).chmod(0o755)
 
-    def start(self, command: list[str | Path]) -> None:
+    def start(self, command: list[str | Path]) -> subprocess.Popen[bytes]:
         """Runs a server until the test ends. `until` shows its messages."""
         with open(self.folder / "servers.log", "ab") as log:
             process = subprocess.Popen(command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log)
         self.addCleanup(process.wait)
         self.addCleanup(process.kill)
+        return process
 
     def serve(self) -> None:
         """Starts the proxy with `env` as it is now, unless it runs already."""
@@ -101,6 +102,12 @@ class Lab(unittest.TestCase):
     def shell(self, script: str, patience: float = PATIENCE) -> Outcome:
         return subprocess.run(["/bin/sh", "-ec", script], cwd=self.work, env=self.env, stdin=subprocess.DEVNULL,
                               capture_output=True, text=True, timeout=patience)
+
+    def output(self, script: str) -> str:
+        """What a script that must succeed prints."""
+        outcome = self.shell(script)
+        self.assertEqual(outcome.returncode, 0, f"{script}\n{outcome.stdout}{outcome.stderr}")
+        return outcome.stdout
 
     def granted(self, script: str, *rules: str) -> Outcome:
         """Runs a script with the variables of a new grant from the server."""
