@@ -1,10 +1,12 @@
 """What an earlier release stored opens whole. Each archive in released/ was written by that release, and never changes.
 
-To add one: HALLPASS_KEEP_FIXTURE=$PWD/tests/clients/released/VERSION.tar.gz scripts/test --clients test_compatibility
+To add those of a release: HALLPASS_RELEASE=VERSION scripts/test --clients test_compatibility
 """
 import glob
 import json
 import os
+import re
+import shlex
 import shutil
 import signal
 import subprocess
@@ -13,6 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
+from database import ADDRESS, Database, program
 from lab import Lab
 from network import DOMAIN, ORIGIN
 
@@ -39,16 +42,13 @@ EXPECTED = {"parent": "200", "child": "200", "reader": "200", "spent": "403 quot
 
 class Compatibility(Lab):
     dns_port = 5353
+    config = CONFIG
+    archives = Path(__file__).parent / "released"
 
     def setUp(self) -> None:
         super().setUp()
         self.env["HALLPASS_CONFIG"] = "hallpass.yaml"
         self.site.publish(f"www.{DOMAIN}/*", b"hello")
-
-    def output(self, script: str) -> str:
-        outcome = self.shell(script)
-        self.assertEqual(outcome.returncode, 0, f"{script}\n{outcome.stdout}{outcome.stderr}")
-        return outcome.stdout
 
     def data(self, script: str) -> Any:
         return json.loads(self.output(script))
@@ -69,7 +69,7 @@ class Compatibility(Lab):
                            f"http://www.{DOMAIN}/docs/a").strip()
 
     def write(self) -> None:
-        (self.work / "hallpass.yaml").write_text(CONFIG)
+        (self.work / "hallpass.yaml").write_text(self.config)
         self.begin()
         flags = {"parent": "--profile build --delegation-depth 1", "spent": "--profile build --max-requests 1",
                  "reader": f"--allow 'GET www.{DOMAIN}/docs/**'", "revoked": "--profile build",
@@ -88,6 +88,9 @@ class Compatibility(Lab):
         kept = {task: {"proxy_url": grant["proxy_url"]} for task, grant in grants.items()}
         (self.work / "facts.json").write_text(json.dumps({"time": int(time.time()), "grants": kept}))
 
+    def proven_decision(self) -> str:
+        return str(json.loads(json.loads((self.work / "receipt.json").read_text())["entries"][0]["record"])["id"])
+
     def check(self) -> None:
         facts = json.loads((self.work / "facts.json").read_text())
         self.env.update({"LD_PRELOAD": glob.glob("/usr/lib/*/faketime/libfaketimeMT.so.1")[0], "NO_FAKE_STAT": "1",
@@ -101,20 +104,46 @@ class Compatibility(Lab):
         self.assertIn("to fetch", self.output("hallpass approval list"))
         self.assertEqual(self.output("hallpass ca"), (self.work / "ca.pem").read_text())
         self.end()
-        decision = json.loads(json.loads((self.work / "receipt.json").read_text())["entries"][0]["record"])["id"]
+        decision = self.proven_decision()
         self.output(f"{proof}; hallpass audit prove {decision} > new.json; hallpass receipt verify new.json --key key")
 
     def test_this_version_opens_what_it_wrote(self) -> None:
         self.write()
-        if keep := os.environ.get("HALLPASS_KEEP_FIXTURE"):
-            self.output(f"tar -czf {keep} --owner=0 --group=0 --numeric-owner --sort=name *")
+        if release := os.environ.get("HALLPASS_RELEASE"):
+            self.output("set -C; tar -cz --owner=0 --group=0 --numeric-owner --sort=name * "
+                        f"> {shlex.quote(str(self.archives / release))}.tar.gz")
         self.check()
 
     def test_this_version_opens_what_each_release_wrote(self) -> None:
-        archives = sorted(Path(__file__).parent.glob("released/*.tar.gz"))
+        archives = sorted(self.archives.glob("*.tar.gz"))
         self.assertTrue(archives)
         for archive in archives:
             with self.subTest(archive.name), tarfile.open(archive) as files:
                 shutil.rmtree(self.work)
                 files.extractall(self.work)
                 self.check()
+
+
+class FleetCompatibility(Compatibility):
+    """The same for a node of a fleet. Its archives also have a dump of the database."""
+
+    config = CONFIG + f'store: {{postgres: "{ADDRESS}", node: first}}\n'
+    archives = Compatibility.archives / "fleet"
+
+    def setUp(self) -> None:
+        super().setUp()
+        Database(self)
+
+    def write(self) -> None:
+        super().write()
+        # Older versions of psql do not know the \restrict lines.
+        dump = self.output(f"{program('pg_dump')} --no-owner {ADDRESS}")
+        (self.work / "database.sql").write_text(re.sub(r"^\\(un)?restrict .*\n", "", dump, flags=re.MULTILINE))
+
+    def check(self) -> None:
+        self.output(f"{program('psql')} -Xq -v ON_ERROR_STOP=1 {ADDRESS} -c 'DROP SCHEMA IF EXISTS hallpass_audit, "
+                    "public CASCADE; CREATE SCHEMA public' -f database.sql")
+        super().check()
+        decision = self.proven_decision()
+        self.output("hallpass audit verify --fleet --key key --since checkpoint; "
+                    f"hallpass audit prove --fleet {decision} > new.json; hallpass receipt verify new.json --key key")

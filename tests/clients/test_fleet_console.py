@@ -1,41 +1,21 @@
 """`hallpass console` at one node of a fleet, in Chromium."""
-import glob
 import json
-import os
 import re
-import shutil
-import subprocess
 
 from browser import Browser
+from database import ADDRESS, Database
 from lab import PROGRAM, Lab
 from network import DOMAIN
 
-NOBODY = 65534
-STORE = {"postgres": "postgresql://hallpass@127.0.0.1/postgres", "max_staleness": "1m"}
+STORE = {"postgres": ADDRESS, "max_staleness": "1m"}
 
 
 class FleetConsole(Lab):
     settings = {"store": {**STORE, "node": "here"}}
 
-    def postgres(self, program: str, *words: str) -> None:
-        """PostgreSQL refuses to run as root."""
-        user = ["setpriv", f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"] if os.geteuid() == 0 else []
-        path = max(glob.glob(f"/usr/lib/postgresql/*/bin/{program}"))
-        subprocess.run([*user, path, "-D", self.database / "data", *words], check=True, stdout=subprocess.DEVNULL,
-                       cwd="/")
-
-    def start_database(self) -> None:
-        self.postgres("pg_ctl", "-w", "-l", str(self.database / "log"), "-o", "-F -h 127.0.0.1 -k ''", "start")
-
     def setUp(self) -> None:
         super().setUp()
-        self.folder.chmod(0o711)
-        self.database = self.make("database")
-        if os.geteuid() == 0:
-            shutil.chown(self.database, NOBODY, NOBODY)
-        self.postgres("initdb", "--no-sync", "--auth=trust", "--username=hallpass", "--locale=C", "--encoding=UTF8")
-        self.start_database()
-        self.addCleanup(self.postgres, "pg_ctl", "-m", "immediate", "stop")
+        self.database = Database(self)
         self.assertEqual(self.shell("hallpass audit setup").returncode, 0)
         self.serve()
         self.there = self.folder / "there.json"
@@ -67,11 +47,11 @@ class FleetConsole(Lab):
         self.be_denied("late")
         self.shows("#feed td:nth-child(2)", "here", "there")
 
-        self.postgres("pg_ctl", "-m", "immediate", "stop")
+        self.database.stop()
         try:
             self.shows("#status", "Database unreachable")
         finally:
-            self.start_database()
+            self.database.start()
         self.shows("#status", "Live, all nodes")
         self.until("the node", lambda: self.shell(f"hallpass grant create --task probe --config {self.there}")
                    .returncode == 0)
