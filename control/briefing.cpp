@@ -110,9 +110,13 @@ std::string advice(const RecentDenial& denial, const Grant& grant, const Situati
     return "This destination is closed on purpose. Do not retry or look for another route; go on without it, or "
            "tell your operator.";
   }
-  // Once the grant has ended, neither a new rule nor another try can help.
-  const bool ended = situation.hold == Reason::grant_expired || situation.hold == Reason::grant_revoked;
-  switch (ended ? situation.hold : denial.reason) {
+  // While the whole grant is held, neither a new rule nor another try can help.
+  const bool held = situation.hold != Reason::allowed;
+  const Reason obstacle = held ? situation.hold : denial.reason;
+  if (!held && (obstacle == Reason::grant_suspended || obstacle == Reason::lockdown)) {
+    return "This has been lifted. Try again.";
+  }
+  switch (obstacle) {
     case Reason::host_not_allowed:
     case Reason::port_not_allowed:
     case Reason::rule_expired:
@@ -130,7 +134,7 @@ std::string advice(const RecentDenial& denial, const Grant& grant, const Situati
     case Reason::rate_limited:
       return "Send fewer requests or hold fewer connections, then try again.";
     default:
-      return std::string(info(denial.reason).sentence);
+      return std::string(info(obstacle).sentence);
   }
 }
 

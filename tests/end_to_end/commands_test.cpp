@@ -175,14 +175,23 @@ TEST_F(Commands, AgreeWithWhatATaskIsToldAboutItself) {
   EXPECT_THAT(dns->queries(), testing::IsEmpty());
 }
 
-TEST_F(Commands, ARevokedTaskIsNoLongerAdvisedToAskForAHost) {
+TEST_F(Commands, TheAdviceOnOldDenialsFollowsTheGrantsState) {
   start();
   const Origin origin(echo);
+  const auto expect_advice = [&](const std::string& given, const std::string& withheld) {
+    for (const std::string page : {"http://hallpass.internal/", "http://hallpass.internal/v1/denials"}) {
+      EXPECT_THAT(get(page).body, testing::AllOf(HasSubstr("other.test"), HasSubstr(given), Not(HasSubstr(withheld))));
+    }
+  };
+  const std::string ask = "ask with POST /v1/approvals";
   try_connect(at(origin, "other.test"));
-  EXPECT_THAT(get("http://hallpass.internal/").body, HasSubstr("ask with POST /v1/approvals"));
+  ASSERT_EQ(server.command({"grant", "suspend", pass.id}).status, 0);
+  EXPECT_EQ(try_connect(at(origin)), "403 grant_suspended");
+  expect_advice("operator to resume", ask);
+  ASSERT_EQ(server.command({"grant", "resume", pass.id}).status, 0);
+  expect_advice(ask, "operator to resume");
   ASSERT_EQ(server.command({"grant", "revoke", pass.id}).status, 0);
-  EXPECT_THAT(get("http://hallpass.internal/").body,
-              testing::AllOf(HasSubstr("other.test"), HasSubstr("access has ended"), Not(HasSubstr("approvals"))));
+  expect_advice("access has ended", ask);
 }
 
 }  // namespace
