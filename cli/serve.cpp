@@ -60,10 +60,13 @@ void send_diagnostics_to_stderr() {
 /// No refusal, since a container's root may well be given a folder of the host's user.
 void warn_of_another_owner(const std::filesystem::path& state_dir) {
   if (::geteuid() != 0 || !control::belongs_to_another_user(state_dir)) return;
+  // chown -R does not enter a symbolic link.
+  std::error_code error;
+  const std::filesystem::path folder = std::filesystem::canonical(state_dir, error);
   spdlog::warn(
       "the state directory is another user's, who cannot open what root writes there; before that user "
       "serves from it again, run: chown -R --reference={0} {0}",
-      shell_word(state_dir.string()));
+      shell_word((error ? state_dir : folder).string()));
 }
 
 void greet(const control::Server& server, const config::Settings& settings, const Arguments& arguments) {

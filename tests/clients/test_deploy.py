@@ -46,14 +46,15 @@ class Service(Checked):
     def test_root_is_told_how_to_give_the_service_its_state_directory_back(self) -> None:
         if os.geteuid() != 0:
             self.skipTest("only root can be two users")
-        os.chown(self.make("state"), 65532, 65532)
+        os.chown(self.make("volume"), 65532, 65532)
+        (self.folder / "state").symlink_to("volume")
         server = self.start([PROGRAM, "serve"])
         self.until("the proxy to start", (self.folder / "state/admin.sock").exists)
         server.terminate()
         server.wait()
-        self.assertNotEqual(self.output("find ../state -user 0"), "")
+        self.assertNotEqual(self.output("find ../volume -user 0"), "")
         [mend] = re.findall("chown .*", (self.folder / "servers.log").read_text())
-        self.assertEqual(self.output(f"{mend}; find ../state -user 0"), "")
+        self.assertEqual(self.output(f"{mend}; find ../volume -user 0"), "")
 
     def test_the_unit_may_write_the_packaged_trust_folder_and_keeps_trying_to_start(self) -> None:
         unit = dict(re.findall(r"^(\w+)=(.*)", (DEPLOY / "debian/hallpass.service").read_text(), re.MULTILINE))
