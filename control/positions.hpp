@@ -9,7 +9,7 @@
 namespace hallpass::control {
 
 /// Gives each item of a list its place, which is also the cursor after it. Places follow the time of creation, so that
-/// a cursor outlives a restart.
+/// a cursor outlives a restart. Items of one millisecond are then counted anew, unless the places are shared.
 class Positions {
  public:
   /// Makes the places the same at every node of a fleet, in whatever order they hear of the items, unless two items
