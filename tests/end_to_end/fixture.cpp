@@ -81,7 +81,16 @@ Connection EndToEnd::send(std::string_view bytes) {
 }
 
 std::string EndToEnd::try_connect(std::string_view target, const std::optional<Pass>& as) {
-  return verdict(send(connect_head(target, as)).read_head());
+  return try_connect(server, target, as);
+}
+
+std::string EndToEnd::try_connect(ServerProcess& node, std::string_view target, const std::optional<Pass>& as) {
+  Connection client = node.dial();
+  try {
+    return verdict(client.send(connect_head(target, as)).read_head());
+  } catch (const ConnectionError& error) {
+    return error.what();
+  }
 }
 
 Connection EndToEnd::tunnel(std::string_view target, const std::optional<Pass>& as) {

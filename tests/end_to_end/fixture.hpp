@@ -61,8 +61,9 @@ class EndToEnd : public testing::Test {
   /// `fields` are whole lines.
   std::string head(std::string_view method, std::string_view url, std::string_view fields = {},
                    const std::optional<Pass>& as = {}) const;
-  /// The verdict on a CONNECT.
+  /// The verdict on a CONNECT, or else why there was none: a change that arrives during its dial resets it.
   std::string try_connect(std::string_view target, const std::optional<Pass>& as = {});
+  std::string try_connect(ServerProcess& node, std::string_view target, const std::optional<Pass>& as);
   /// Throws unless the CONNECT succeeds.
   Connection tunnel(std::string_view target, const std::optional<Pass>& as = {});
   /// A new connection to the proxy on which the bytes are sent.

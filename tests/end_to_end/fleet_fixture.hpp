@@ -49,7 +49,7 @@ class Fleet : public EndToEnd {
   }
 
   std::string try_at(ServerProcess& node, const Pass& as, std::string_view host = "site.test") {
-    return verdict(node.dial().send(connect_head(at(*origin, host), as)).read_head());
+    return try_connect(node, at(*origin, host), as);
   }
 
   /// Waits for that verdict at every node that runs.

@@ -111,12 +111,15 @@ TEST_F(Secrets, OneOnItsWayToAnotherHostIsRefusedAndNotRecorded) {
 
 TEST_F(Secrets, OneMidwayThroughABodyStopsTheRequest) {
   std::atomic<bool> begun = false;
+  // Connections are not counted: a POST may pass over the one that was opened with the tunnel.
+  std::atomic<bool> ended = false;
   std::string rest;
   Origin origin(
       [&](Connection& peer) {
         peer.read_until("harmless ");
         begun = true;
         rest = peer.read_to_end();
+        ended = true;
       },
       {.tls = &other_identity});
   start(options());
@@ -125,7 +128,7 @@ TEST_F(Secrets, OneMidwayThroughABodyStopsTheRequest) {
   client.send(request("POST /", target, "Content-Length: 1000\r\n") + "harmless " + std::string(secret).substr(0, 10));
   ASSERT_TRUE(eventually([&] { return begun.load(); }));
   EXPECT_EQ(verdict(client.send(std::string(secret).substr(10)).read_message()), "403 secret_in_request");
-  ASSERT_TRUE(eventually([&] { return origin.finished() == 1; }));
+  ASSERT_TRUE(eventually([&] { return ended.load(); }));
   EXPECT_EQ(rest, "");
   server.await_record({{"verdict", "deny"}, {"reason", "secret_in_request"}});
 }
