@@ -7,6 +7,8 @@ namespace {
 
 /// Below this, copying is cheaper than the extra system call that a pipe needs to find the socket empty.
 constexpr std::size_t bulk_size = std::size_t{32} * 1024;
+/// A download has short reads too, such as the tail of each write. One of them must not make the next long one a copy.
+constexpr std::uint8_t splices_after_bulk = 8;
 
 }  // namespace
 
@@ -56,7 +58,7 @@ Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit, Meter& met
   if (!from.readable()) return {Status::blocked};
   limit = std::min(limit, meter.most());
   if (limit == 0) return {Status::blocked};
-  if (bulk_ && from.can_splice() && to.can_splice()) pipe_ = buffers_.take_pipe();
+  if (splices_left_ > 0 && from.can_splice() && to.can_splice()) pipe_ = buffers_.take_pipe();
   const auto buffer = buffers_.for_reading().first(std::min<std::uint64_t>(limit, Buffers::read_size));
   Transfer read = pipe_
                       ? from.splice_to_pipe(pipe_->write_end.get(), std::min<std::uint64_t>(limit, Buffers::pipe_size))
@@ -69,11 +71,18 @@ Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit, Meter& met
     piped_ = read.bytes;
     flush_pipe(to);
     // Only a plain read is trusted to report the end.
-    if (read.status == Status::closed) read.status = Status::ok;
+    if (read.status == Status::closed) {
+      splices_left_ = 0;
+      return {Status::ok};
+    }
   } else {
     send(to, {buffer.data(), read.bytes});
   }
-  if (read.status == Status::ok) bulk_ = read.bytes >= bulk_size;
+  if (read.bytes >= bulk_size) {
+    splices_left_ = splices_after_bulk;
+  } else if (read.bytes > 0 && splices_left_ > 0) {
+    --splices_left_;
+  }
   return read;
 }
 

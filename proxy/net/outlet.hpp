@@ -54,7 +54,7 @@ class Outlet {
   std::size_t sent_ = 0;  ///< Of `held_`.
   std::unique_ptr<Pipe> pipe_;
   std::size_t piped_ = 0;
-  bool bulk_ = false;
+  std::uint8_t splices_left_ = 0;
   bool failed_ = false;
 };
 
