@@ -5,15 +5,18 @@
 // clang-format on
 
 #include <sys/epoll.h>
+#include <sys/eventfd.h>
+#include <sys/timerfd.h>
 
+#include <algorithm>
 #include <array>
-#include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <boost/asio/post.hpp>
-#include <boost/asio/steady_timer.hpp>
 #include <mutex>
 #include <system_error>
+
+#include "proxy/net/descriptor.hpp"
 
 namespace hallpass::net {
 namespace {
@@ -27,21 +30,62 @@ constexpr std::uint32_t input_events = EPOLLIN | EPOLLRDHUP | EPOLLPRI | EPOLLET
 struct Mailbox {
   std::mutex mutex;
   asio::io_context* context = nullptr;
+  /// Rung after each post, since the loop seldom sleeps in Asio. It is never read: every write is an edge.
+  Descriptor bell{::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
+};
+
+/// Ends the loop's sleep at a deadline.
+class Alarm final : public Waiter {
+ public:
+  int descriptor() const { return timer_.get(); }
+
+  /// An alarm that is too early is left alone: nearly every deadline is dropped before it comes.
+  void ring_by(SteadyTime deadline) {
+    if (deadline >= at_) return;
+    at_ = deadline;
+    // A time of zero would turn the timer off.
+    const auto left = std::max(deadline - std::chrono::steady_clock::now(), std::chrono::nanoseconds(1));
+    const auto seconds = std::chrono::floor<std::chrono::seconds>(left);
+    const itimerspec setting{.it_value = {.tv_sec = seconds.count(), .tv_nsec = (left - seconds).count()}};
+    ::timerfd_settime(timer_.get(), 0, &setting, nullptr);
+  }
+
+  void wake() override { at_ = SteadyTime::max(); }
+
+ private:
+  Descriptor timer_{::timerfd_create(CLOCK_MONOTONIC, TFD_NONBLOCK | TFD_CLOEXEC)};
+  SteadyTime at_ = SteadyTime::max();
 };
 
 }  // namespace
 
-struct Loop::Reactor {
+struct Loop::Reactor final : Waiter {
   explicit Reactor(int epoll) : sockets(context, epoll) { mailbox->context = &context; }
 
+  /// Runs what has been posted or has completed. False if Asio has nothing left to wait for.
+  bool poll() {
+    context.restart();
+    context.poll();
+    return !context.stopped();
+  }
+
+  /// Until Asio has run a handler or the nested set has an event.
+  void sleep() {
+    if (!std::exchange(awaiting_sockets, true)) {
+      sockets.async_wait(asio::posix::descriptor_base::wait_read,
+                         [this](boost::system::error_code) { awaiting_sockets = false; });
+    }
+    context.run_one();
+  }
+
+  /// The bell has rung.
+  void wake() override { poll(); }
+
   asio::io_context context{1};
-  asio::executor_work_guard<Executor> never_out_of_work{context.get_executor()};
   asio::posix::basic_stream_descriptor<Executor> sockets;
-  asio::basic_waitable_timer<std::chrono::steady_clock, asio::wait_traits<std::chrono::steady_clock>, Executor> alarm{
-      context};
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
+  Alarm alarm;
   bool awaiting_sockets = false;
-  SteadyTime alarm_at = SteadyTime::max();
 };
 
 void Timer::start(Loop& loop, Duration after) {
@@ -51,12 +95,20 @@ void Timer::start(Loop& loop, Duration after) {
 }
 
 Result<std::unique_ptr<Loop>> Loop::create() {
+  const auto failure = [](const std::string& why) { return std::unexpected("cannot create an event loop: " + why); };
   const int epoll = ::epoll_create1(EPOLL_CLOEXEC);
-  if (epoll < 0) return std::unexpected("cannot create an event loop: " + std::generic_category().message(errno));
+  if (epoll < 0) return failure(std::generic_category().message(errno));
   try {
-    return std::unique_ptr<Loop>(new Loop(epoll));
+    std::unique_ptr<Loop> loop(new Loop(epoll));
+    Reactor& reactor = *loop->reactor_;
+    const int bell = reactor.mailbox->bell.get();
+    const int alarm = reactor.alarm.descriptor();
+    if (bell >= 0 && alarm >= 0 && loop->watch(bell, reactor, false) && loop->watch(alarm, reactor.alarm, false)) {
+      return loop;
+    }
+    return failure(std::generic_category().message(errno));
   } catch (const boost::system::system_error& error) {
-    return std::unexpected(std::string("cannot create an event loop: ") + error.what());
+    return failure(error.what());
   }
 }
 
@@ -65,6 +117,7 @@ Loop::Loop(int epoll) : epoll_(epoll), reactor_(std::make_unique<Reactor>(epoll)
 Loop::~Loop() {
   const std::lock_guard lock(reactor_->mailbox->mutex);
   reactor_->mailbox->context = nullptr;
+  reactor_->mailbox->bell.close();
 }
 
 asio::io_context& Loop::context() { return reactor_->context; }
@@ -72,46 +125,30 @@ asio::io_context& Loop::context() { return reactor_->context; }
 Poster Loop::poster() const {
   return [mailbox = reactor_->mailbox](std::function<void()> work) {
     const std::lock_guard lock(mailbox->mutex);
-    if (mailbox->context != nullptr) asio::post(*mailbox->context, std::move(work));
+    if (mailbox->context == nullptr) return;
+    asio::post(*mailbox->context, std::move(work));
+    ::eventfd_write(mailbox->bell.get(), 1);
   };
 }
 
 void Loop::run() {
   while (!stopped_) {
-    arm();
-    const bool busy = !next_turn_.empty() || !due_.empty() || !last_.empty();
-    if (busy) {
-      reactor_->context.poll();
-    } else {
-      reactor_->context.run_one();
-    }
+    const bool asio_waits = reactor_->poll();
+    if (!timers_.empty()) reactor_->alarm.ring_by(timers_.begin()->deadline_);
+    const bool idle = !stopped_ && next_turn_.empty() && due_.empty() && last_.empty();
+    // Sleeping in Asio costs two more system calls, so it is done only while a DNS query is under way.
+    if (idle && asio_waits) reactor_->sleep();
+    poll_sockets(idle && !asio_waits);
     now_ = std::chrono::steady_clock::now();
-    if (!reactor_->awaiting_sockets) poll_sockets();
     expire_timers();
     due_.splice(due_.end(), next_turn_);
     wake_all_due();
   }
 }
 
-void Loop::arm() {
-  Reactor& reactor = *reactor_;
-  if (!reactor.awaiting_sockets) {
-    reactor.awaiting_sockets = true;
-    reactor.sockets.async_wait(asio::posix::descriptor_base::wait_read,
-                               [&reactor](boost::system::error_code) { reactor.awaiting_sockets = false; });
-  }
-  // An alarm that is too early is left alone: nearly every deadline is dropped before it comes.
-  if (timers_.empty() || timers_.begin()->deadline_ >= reactor.alarm_at) return;
-  reactor.alarm_at = timers_.begin()->deadline_;
-  reactor.alarm.expires_at(reactor.alarm_at);
-  reactor.alarm.async_wait([&reactor](boost::system::error_code error) {
-    if (!error) reactor.alarm_at = SteadyTime::max();
-  });
-}
-
-void Loop::poll_sockets() {
+void Loop::poll_sockets(bool sleep) {
   std::array<epoll_event, 256> events;
-  const int count = ::epoll_wait(epoll_, events.data(), static_cast<int>(events.size()), 0);
+  const int count = ::epoll_wait(epoll_, events.data(), static_cast<int>(events.size()), sleep ? -1 : 0);
   // No waiter runs in between, so no descriptor can be closed and reused while its event is in this array.
   for (int i = 0; i < count; ++i) {
     Readiness& state = descriptors_[events[i].data.fd];

@@ -58,6 +58,7 @@ using Poster = std::function<void(std::function<void()>)>;
 
 /// One thread's event loop: an Asio io_context, with the proxied sockets in an edge-triggered epoll set nested in it.
 /// A socket there is registered once and costs 16 bytes, where Asio's own would cost a system call for each wait.
+/// While Asio waits for nothing, the loop sleeps in that set alone.
 class Loop {
  public:
   /// What is known of one descriptor.
@@ -71,6 +72,7 @@ class Loop {
   static Result<std::unique_ptr<Loop>> create();
   ~Loop();
 
+  /// For the loop's own thread. Others use `poster`, which also ends its sleep.
   boost::asio::io_context& context();
   Poster poster() const;
 
@@ -100,8 +102,7 @@ class Loop {
   using Waiters = boost::intrusive::list<Waiter, boost::intrusive::constant_time_size<false>>;
 
   explicit Loop(int epoll);
-  void arm();
-  void poll_sockets();
+  void poll_sockets(bool sleep);
   void expire_timers();
   void wake_all_due();
 
