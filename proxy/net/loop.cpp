@@ -78,8 +78,8 @@ struct Loop::Reactor final : Waiter {
     context.run_one();
   }
 
-  /// The bell has rung.
-  void wake() override { poll(); }
+  /// The bell only ends a sleep. Posts run between turns, so that none sees a turn's records half written.
+  void wake() override {}
 
   asio::io_context context{1};
   asio::posix::basic_stream_descriptor<Executor> sockets;
@@ -136,7 +136,7 @@ void Loop::run() {
     const bool asio_waits = reactor_->poll();
     if (!timers_.empty()) reactor_->alarm.ring_by(timers_.begin()->deadline_);
     const bool idle = !stopped_ && next_turn_.empty() && due_.empty() && last_.empty();
-    // Sleeping in Asio costs two more system calls, so it is done only while a DNS query is under way.
+    // Sleeping in Asio costs two more system calls, so it is done only while Asio has work, such as a DNS query.
     if (idle && asio_waits) reactor_->sleep();
     poll_sockets(idle && !asio_waits);
     now_ = std::chrono::steady_clock::now();

@@ -90,6 +90,23 @@ TEST_P(LoopSleep, EndsForWhatAWaiterHasStartedInAsio) {
   EXPECT_TRUE(replied);
 }
 
+TEST_P(LoopSleep, APostRunsOnlyOnceItsTurnIsOver) {
+  const Poster post = loop->poster();
+  std::string order;
+  Call flush([&] { order += "flush "; });
+  Call decide([&] {
+    loop->wake_last(flush);
+    post([&] {
+      order += "post";
+      loop->stop();
+    });
+  });
+  // This post's own wake-up comes in the same turn as the waiter, and behind it.
+  post([&] { loop->wake(decide); });
+  loop->run();
+  EXPECT_EQ(order, "flush post");
+}
+
 INSTANTIATE_TEST_SUITE_P(Asio, LoopSleep, testing::Bool(),
                          [](const auto& place) { return place.param ? "Waiting" : "Idle"; });
 
