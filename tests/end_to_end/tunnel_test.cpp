@@ -1,3 +1,5 @@
+#include <sys/socket.h>
+
 #include <atomic>
 #include <future>
 #include <thread>
@@ -147,6 +149,36 @@ TEST_F(Tunnels, CarryBulkBothWaysAtOnceWithoutMixingStreams) {
   for (unsigned seed = 0; seed < 4; ++seed) EXPECT_EQ(streams[seed].get(), checksum(noise(size, seed)));
   const std::string count = std::to_string(size);
   EXPECT_TRUE(eventually([&] { return server.records({{"bytes_up", count}, {"bytes_down", count}}).size() == 4; }));
+}
+
+TEST_F(Tunnels, PassMessagesUrgentDataAndTheEndOnAnyReadAfterBulk) {
+  start();
+  const Descriptor listener = bound_socket(origin_address, 0);
+  ASSERT_EQ(::listen(listener.get(), 1), 0);
+  const std::string bulk = noise(mib);
+  for (int round = 0; round < 24; ++round) {
+    SCOPED_TRACE(round);
+    Connection client = tunnel(fmt::format("site.test:{}", local_port(listener)));
+    const int accepted = ::accept(listener.get(), nullptr, nullptr);
+    Connection origin{Descriptor(accepted)};
+    auto sender = std::async(std::launch::async, [&] { origin.send(bulk); });
+    ASSERT_EQ(checksum(client.read(bulk.size())), checksum(bulk));
+    sender.get();
+    // The relay goes back to copying after some of these.
+    for (int message = 0; message < round / 2; ++message) {
+      origin.send("x");
+      ASSERT_EQ(client.read(1), "x");
+    }
+    const bool urgent = round % 2 == 1;
+    if (urgent) {
+      ASSERT_EQ(::send(accepted, "ab!", 3, MSG_OOB), 3);
+      origin.send("cd");
+    }
+    origin.finish_sending();
+    EXPECT_EQ(client.read_to_end(), urgent ? "abcd" : "");
+    client.send("still heard").finish_sending();
+    EXPECT_EQ(origin.read_to_end(), "still heard");
+  }
 }
 
 TEST_F(Tunnels, HoldTheSenderBackWhileTheReaderPauses) {
