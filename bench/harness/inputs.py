@@ -16,15 +16,15 @@ def rules(count: int) -> Iterator[str]:
 
 
 def allowlist(count: int) -> list[object]:
-    Path("allow.txt").write_text("".join(f"{rule}\n" for rule in rules(count)))
-    return ["check", "--allow-file", "allow.txt", "h0.test:443"]
+    Path(f"allow-{count}.txt").write_text("".join(f"{rule}\n" for rule in rules(count)))
+    return ["check", "--allow-file", f"allow-{count}.txt", "h0.test:443"]
 
 
 def configuration(count: int) -> list[object]:
     ceiling = "".join(f'    - "{rule}"\n' for rule in rules(count // 2))
     profiles = "".join(f"  p{n}: {{allow: [h0.test], ttl: 1m}}\n" for n in range(count // 2))
-    Path("large.yaml").write_text(f"policy:\n  ceiling:\n{ceiling}profiles:\n{profiles}")
-    return ["config", "check", "--config", "large.yaml"]
+    Path(f"config-{count}.yaml").write_text(f"policy:\n  ceiling:\n{ceiling}profiles:\n{profiles}")
+    return ["config", "check", "--config", f"config-{count}.yaml"]
 
 
 def tenfold(scale: Scale) -> Iterator[Figure]:
@@ -32,10 +32,10 @@ def tenfold(scale: Scale) -> Iterator[Figure]:
         "an allowlist of {:,} rules": allowlist, "a configuration of {:,} rules and profiles": configuration}
     count = scale.grants // 2
     for title, write in kinds.items():
-        costs = []
-        for command in map(write, (count // 10, count)):
-            seconds, mib, _ = zip(*(timed(*command) for _ in range(scale.repeats)))
-            costs.append((median(seconds), median(mib)))
-        for what, small, large in zip(("Time", "Peak memory"), *costs):
-            yield Figure("growth", f"{what} for {title.format(count)}, against a tenth", large / small, "×",
-                         at_most=TENFOLD)
+        small, large = write(count // 10), write(count)
+        # In turns, so that both sizes see the same machine.
+        pairs = [(timed(*small), timed(*large)) for _ in range(3 * scale.repeats)]
+        time = median(big[0] / little[0] for little, big in pairs)
+        memory = median(big[1] / little[1] for little, big in pairs)
+        for what, ratio in (("Time", time), ("Peak memory", memory)):
+            yield Figure("growth", f"{what} for {title.format(count)}, against a tenth", ratio, "×", at_most=TENFOLD)
