@@ -29,36 +29,38 @@ pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(libpq REQUIRED libpq)
 
-hallpass_layer(grants FOLDERS grants PUBLIC Boost::json fmt::fmt PRIVATE OpenSSL::Crypto)
-hallpass_layer(store FOLDERS grants/store grants/store/postgres PUBLIC hallpass_grants Threads::Threads
-               PRIVATE SQLite::SQLite3 ${CMAKE_DL_LIBS})
+# Each of these brings a large library with it that its neighbours do without.
+set(hallpass_unbatched cli/main.cpp proxy/net/asio.cpp)
+
+hallpass_layer(base TREES base PUBLIC Boost::json fmt::fmt Threads::Threads PRIVATE OpenSSL::Crypto spdlog::spdlog)
+hallpass_layer(grants TREES grants PUBLIC hallpass_base PRIVATE OpenSSL::Crypto)
+hallpass_layer(store TREES store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3 ${CMAKE_DL_LIBS})
 # libpq is loaded at its first use, so only its headers are needed here.
 target_include_directories(hallpass_store SYSTEM PRIVATE ${libpq_INCLUDE_DIRS})
-hallpass_layer(config FOLDERS config PUBLIC hallpass_grants PRIVATE yaml-cpp OpenSSL::Crypto)
+hallpass_layer(config TREES config PUBLIC hallpass_grants PRIVATE yaml-cpp OpenSSL::Crypto)
 hallpass_embed_presets(hallpass_config)
-hallpass_layer(audit FOLDERS audit PUBLIC hallpass_grants Threads::Threads
+hallpass_layer(audit TREES audit/record audit/write audit/proof audit/read PUBLIC hallpass_grants
                PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)
-hallpass_layer(fleet_audit FOLDERS audit/fleet PUBLIC hallpass_audit hallpass_store PRIVATE spdlog::spdlog)
-hallpass_layer(wire FOLDERS proxy/wire PUBLIC hallpass_grants)
-hallpass_layer(net FOLDERS proxy/net PUBLIC hallpass_grants Threads::Threads)
-hallpass_layer(http2 FOLDERS proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE PkgConfig::nghttp2)
-hallpass_layer(dns FOLDERS proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
-hallpass_layer(proxy FOLDERS proxy proxy/gate proxy/entry proxy/gateway proxy/tls proxy/inspect PUBLIC hallpass_http2 hallpass_dns hallpass_audit
-               PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
-hallpass_layer(control FOLDERS control control/fleet
-               PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
+hallpass_layer(fleet_audit TREES audit/fleet PUBLIC hallpass_audit hallpass_store PRIVATE spdlog::spdlog)
+hallpass_layer(wire TREES proxy/wire PUBLIC hallpass_grants)
+hallpass_layer(net TREES proxy/net PUBLIC hallpass_grants)
+hallpass_layer(http2 TREES proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE PkgConfig::nghttp2)
+hallpass_layer(dns TREES proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
+hallpass_layer(proxy FOLDERS proxy TREES proxy/gate proxy/entry proxy/session proxy/gateway proxy/tls proxy/inspect
+               PUBLIC hallpass_http2 hallpass_dns hallpass_audit PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
+hallpass_layer(control TREES control PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)
+hallpass_layer(sandbox TREES sandbox PUBLIC hallpass_control PRIVATE PkgConfig::seccomp)
 
-file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS cli/*.cpp)
-add_executable(hallpass ${cli_sources})
-hallpass_expose(hallpass cli)
-hallpass_embed_console()
+add_executable(hallpass)
+hallpass_sources(hallpass TREES cli)
+hallpass_embed_console(hallpass)
 target_compile_definitions(hallpass PRIVATE HALLPASS_VERSION="${PROJECT_VERSION}")
-target_link_libraries(hallpass PRIVATE hallpass_control CLI11::CLI11 spdlog::spdlog PkgConfig::seccomp)
+target_link_libraries(hallpass PRIVATE hallpass_sandbox CLI11::CLI11 spdlog::spdlog)
 include(cmake/package.cmake)
 
 # Most of an idle proxy's resident memory is its code, so the layers that no request passes through are built for size.
-foreach(target hallpass hallpass_config hallpass_control hallpass_store hallpass_fleet_audit)
+foreach(target hallpass hallpass_sandbox hallpass_config hallpass_control hallpass_store hallpass_fleet_audit)
   target_compile_options(${target} PRIVATE $<$<CONFIG:Release>:-Os>)
 endforeach()
 

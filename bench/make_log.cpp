@@ -5,8 +5,8 @@
 
 #include <fmt/core.h>
 
+#include "base/system_clock.hpp"
 #include "bench/samples.hpp"
-#include "proxy/net/system_clock.hpp"
 
 namespace hallpass::bench {
 namespace {

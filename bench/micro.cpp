@@ -8,9 +8,9 @@
 #include <map>
 #include <random>
 
+#include "base/system_clock.hpp"
 #include "bench/samples.hpp"
 #include "proxy/gate/registry.hpp"
-#include "proxy/net/system_clock.hpp"
 #include "proxy/wire/http_head.hpp"
 
 namespace hallpass::bench {

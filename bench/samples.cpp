@@ -3,7 +3,7 @@
 #include <fmt/core.h>
 
 #include "grants/issue.hpp"
-#include "grants/json.hpp"
+#include "grants/terms/json.hpp"
 
 namespace hallpass::bench {
 

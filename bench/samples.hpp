@@ -3,7 +3,7 @@
 #include <string>
 #include <utility>
 
-#include "audit/records.hpp"
+#include "audit/record/records.hpp"
 #include "bench/system.hpp"
 
 // Grants, requests and records like those of a build job.

@@ -16,8 +16,8 @@
 #include <system_error>
 #include <utility>
 
-#include "control/descriptor_passing.hpp"
-#include "grants/lexical.hpp"
+#include "base/files/descriptor_passing.hpp"
+#include "base/text/lexical.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -28,8 +28,6 @@ namespace fs = std::filesystem;
 constexpr std::chrono::seconds patience{30};
 constexpr std::size_t max_reply = std::size_t{256} << 20;
 constexpr std::string_view socket_name = "admin.sock";
-
-using control::Descriptor;
 
 std::string describe(int error) { return std::error_code(error, std::generic_category()).message(); }
 
@@ -64,7 +62,7 @@ std::string explain_connect(int error, const fs::path& state_dir) {
 /// Stops at an error without reporting it: a server that refuses a request early has still sent its reason.
 void send_request(int socket, std::string_view request, std::span<const int> descriptors) {
   while (!request.empty()) {
-    const auto sent = control::send_with_descriptors(socket, request, std::exchange(descriptors, {}));
+    const auto sent = send_with_descriptors(socket, request, std::exchange(descriptors, {}));
     if (sent < 0) return;
     request.remove_prefix(static_cast<std::size_t>(sent));
   }

@@ -8,8 +8,8 @@
 #include <string>
 #include <string_view>
 
+#include "base/files/descriptor.hpp"
 #include "cli/command.hpp"
-#include "control/descriptor.hpp"
 
 namespace hallpass::cli {
 
@@ -22,7 +22,7 @@ struct AdminError {
 using AdminAnswer = std::expected<boost::json::object, AdminError>;
 
 /// A connection to the admin socket in `state_dir`, with timeouts set.
-Result<control::Descriptor> connect_admin(const std::filesystem::path& state_dir);
+Result<Descriptor> connect_admin(const std::filesystem::path& state_dir);
 
 /// Calls the admin API of the server whose state is in `state_dir`, and waits a bounded time for the answer.
 /// Any status but 2xx is an error. `descriptors` are passed along with the request.
@@ -43,6 +43,7 @@ std::string url_encode(std::string_view text);
 /// A field of an answer as text: a string as it is, nothing as "", anything else as JSON.
 std::string text_of(const boost::json::object& object, std::string_view key);
 
+using hallpass::fail;
 inline int fail(const AdminError& error) { return fail(error.exit_status, error.message); }
 
 }  // namespace hallpass::cli

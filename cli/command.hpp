@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "base/text/terminal.hpp"
 #include "config/load.hpp"
 
 // Commands are described as data, so that CLI11, which is slow to compile, appears in one file only.
@@ -56,15 +57,6 @@ config::Sources config_sources(const Arguments& arguments);
 
 /// The configuration that the flags and the environment name, with its state directory settled.
 Result<config::Settings> load_settings(const Arguments& arguments);
-
-/// Prints "hallpass: MESSAGE" on stderr and returns `status`.
-int fail(int status, std::string_view message);
-
-/// `text` as one word of a command that the user is told to type.
-std::string shell_word(const std::string& text);
-
-/// `text` with control characters made visible, so that text from a task cannot drive the terminal.
-std::string printable(std::string_view text);
 
 /// The tables below as one, in the order of the help.
 std::vector<Command> all_commands();

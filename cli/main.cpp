@@ -10,8 +10,8 @@
 #include <exception>
 #include <utility>
 
+#include "base/text/words.hpp"
 #include "cli/command.hpp"
-#include "config/text.hpp"
 
 namespace hallpass::cli {
 
@@ -37,7 +37,7 @@ using Words = std::vector<std::string>;
 /// The positional argument that takes everything after "--", as in `run -- CMD...`.
 bool is_trailing(const Option& option) { return is_positional(option) && option.repeats; }
 
-std::string long_name(const Option& option) { return std::string(config::split(option.name, ',').back()); }
+std::string long_name(const Option& option) { return std::string(split(option.name, ',').back()); }
 
 /// What the first words name: a command, a group of commands such as "audit", or the program itself.
 struct Selection {
@@ -56,7 +56,7 @@ struct Selection {
 std::vector<std::string_view> next_words(const std::vector<Command>& commands, const Selection& selection) {
   std::vector<std::string_view> words;
   for (const Command& command : commands) {
-    const auto word = config::split(selection.below(command), ' ').front();
+    const auto word = split(selection.below(command), ' ').front();
     if (!word.empty() && std::ranges::find(words, word) == words.end()) words.push_back(word);
   }
   return words;
@@ -114,8 +114,8 @@ int answer_for_group(const std::vector<Command>& commands, const Selection& grou
     return fail(exit_usage, fmt::format("options go after the command: {} COMMAND {} ...", group.program(), word));
   }
   const auto choices = next_words(commands, group);
-  const auto meant = config::closest(word, choices);
-  return fail(exit_usage, fmt::format("{} is not a command of {}; {}", config::quote(word), group.program(),
+  const auto meant = closest(word, choices);
+  return fail(exit_usage, fmt::format("{} is not a command of {}; {}", quote(word), group.program(),
                                       meant ? fmt::format("did you mean \"{}\"?", *meant)
                                             : fmt::format("choose from {}", fmt::join(choices, ", "))));
 }
@@ -148,12 +148,12 @@ Words take_trailing(const Command& command, Words& words) {
 }
 
 std::string describe_extra(const Command& command, const std::string& word) {
-  if (!word.starts_with('-')) return fmt::format("the argument {} is one too many", config::quote(word));
+  if (!word.starts_with('-')) return fmt::format("the argument {} is one too many", quote(word));
   Words names;
   for (const Option& option : command.options) names.push_back(long_name(option));
   const std::vector<std::string_view> choices(names.begin(), names.end());
   const std::string name = word.substr(0, word.find('='));
-  const auto meant = config::closest(name, choices);
+  const auto meant = closest(name, choices);
   return fmt::format("unknown option {}{}", name, meant ? fmt::format("; did you mean {}?", *meant) : "");
 }
 
@@ -247,6 +247,6 @@ int main(int argc, char** argv) {
   try {
     return hallpass::cli::run({argv + std::min(argc, 1), argv + argc});
   } catch (const std::exception& error) {
-    return hallpass::cli::fail(hallpass::cli::exit_failed, error.what());
+    return hallpass::fail(hallpass::cli::exit_failed, error.what());
   }
 }

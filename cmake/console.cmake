@@ -1,5 +1,5 @@
 # Writes the console's page as the rows of a table, which cli/console/site.cpp includes.
-function(hallpass_embed_console)
+function(hallpass_embed_console target)
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/cli/console/page/*)
   list(FILTER files INCLUDE REGEX "\\.(html|css|js|svg)$")
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
@@ -10,5 +10,5 @@ function(hallpass_embed_console)
     string(APPEND rows "Asset{\"/${name}\", R\"asset(${text})asset\"},\n")
   endforeach()
   file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/generated/console_files.inc CONTENT "@rows@" @ONLY)
-  set_property(SOURCE cli/console/site.cpp APPEND PROPERTY INCLUDE_DIRECTORIES ${PROJECT_BINARY_DIR}/generated)
+  target_include_directories(${target} PRIVATE ${PROJECT_BINARY_DIR}/generated)
 endfunction()

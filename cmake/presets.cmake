@@ -1,4 +1,4 @@
-# Writes config/presets/*.txt as the rows of a table, which config/built_in_presets.cpp includes.
+# Writes config/presets/*.txt as the rows of a table, which config/lists/built_in_presets.cpp includes.
 function(hallpass_embed_presets target)
   file(GLOB files CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/config/presets/*.txt)
   set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})

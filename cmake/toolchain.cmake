@@ -14,6 +14,8 @@ add_compile_options(-Wall -Wextra -Wshadow -Wconversion -Wno-sign-conversion -Wn
                     -fPIE -fstack-protector-strong)
 # g++ 12 reports impossible overlaps inside std::string's operator+ (GCC bug 105329).
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-restrict>)
+# In a batch every source is an included file, which this warning takes for a header.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 if(HALLPASS_WERROR)
   add_compile_options(-Werror)
 endif()

@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "grants/address.hpp"
+#include "grants/rules/address.hpp"
 
 namespace hallpass::config {
 

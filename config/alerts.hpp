@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "grants/rule_set.hpp"
+#include "grants/rules/rule_set.hpp"
 
 namespace hallpass::config {
 

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "grants/units.hpp"
+#include "base/units.hpp"
 
 namespace hallpass::config {
 

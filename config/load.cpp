@@ -9,8 +9,8 @@
 #include <system_error>
 #include <utility>
 
-#include "config/built_in_presets.hpp"
-#include "config/sections.hpp"
+#include "config/lists/built_in_presets.hpp"
+#include "config/sections/sections.hpp"
 
 namespace hallpass::config {
 namespace {

@@ -4,7 +4,7 @@
 #include <optional>
 #include <string>
 
-#include "grants/secret.hpp"
+#include "grants/terms/secret.hpp"
 
 namespace hallpass::config {
 

@@ -10,9 +10,9 @@
 #include "config/alerts.hpp"
 #include "config/fleet.hpp"
 #include "config/secrets.hpp"
-#include "grants/catalog.hpp"
-#include "grants/gateway.hpp"
-#include "grants/upstream.hpp"
+#include "grants/terms/catalog.hpp"
+#include "grants/terms/gateway.hpp"
+#include "grants/terms/upstream.hpp"
 
 namespace hallpass::config {
 

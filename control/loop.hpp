@@ -3,7 +3,7 @@
 #include <functional>
 #include <memory>
 
-#include "grants/units.hpp"
+#include "base/units.hpp"
 
 namespace boost::asio {
 class io_context;

@@ -9,23 +9,23 @@
 #include <iterator>
 #include <mutex>
 
-#include "audit/records.hpp"
-#include "control/access.hpp"
-#include "control/admin_api.hpp"
-#include "control/configured_grants.hpp"
-#include "control/containment.hpp"
-#include "control/environment.hpp"
-#include "control/events.hpp"
+#include "audit/record/records.hpp"
+#include "control/api/admin_api.hpp"
+#include "control/api/events.hpp"
+#include "control/api/http/access.hpp"
+#include "control/api/metrics.hpp"
+#include "control/api/runs.hpp"
+#include "control/api/task/task_api.hpp"
+#include "control/containment/containment.hpp"
+#include "control/credentials/environment.hpp"
+#include "control/credentials/inspection.hpp"
 #include "control/fleet/replica.hpp"
-#include "control/inspection.hpp"
-#include "control/metrics.hpp"
-#include "control/runs.hpp"
-#include "control/shipping.hpp"
+#include "control/fleet/shipping.hpp"
+#include "control/grants/configured_grants.hpp"
 #include "control/state_directory.hpp"
-#include "control/task_api.hpp"
-#include "grants/store/sqlite_store.hpp"
 #include "proxy/gateway/ruleset.hpp"
 #include "proxy/proxy.hpp"
+#include "store/sqlite/sqlite_store.hpp"
 
 namespace hallpass::control {
 namespace {

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "base/clock.hpp"
+#include "base/files/descriptor.hpp"
 #include "config/settings.hpp"
-#include "control/descriptor.hpp"
-#include "control/environment.hpp"
-#include "grants/clock.hpp"
-#include "grants/store/store.hpp"
+#include "control/credentials/environment.hpp"
+#include "store/store.hpp"
 
 namespace hallpass::control {
 

@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "control/descriptor.hpp"
-#include "grants/units.hpp"
+#include "base/files/descriptor.hpp"
+#include "base/units.hpp"
 
 namespace hallpass::control {
 

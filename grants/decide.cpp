@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "grants/address_class.hpp"
+#include "grants/rules/address_class.hpp"
 
 namespace hallpass {
 namespace {

@@ -5,8 +5,8 @@
 #include <span>
 #include <vector>
 
-#include "grants/policy.hpp"
 #include "grants/reason.hpp"
+#include "grants/terms/policy.hpp"
 
 // The whole of a decision as pure functions. The live proxy, `check`, the re-check of open connections and replay
 // all call these, so they cannot disagree.

@@ -6,8 +6,8 @@
 #include <limits>
 #include <unordered_map>
 
-#include "grants/json.hpp"
-#include "grants/lexical.hpp"
+#include "base/text/lexical.hpp"
+#include "grants/terms/json.hpp"
 
 namespace hallpass {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "grants/catalog.hpp"
 #include "grants/decide.hpp"
+#include "grants/terms/catalog.hpp"
 
 namespace hallpass {
 

@@ -4,6 +4,7 @@
 
 #include <atomic>
 
+#include "proxy/net/descriptor_limit.hpp"
 #include "proxy/net/socket_address.hpp"
 #include "proxy/worker.hpp"
 
@@ -80,7 +81,7 @@ std::vector<const Statistics*> Proxy::statistics() const {
   return all;
 }
 
-std::uint64_t Proxy::add_listener(net::Descriptor listening, const TokenHash& owner) {
+std::uint64_t Proxy::add_listener(Descriptor listening, const TokenHash& owner) {
   const std::uint64_t id = ++state_->listeners_added;
   const auto listener = std::make_shared<const net::Listener>(net::adopt_listener(std::move(listening)));
   for (const auto& worker : state_->workers) worker->add_listener(id, listener, owner);

@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "grants/gateway.hpp"
-#include "proxy/net/descriptor.hpp"
+#include "base/files/descriptor.hpp"
+#include "grants/terms/gateway.hpp"
 #include "proxy/settings.hpp"
 #include "proxy/statistics.hpp"
 
@@ -37,7 +37,7 @@ class Proxy {
 
   /// Serves a listening, non-blocking socket whose connections have the token `owner` without showing it.
   /// Returns its id for `remove_listener`.
-  std::uint64_t add_listener(net::Descriptor listening, const TokenHash& owner);
+  std::uint64_t add_listener(Descriptor listening, const TokenHash& owner);
   void remove_listener(std::uint64_t id);
 
   /// Also serves sandboxes as their gateway, with the state of that in `directory`. Call it at most once, and name the

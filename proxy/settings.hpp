@@ -4,7 +4,7 @@
 #include <functional>
 #include <string>
 
-#include "grants/upstream.hpp"
+#include "grants/terms/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
 #include "proxy/gate/fleet_access.hpp"
 #include "proxy/gate/ruling.hpp"

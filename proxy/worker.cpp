@@ -5,7 +5,7 @@
 
 #include <csignal>
 
-#include "proxy/entry/session.hpp"
+#include "proxy/session/session.hpp"
 
 namespace hallpass {
 
@@ -44,7 +44,7 @@ Worker::~Worker() {
 bool Worker::accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own,
                          std::size_t frontage) {
   auto acceptor = net::Acceptor::start(
-      *loop_, std::move(listener), [this, own, frontage](net::Descriptor accepted, const Endpoint& client) {
+      *loop_, std::move(listener), [this, own, frontage](Descriptor accepted, const Endpoint& client) {
         Session::start(site_, std::move(accepted), client, own,
                        frontage < settings_.frontages.size() ? settings_.frontages[frontage] : Frontage());
       });

@@ -5,9 +5,9 @@
 #include <thread>
 #include <vector>
 
-#include "proxy/entry/connection.hpp"
 #include "proxy/gateway/reception.hpp"
 #include "proxy/net/listener.hpp"
+#include "proxy/session/connection.hpp"
 
 namespace hallpass {
 

@@ -2,16 +2,15 @@ find_package(GTest REQUIRED)
 find_package(rapidcheck REQUIRED)
 include(GoogleTest)
 
-file(GLOB support_sources CONFIGURE_DEPENDS support/*.cpp)
-add_library(hallpass_test_support STATIC ${support_sources})
-hallpass_expose(hallpass_test_support tests)
+add_library(hallpass_test_support STATIC)
+hallpass_sources(hallpass_test_support FOLDERS support)
 target_link_libraries(hallpass_test_support PUBLIC GTest::gtest GTest::gmock rapidcheck Boost::json fmt::fmt
                       Threads::Threads OpenSSL::SSL)
 
 # One test program <name>_tests for each folder of tests.
 function(hallpass_tests name folder)
-  file(GLOB sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  add_executable(${name}_tests ${sources})
+  add_executable(${name}_tests)
+  hallpass_sources(${name}_tests FOLDERS ${folder})
   target_link_libraries(${name}_tests PRIVATE hallpass_test_support GTest::gtest_main ${ARGN})
   # Optimising test code costs minutes of compilation and gains nothing.
   target_compile_options(${name}_tests PRIVATE -O0 -U_FORTIFY_SOURCE)
@@ -21,18 +20,16 @@ function(hallpass_tests name folder)
 endfunction()
 
 hallpass_tests(grants grants hallpass_grants)
-hallpass_tests(store grants/store hallpass_store)
+hallpass_tests(store store hallpass_store)
 hallpass_tests(config config hallpass_config)
 hallpass_tests(audit audit hallpass_audit)
 hallpass_tests(fleet_audit audit/fleet hallpass_fleet_audit)
-set_property(SOURCE audit/fleet/shipper_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-             FLEET_AUDIT_PAGE="${PROJECT_SOURCE_DIR}/docs/fleet-audit.md")
+target_compile_definitions(fleet_audit_tests PRIVATE FLEET_AUDIT_PAGE="${PROJECT_SOURCE_DIR}/docs/fleet-audit.md")
 hallpass_tests(wire proxy/wire hallpass_wire)
 hallpass_tests(http2 proxy/http2 hallpass_http2 PkgConfig::nghttp2)
 hallpass_tests(dns proxy/dns hallpass_dns)
 hallpass_tests(proxy proxy hallpass_proxy ZLIB::ZLIB)
 hallpass_tests(control control hallpass_control yaml-cpp)
-set_property(SOURCE control/observation_test.cpp APPEND PROPERTY COMPILE_DEFINITIONS
-             OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
+target_compile_definitions(control_tests PRIVATE OPENAPI_FILE="${PROJECT_SOURCE_DIR}/docs/openapi.yaml")
 hallpass_tests(end_to_end end_to_end)
 add_dependencies(end_to_end_tests hallpass)

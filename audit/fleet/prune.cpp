@@ -3,9 +3,9 @@
 #include <fmt/core.h>
 
 #include "audit/fleet/logs.hpp"
-#include "audit/json_record.hpp"
-#include "audit/line.hpp"
-#include "audit/note.hpp"
+#include "audit/proof/note.hpp"
+#include "audit/record/json_record.hpp"
+#include "audit/record/line.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

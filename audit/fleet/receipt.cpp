@@ -6,7 +6,7 @@
 #include <thread>
 
 #include "audit/fleet/logs.hpp"
-#include "audit/receipt.hpp"
+#include "audit/proof/receipt.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

@@ -4,8 +4,8 @@
 
 #include <algorithm>
 
-#include "audit/archive.hpp"
-#include "audit/json_record.hpp"
+#include "audit/read/archive.hpp"
+#include "audit/record/json_record.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

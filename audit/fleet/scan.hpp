@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "audit/fleet/logs.hpp"
-#include "audit/keys.hpp"
-#include "audit/line.hpp"
+#include "audit/proof/keys.hpp"
+#include "audit/record/line.hpp"
 
 namespace hallpass::audit::fleet {
 

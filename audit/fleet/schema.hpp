@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "grants/store/postgres/connection.hpp"
+#include "store/postgres/connection.hpp"
 
 // The tables in which a fleet's audit logs meet. docs/fleet-audit.md describes them.
 namespace hallpass::audit::fleet {

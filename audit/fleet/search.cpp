@@ -6,8 +6,8 @@
 #include <boost/json/serialize.hpp>
 
 #include "audit/fleet/logs.hpp"
-#include "audit/json_record.hpp"
-#include "audit/line.hpp"
+#include "audit/record/json_record.hpp"
+#include "audit/record/line.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

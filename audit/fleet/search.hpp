@@ -6,7 +6,7 @@
 #include <string_view>
 
 #include "audit/fleet/schema.hpp"
-#include "audit/search.hpp"
+#include "audit/read/search.hpp"
 
 namespace hallpass::audit::fleet {
 

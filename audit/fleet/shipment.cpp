@@ -4,7 +4,7 @@
 
 #include <iterator>
 
-#include "audit/archive.hpp"
+#include "audit/read/archive.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 
 #include "audit/fleet/tree.hpp"
-#include "audit/log.hpp"
-#include "audit/note.hpp"
+#include "audit/proof/note.hpp"
+#include "audit/write/log.hpp"
 
 namespace hallpass::audit::fleet {
 

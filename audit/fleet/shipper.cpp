@@ -7,12 +7,12 @@
 #include <atomic>
 #include <optional>
 
-#include "audit/diagnostics.hpp"
 #include "audit/fleet/shipment.hpp"
-#include "audit/hash_store.hpp"
-#include "audit/json_record.hpp"
-#include "audit/quiet_thread.hpp"
-#include "audit/reader.hpp"
+#include "audit/proof/hash_store.hpp"
+#include "audit/read/reader.hpp"
+#include "audit/record/json_record.hpp"
+#include "base/diagnostics.hpp"
+#include "base/quiet_thread.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

@@ -4,7 +4,7 @@
 #include <memory>
 #include <string>
 
-#include "audit/log.hpp"
+#include "audit/write/log.hpp"
 
 namespace hallpass::audit::fleet {
 

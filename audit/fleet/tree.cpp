@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "audit/hash_store.hpp"
+#include "audit/proof/hash_store.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "audit/fleet/schema.hpp"
-#include "audit/merkle.hpp"
+#include "audit/proof/merkle.hpp"
 
 namespace hallpass::audit::fleet {
 

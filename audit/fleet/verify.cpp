@@ -5,7 +5,7 @@
 #include <algorithm>
 
 #include "audit/fleet/scan.hpp"
-#include "audit/verify.hpp"
+#include "audit/proof/verify.hpp"
 
 namespace hallpass::audit::fleet {
 namespace {

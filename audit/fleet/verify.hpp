@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "audit/fleet/logs.hpp"
-#include "audit/note.hpp"
+#include "audit/proof/note.hpp"
 
 namespace hallpass::audit::fleet {
 

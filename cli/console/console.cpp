@@ -4,9 +4,9 @@
 #include <cstdio>
 
 #include "cli/admin_client.hpp"
-#include "cli/audit.hpp"
+#include "cli/commands/audit/audit.hpp"
 #include "cli/console/site.hpp"
-#include "control/access.hpp"
+#include "control/api/http/access.hpp"
 
 namespace hallpass::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <string>
 
 #include "audit/fleet/schema.hpp"
-#include "control/admin_http.hpp"
+#include "control/api/http/admin_http.hpp"
 #include "control/loop.hpp"
 
 namespace hallpass::cli {

@@ -9,7 +9,7 @@
 #include <cstdio>
 
 #include "cli/admin_client.hpp"
-#include "control/access.hpp"
+#include "control/api/http/access.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -151,9 +151,9 @@ wire::LocalReply ConsoleSite::relay(const control::AdminRequest& request) const 
 }
 
 Result<control::Feed> ConsoleSite::relay_events(const control::AdminRequest& request) const {
-  Result<control::Descriptor> connected = connect_admin(state_dir_);
+  Result<Descriptor> connected = connect_admin(state_dir_);
   if (!connected) return std::unexpected(connected.error());
-  const auto socket = std::make_shared<control::Descriptor>(std::move(*connected));
+  const auto socket = std::make_shared<Descriptor>(std::move(*connected));
   const std::string call = fmt::format("GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n", request.target);
   if (::send(socket->get(), call.data(), call.size(), MSG_NOSIGNAL) < 0 ||
       !read_head(socket->get()).starts_with("HTTP/1.1 200 ")) {

@@ -5,9 +5,9 @@
 #include <optional>
 #include <string>
 
+#include "base/text/token.hpp"
 #include "cli/console/fleet_feed.hpp"
-#include "control/admin_http.hpp"
-#include "grants/token.hpp"
+#include "control/api/http/admin_http.hpp"
 
 namespace hallpass::cli {
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "control/admin_api.hpp"
+#include "control/api/admin_api.hpp"
 
 namespace hallpass::control {
 

@@ -2,12 +2,12 @@
 
 #include <utility>
 
-#include "audit/quiet_thread.hpp"
+#include "base/quiet_thread.hpp"
 
 namespace hallpass::control {
 
 void DatabaseThread::start(const char* name, std::function<void()> run) {
-  thread_ = audit::quiet_thread(name, std::move(run));
+  thread_ = quiet_thread(name, std::move(run));
 }
 
 void DatabaseThread::stop() {

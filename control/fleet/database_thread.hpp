@@ -6,7 +6,7 @@
 #include <mutex>
 #include <thread>
 
-#include "grants/store/postgres/connection.hpp"
+#include "store/postgres/connection.hpp"
 
 namespace hallpass::control {
 

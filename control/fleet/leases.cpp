@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <iterator>
 
-#include "control/grant_index.hpp"
+#include "control/grants/grant_index.hpp"
 
 namespace hallpass::control {
 namespace {

@@ -10,9 +10,9 @@
 
 #include "config/fleet.hpp"
 #include "control/fleet/database_thread.hpp"
-#include "grants/store/postgres/budgets.hpp"
 #include "proxy/gate/fleet_access.hpp"
 #include "proxy/gate/registry.hpp"
+#include "store/postgres/budgets.hpp"
 
 namespace hallpass::control {
 

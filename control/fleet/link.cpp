@@ -8,8 +8,8 @@ namespace hallpass::control {
 namespace {
 
 /// However many unknown tokens or notifications arrive, they cost the database one statement in this time.
-constexpr Duration least_interval{10};
-constexpr Duration retry_interval{200};
+constexpr Duration least_round_interval{10};
+constexpr Duration link_retry_interval{200};
 constexpr std::size_t most_waiters = 65'536;
 
 }  // namespace
@@ -86,7 +86,8 @@ void Link::rest(Time began, bool failed) {
   const Time now = std::chrono::steady_clock::now();
   if (!failed) store_.connection().await_notification(std::chrono::ceil<Duration>(began + heartbeat_ - now), wake_);
   auto lock = thread_.lock();
-  thread_.rest(lock, failed ? now + retry_interval : began + least_interval, [&] { return job_ && !failed; });
+  thread_.rest(lock, failed ? now + link_retry_interval : began + least_round_interval,
+               [&] { return job_ && !failed; });
 }
 
 }  // namespace hallpass::control

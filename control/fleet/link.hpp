@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "control/fleet/database_thread.hpp"
-#include "grants/store/postgres/shared_store.hpp"
+#include "store/postgres/shared_store.hpp"
 
 namespace hallpass::control {
 

@@ -6,8 +6,8 @@
 #include <vector>
 
 #include "control/state_directory.hpp"
-#include "grants/store/postgres/shared_store.hpp"
-#include "grants/store/sqlite_store.hpp"
+#include "store/postgres/shared_store.hpp"
+#include "store/sqlite/sqlite_store.hpp"
 
 namespace hallpass::control {
 namespace {

@@ -7,7 +7,7 @@
 #include <algorithm>
 #include <memory>
 
-#include "audit/records.hpp"
+#include "audit/record/records.hpp"
 
 namespace hallpass::control {
 namespace {

@@ -10,7 +10,7 @@
 
 #include "control/fleet/leases.hpp"
 #include "control/fleet/link.hpp"
-#include "control/grant_service.hpp"
+#include "control/grants/grant_service.hpp"
 
 namespace hallpass::control {
 

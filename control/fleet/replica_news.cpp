@@ -5,7 +5,7 @@
 #include <deque>
 #include <unordered_set>
 
-#include "audit/records.hpp"
+#include "audit/record/records.hpp"
 #include "control/fleet/replica.hpp"
 
 namespace hallpass::control {

@@ -7,7 +7,7 @@
 #include <utility>
 #include <vector>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 
 namespace hallpass::dns {
 

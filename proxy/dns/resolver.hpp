@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 
 namespace boost::asio {
 class io_context;

@@ -1,14 +1,13 @@
-#include "proxy/entry/http.hpp"
 #include "proxy/entry/inspected.hpp"
-#include "proxy/entry/tunnel.hpp"
 #include "proxy/gate/dial.hpp"
+#include "proxy/session/http.hpp"
+#include "proxy/session/tunnel.hpp"
 #include "proxy/wire/client_hello.hpp"
 
 namespace hallpass {
 namespace {
 
 constexpr std::string_view established = "HTTP/1.1 200 Connection established\r\n\r\n";
-constexpr std::uint16_t http_port = 80;
 
 enum class Content : std::uint8_t { undecided, http, tls, other };
 

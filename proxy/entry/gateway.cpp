@@ -1,13 +1,12 @@
 #include "proxy/entry/gateway.hpp"
 
-#include "proxy/entry/http.hpp"
 #include "proxy/gate/dial.hpp"
+#include "proxy/session/http.hpp"
 #include "proxy/wire/client_hello.hpp"
 
 namespace hallpass {
 namespace {
 
-constexpr std::uint16_t http_port = 80;
 /// A client that waits for the server to speak first is refused after this long.
 constexpr Duration naming_time = std::chrono::seconds(2);
 

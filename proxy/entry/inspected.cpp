@@ -1,8 +1,8 @@
 #include "proxy/entry/inspected.hpp"
 
-#include "proxy/entry/http.hpp"
-#include "proxy/entry/origin.hpp"
 #include "proxy/http2/server.hpp"
+#include "proxy/session/http.hpp"
+#include "proxy/session/origin.hpp"
 #include "proxy/tls/handshake.hpp"
 
 namespace hallpass {

@@ -2,10 +2,10 @@
 #include <array>
 #include <utility>
 
-#include "proxy/entry/exchange.hpp"
-#include "proxy/entry/http.hpp"
-#include "proxy/entry/origin.hpp"
-#include "proxy/entry/tunnel.hpp"
+#include "proxy/session/exchange.hpp"
+#include "proxy/session/http.hpp"
+#include "proxy/session/origin.hpp"
+#include "proxy/session/tunnel.hpp"
 
 namespace hallpass {
 namespace {

@@ -1,7 +1,7 @@
 #include "proxy/entry/socks5.hpp"
 
-#include "proxy/entry/http.hpp"
 #include "proxy/gate/dial.hpp"
+#include "proxy/session/http.hpp"
 #include "proxy/wire/socks5.hpp"
 
 namespace hallpass {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/entry/session.hpp"
+#include "proxy/session/session.hpp"
 
 namespace hallpass {
 

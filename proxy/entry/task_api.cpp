@@ -1,4 +1,4 @@
-#include "proxy/entry/http.hpp"
+#include "proxy/session/http.hpp"
 #include "proxy/wire/http_body.hpp"
 
 namespace hallpass {

@@ -3,7 +3,7 @@
 #include <functional>
 #include <string>
 
-#include "grants/clock.hpp"
+#include "base/clock.hpp"
 #include "proxy/gate/permit.hpp"
 
 namespace hallpass {

@@ -3,7 +3,7 @@
 #include <boost/intrusive/set.hpp>
 #include <memory>
 
-#include "grants/upstream.hpp"
+#include "grants/terms/upstream.hpp"
 #include "proxy/gate/journal.hpp"
 #include "proxy/gate/ruling.hpp"
 #include "proxy/net/outlet.hpp"

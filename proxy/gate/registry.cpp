@@ -2,8 +2,8 @@
 
 #include <cstring>
 
-#include "audit/records.hpp"
-#include "grants/json.hpp"
+#include "audit/record/records.hpp"
+#include "grants/terms/json.hpp"
 
 namespace hallpass {
 

@@ -11,7 +11,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "audit/log.hpp"
+#include "audit/write/log.hpp"
 #include "grants/decide.hpp"
 #include "proxy/gate/usage.hpp"
 

@@ -5,8 +5,8 @@
 #include <string>
 #include <string_view>
 
-#include "audit/records.hpp"
-#include "grants/upstream.hpp"
+#include "audit/record/records.hpp"
+#include "grants/terms/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
 #include "proxy/gate/registry.hpp"
 

@@ -10,9 +10,9 @@
 #include <string>
 #include <vector>
 
+#include "base/units.hpp"
 #include "grants/reason.hpp"
-#include "grants/spending.hpp"
-#include "grants/units.hpp"
+#include "grants/terms/spending.hpp"
 
 namespace hallpass {
 

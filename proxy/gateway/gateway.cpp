@@ -2,7 +2,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "audit/file.hpp"
+#include "base/files/file.hpp"
 
 namespace hallpass::gateway {
 namespace {
@@ -20,7 +20,7 @@ bool is_own_name(const Host& name) { return name.text() == own_name; }
 
 Result<std::shared_ptr<Gateway>> Gateway::open(GatewaySettings settings, fs::path directory, const Registry& registry,
                                                const Clock& clock) {
-  if (const Result<void> made = audit::make_directory(directory); !made) return std::unexpected(made.error());
+  if (const Result<void> made = make_directory(directory); !made) return std::unexpected(made.error());
   std::shared_ptr<Gateway> gateway(new Gateway(std::move(settings), std::move(directory), registry, clock));
   gateway->remove_old_files();
   return gateway;

@@ -5,8 +5,8 @@
 #include <memory>
 #include <mutex>
 
-#include "grants/clock.hpp"
-#include "grants/gateway.hpp"
+#include "base/clock.hpp"
+#include "grants/terms/gateway.hpp"
 #include "proxy/gate/registry.hpp"
 #include "proxy/gateway/name_table.hpp"
 

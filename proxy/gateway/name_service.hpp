@@ -1,7 +1,7 @@
 #pragma once
 
-#include "proxy/entry/session.hpp"
 #include "proxy/gateway/gateway.hpp"
+#include "proxy/session/session.hpp"
 
 // A gateway's DNS server. It has no resolver, so no query can carry anything out.
 namespace hallpass::gateway {

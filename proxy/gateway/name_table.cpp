@@ -8,7 +8,7 @@
 #include <cstdio>
 #include <random>
 
-#include "audit/file.hpp"
+#include "base/files/file.hpp"
 
 namespace hallpass::gateway {
 namespace {
@@ -46,8 +46,8 @@ Result<NameTable> NameTable::open(std::filesystem::path file, const Network& ran
   NameTable table(std::move(file), range);
   // Should an earlier file have been lost, this makes it unlikely that its addresses come up again soon.
   table.first_ = std::random_device()();
-  if (!audit::file_exists(table.file_)) return table;
-  const Result<std::string> text = audit::read_whole(table.file_, max_file_size);
+  if (!file_exists(table.file_)) return table;
+  const Result<std::string> text = read_whole(table.file_, max_file_size);
   if (!text) return std::unexpected(text.error());
   if (const Result<void> read = table.read(*text); !read) return std::unexpected(read.error());
   return table;
@@ -123,10 +123,10 @@ Result<void> NameTable::rewrite() {
   file_size_ = 0;
   std::string text = fmt::format("{}\n{}\n{}\n{}\n", format_line, range_.text(), grant_, first_);
   for (const Host& name : names_) text.append(name.text()).push_back('\n');
-  const auto draft = audit::File::open(file_.string() + ".new", O_WRONLY | O_CREAT | O_TRUNC);
+  const auto draft = File::open(file_.string() + ".new", O_WRONLY | O_CREAT | O_TRUNC);
   if (!draft) return std::unexpected(draft.error());
   if (Result<void> written = draft->write_at(0, text); !written) return written;
-  if (std::rename(draft->path().c_str(), file_.c_str()) != 0) return audit::file_error("replace", file_);
+  if (std::rename(draft->path().c_str(), file_.c_str()) != 0) return file_error("replace", file_);
   file_size_ = text.size();
   file_names_ = names_.size();
   return {};
@@ -137,7 +137,7 @@ Result<void> NameTable::append(const Host& name) {
     if (Result<void> rewritten = rewrite(); !rewritten) return rewritten;
   }
   const std::uint64_t end = std::exchange(file_size_, 0);
-  const auto file = audit::File::open(file_, O_WRONLY);
+  const auto file = File::open(file_, O_WRONLY);
   if (!file) return std::unexpected(file.error());
   const std::string line = name.text() + '\n';
   if (Result<void> written = file->write_at(end, line); !written) return written;

@@ -7,7 +7,7 @@
 #include <string>
 #include <unordered_map>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 
 namespace hallpass::gateway {
 

@@ -22,7 +22,7 @@ std::unique_ptr<Reception> Reception::start(Site& site, Gateway& gateway, const 
   Reception* self = reception.get();
   auto& watchers = reception->watchers_;
   for (const auto& socket : sockets.redirected) {
-    auto take = [self, listener = socket->endpoint](net::Descriptor accepted, const Endpoint& client) {
+    auto take = [self, listener = socket->endpoint](Descriptor accepted, const Endpoint& client) {
       self->take_redirected(std::move(accepted), client, listener);
     };
     watchers.push_back(net::Acceptor::start(site.loop, socket, take));
@@ -37,7 +37,7 @@ std::unique_ptr<Reception> Reception::start(Site& site, Gateway& gateway, const 
   return reception;
 }
 
-void Reception::take_redirected(net::Descriptor accepted, const Endpoint& client, const Endpoint& listener) {
+void Reception::take_redirected(Descriptor accepted, const Endpoint& client, const Endpoint& listener) {
   Redirected redirected;
   std::shared_ptr<const PublishedGrant> holder;
   if (gateway_.settings().serves(client.address)) {
@@ -52,7 +52,7 @@ void Reception::take_redirected(net::Descriptor accepted, const Endpoint& client
                  [redirected](Session& session) { return serve_redirected(session, redirected); });
 }
 
-void Reception::take_dns_stream(net::Descriptor accepted, const Endpoint& client) {
+void Reception::take_dns_stream(Descriptor accepted, const Endpoint& client) {
   if (!gateway_.settings().serves(client.address)) return;
   Session::start(site_, std::move(accepted), client, credential_of(holder_of(client)),
                  [&gateway = gateway_](Session& session) { return serve_queries(session, gateway); });

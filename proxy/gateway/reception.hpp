@@ -1,8 +1,8 @@
 #pragma once
 
-#include "proxy/entry/connection.hpp"
 #include "proxy/gateway/gateway.hpp"
 #include "proxy/gateway/sockets.hpp"
+#include "proxy/session/connection.hpp"
 
 namespace hallpass::gateway {
 
@@ -15,8 +15,8 @@ class Reception {
  private:
   Reception(Site& site, Gateway& gateway) : site_(site), gateway_(gateway) {}
 
-  void take_redirected(net::Descriptor accepted, const Endpoint& client, const Endpoint& listener);
-  void take_dns_stream(net::Descriptor accepted, const Endpoint& client);
+  void take_redirected(Descriptor accepted, const Endpoint& client, const Endpoint& listener);
+  void take_dns_stream(Descriptor accepted, const Endpoint& client);
   std::string take_datagram(std::string_view message, const Endpoint& client);
   std::shared_ptr<const PublishedGrant> holder_of(const Endpoint& client) const;
 

@@ -5,7 +5,7 @@
 #include <span>
 #include <string>
 
-#include "grants/gateway.hpp"
+#include "grants/terms/gateway.hpp"
 
 // Scripts for `nft -f`. Each replaces a table of its own in one transaction, and no other table can undo its drops.
 namespace hallpass::gateway {

@@ -18,7 +18,7 @@ constexpr int datagrams_per_turn = 64;
 
 Result<net::Listener> bind_datagrams(const Endpoint& endpoint) {
   net::SocketAddress address(endpoint);
-  net::Descriptor socket(::socket(address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  Descriptor socket(::socket(address.family(), SOCK_DGRAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   if (socket && ::bind(socket.get(), address.data(), address.size()) == 0) {
     return net::Listener{std::move(socket), endpoint};
   }
@@ -51,7 +51,7 @@ Result<Sockets> open_sockets(const GatewaySettings& settings) {
   return sockets;
 }
 
-std::optional<Endpoint> original_destination(const net::Descriptor& accepted, const Endpoint& listener) {
+std::optional<Endpoint> original_destination(const Descriptor& accepted, const Endpoint& listener) {
   net::SocketAddress address;
   const int level = listener.address.is_v4() ? IPPROTO_IP : IPPROTO_IPV6;
   if (::getsockopt(accepted.get(), level, original_destination_option, address.data(), &address.size()) != 0) {

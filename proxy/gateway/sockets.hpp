@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "grants/gateway.hpp"
+#include "grants/terms/gateway.hpp"
 #include "proxy/net/listener.hpp"
 
 namespace hallpass::gateway {
@@ -22,7 +22,7 @@ struct Sockets {
 Result<Sockets> open_sockets(const GatewaySettings& settings);
 
 /// Where a connection was going before nftables turned it to `listener`. Nothing if it came there by itself.
-std::optional<Endpoint> original_destination(const net::Descriptor& accepted, const Endpoint& listener);
+std::optional<Endpoint> original_destination(const Descriptor& accepted, const Endpoint& listener);
 
 /// Takes one loop's share of the datagrams to a socket, and sends each its reply.
 class Responder final : public net::Waiter {

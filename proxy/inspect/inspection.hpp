@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "grants/secret.hpp"
+#include "grants/terms/secret.hpp"
 #include "proxy/inspect/sieve.hpp"
 #include "proxy/tls/contexts.hpp"
 

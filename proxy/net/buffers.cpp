@@ -5,6 +5,8 @@
 
 #include <array>
 
+#include "proxy/net/descriptor_limit.hpp"
+
 namespace hallpass::net {
 namespace {
 

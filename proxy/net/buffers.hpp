@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "proxy/net/descriptor.hpp"
+#include "base/files/descriptor.hpp"
 
 namespace hallpass::net {
 

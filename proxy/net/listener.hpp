@@ -3,8 +3,8 @@
 #include <functional>
 #include <memory>
 
-#include "grants/address.hpp"
-#include "proxy/net/descriptor.hpp"
+#include "base/files/descriptor.hpp"
+#include "grants/rules/address.hpp"
 #include "proxy/net/loop.hpp"
 
 namespace hallpass::net {

@@ -16,7 +16,7 @@
 #include <mutex>
 #include <system_error>
 
-#include "proxy/net/descriptor.hpp"
+#include "base/files/descriptor.hpp"
 
 namespace hallpass::net {
 namespace {

@@ -8,7 +8,7 @@
 #include <memory>
 #include <vector>
 
-#include "grants/units.hpp"
+#include "base/units.hpp"
 
 namespace boost::asio {
 class io_context;

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "proxy/net/descriptor_limit.hpp"
 #include "proxy/net/socket_address.hpp"
 
 namespace hallpass::net {

@@ -6,9 +6,9 @@
 #include <span>
 #include <string_view>
 
-#include "grants/address.hpp"
+#include "base/files/descriptor.hpp"
 #include "grants/reason.hpp"
-#include "proxy/net/descriptor.hpp"
+#include "grants/rules/address.hpp"
 #include "proxy/net/stream.hpp"
 
 namespace hallpass::net {

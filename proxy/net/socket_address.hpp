@@ -6,7 +6,7 @@
 #include <optional>
 #include <vector>
 
-#include "grants/address.hpp"
+#include "grants/rules/address.hpp"
 
 namespace hallpass::net {
 

@@ -12,8 +12,8 @@
 #include <optional>
 #include <system_error>
 
-#include "grants/token.hpp"
-#include "proxy/net/descriptor.hpp"
+#include "base/files/descriptor.hpp"
+#include "base/text/token.hpp"
 
 namespace hallpass::tls {
 namespace {
@@ -97,7 +97,7 @@ Result<std::string> new_ca_pem(Instant now) {
 /// The file appears whole or not at all, and one that another process made meanwhile is kept.
 Result<void> create_once(const std::filesystem::path& file, const std::string& content) {
   std::string draft = file.string() + ".XXXXXX";
-  const net::Descriptor descriptor(::mkostemp(draft.data(), O_CLOEXEC));
+  const Descriptor descriptor(::mkostemp(draft.data(), O_CLOEXEC));
   const bool made = descriptor &&
                     std::cmp_equal(::write(descriptor.get(), content.data(), content.size()), content.size()) &&
                     ::fsync(descriptor.get()) == 0 && (::link(draft.c_str(), file.c_str()) == 0 || errno == EEXIST);

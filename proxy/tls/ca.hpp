@@ -7,8 +7,8 @@
 #include <unordered_map>
 #include <vector>
 
-#include "grants/host.hpp"
-#include "grants/units.hpp"
+#include "base/units.hpp"
+#include "grants/rules/host.hpp"
 #include "proxy/tls/openssl.hpp"
 
 namespace hallpass::tls {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "grants/units.hpp"
+#include "base/units.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/net/task.hpp"
 #include "proxy/tls/openssl.hpp"

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 
 // As much of RFC 1035 as a server needs that answers one question with at most one IPv4 address.
 namespace hallpass::wire::dns {

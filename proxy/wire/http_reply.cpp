@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "grants/token.hpp"
+#include "base/text/token.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass::wire {

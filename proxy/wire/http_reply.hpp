@@ -5,7 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 
 // Replies that hallpass makes itself.
 namespace hallpass::wire {

@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 #include "proxy/wire/http_head.hpp"
 
 namespace hallpass::wire {

@@ -9,7 +9,7 @@ namespace {
 using namespace std::string_view_literals;
 using Parsed = std::expected<ProxyHeader, Reason>;
 
-constexpr auto malformed = std::unexpected(Reason::bad_request);
+constexpr auto bad_header = std::unexpected(Reason::bad_request);
 constexpr std::string_view text_start = "PROXY ";
 constexpr std::string_view binary_start = "\r\n\r\n\0\r\nQUIT\n"sv;
 constexpr std::size_t longest_text = 107;
@@ -29,7 +29,7 @@ std::optional<std::uint16_t> parse_port(std::string_view text) {
 
 Parsed parse_text(std::string_view input) {
   const std::size_t end = input.substr(0, longest_text).find("\r\n");
-  if (end == std::string_view::npos) return input.size() < longest_text ? Parsed() : malformed;
+  if (end == std::string_view::npos) return input.size() < longest_text ? Parsed() : bad_header;
   std::string_view line = input.substr(text_start.size(), end - text_start.size());
   const std::string_view family = take_word(line);
   if (family == "UNKNOWN") return ProxyHeader{.size = end + 2};
@@ -37,7 +37,7 @@ Parsed parse_text(std::string_view input) {
   const auto target = Address::parse(take_word(line));
   const auto port = parse_port(take_word(line));
   if (!source || !target || !port || !parse_port(line) || family != (source->is_v4() ? "TCP4" : "TCP6"))
-    return malformed;
+    return bad_header;
   return ProxyHeader{end + 2, Endpoint{source->unmapped(), *port}};
 }
 
@@ -49,14 +49,14 @@ Parsed parse_binary(std::string_view input) {
   constexpr std::uint8_t proxied = 0x21;
   constexpr std::uint8_t tcp4 = 0x11;
   constexpr std::uint8_t tcp6 = 0x21;
-  if (bytes[12] != local && bytes[12] != proxied) return malformed;
+  if (bytes[12] != local && bytes[12] != proxied) return bad_header;
   const std::size_t size = binary_head_size + number_at(14);
   if (input.size() < size) return {};
   if (bytes[12] == local || (bytes[13] != tcp4 && bytes[13] != tcp6)) return ProxyHeader{.size = size};
 
   // The source address, the target address, then their ports.
   const std::size_t width = bytes[13] == tcp4 ? 4 : 16;
-  if (size < binary_head_size + (2 * width) + 4) return malformed;
+  if (size < binary_head_size + (2 * width) + 4) return bad_header;
   const auto field = bytes.subspan(binary_head_size);
   const Address source = width == 4 ? Address::v4(field.first<4>()) : Address::v6(field.first<16>());
   return ProxyHeader{size, Endpoint{source.unmapped(), number_at(binary_head_size + (2 * width))}};
@@ -67,7 +67,7 @@ Parsed parse_binary(std::string_view input) {
 Parsed parse_proxy_header(std::string_view input) {
   if (input.starts_with(text_start)) return parse_text(input);
   if (input.starts_with(binary_start)) return parse_binary(input);
-  return text_start.starts_with(input) || binary_start.starts_with(input) ? Parsed() : malformed;
+  return text_start.starts_with(input) || binary_start.starts_with(input) ? Parsed() : bad_header;
 }
 
 }  // namespace hallpass::wire

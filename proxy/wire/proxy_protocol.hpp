@@ -4,8 +4,8 @@
 #include <optional>
 #include <string_view>
 
-#include "grants/address.hpp"
 #include "grants/reason.hpp"
+#include "grants/rules/address.hpp"
 
 namespace hallpass::wire {
 

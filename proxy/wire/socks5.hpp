@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "grants/host.hpp"
+#include "grants/rules/host.hpp"
 
 // SOCKS5 (RFC 1928) with user names and passwords (RFC 1929).
 namespace hallpass::wire::socks5 {

@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "audit/keys.hpp"
-#include "audit/receipt.hpp"
-#include "grants/json.hpp"
+#include "audit/proof/keys.hpp"
+#include "audit/proof/receipt.hpp"
+#include "grants/terms/json.hpp"
 #include "tests/audit/fixture.hpp"
 
 namespace hallpass::audit {

@@ -9,9 +9,9 @@
 #include <thread>
 #include <vector>
 
-#include "audit/reader.hpp"
-#include "audit/records.hpp"
-#include "audit/search.hpp"
+#include "audit/read/reader.hpp"
+#include "audit/read/search.hpp"
+#include "audit/record/records.hpp"
 #include "tests/support/files.hpp"
 #include "tests/support/manual_clock.hpp"
 

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <thread>
 
-#include "audit/echo.hpp"
-#include "audit/json_record.hpp"
+#include "audit/record/json_record.hpp"
+#include "audit/write/echo.hpp"
 #include "tests/audit/fixture.hpp"
 
 namespace hallpass::audit {

@@ -1,12 +1,12 @@
-#include "audit/receipt.hpp"
+#include "audit/proof/receipt.hpp"
 
 #include <boost/json/serialize.hpp>
 
-#include "audit/json_record.hpp"
-#include "audit/keys.hpp"
-#include "audit/replay.hpp"
-#include "audit/verify.hpp"
-#include "grants/json.hpp"
+#include "audit/proof/keys.hpp"
+#include "audit/proof/replay.hpp"
+#include "audit/proof/verify.hpp"
+#include "audit/record/json_record.hpp"
+#include "grants/terms/json.hpp"
 #include "tests/audit/evidence.hpp"
 
 namespace hallpass::audit {

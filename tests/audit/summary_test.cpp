@@ -1,11 +1,11 @@
-#include "audit/summary.hpp"
+#include "audit/read/summary.hpp"
 
 #include <fmt/core.h>
 #include <gtest/gtest.h>
 
 #include <boost/json/serialize.hpp>
 
-#include "audit/reader.hpp"
+#include "audit/read/reader.hpp"
 #include "tests/support/files.hpp"
 
 namespace hallpass::audit {

@@ -1,8 +1,8 @@
 #include <charconv>
 #include <sstream>
 
-#include "audit/json_record.hpp"
-#include "audit/note.hpp"
+#include "audit/proof/note.hpp"
+#include "audit/record/json_record.hpp"
 #include "tests/audit/fixture.hpp"
 
 namespace hallpass::audit {

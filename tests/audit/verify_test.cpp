@@ -1,7 +1,7 @@
-#include "audit/verify.hpp"
+#include "audit/proof/verify.hpp"
 
-#include "audit/keys.hpp"
-#include "audit/retention.hpp"
+#include "audit/proof/keys.hpp"
+#include "audit/write/retention.hpp"
 #include "tests/audit/fixture.hpp"
 
 namespace hallpass::audit {

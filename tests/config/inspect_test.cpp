@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "config/built_in_presets.hpp"
+#include "config/lists/built_in_presets.hpp"
 #include "tests/config/fixture.hpp"
 
 namespace hallpass::config {

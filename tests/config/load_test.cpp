@@ -7,7 +7,7 @@
 #include <cstdlib>
 #include <random>
 
-#include "config/text_file.hpp"
+#include "base/files/text_file.hpp"
 #include "tests/config/saved_forms.hpp"
 #include "tests/support/files.hpp"
 

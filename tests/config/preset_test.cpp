@@ -1,8 +1,8 @@
 #include <fmt/core.h>
 #include <gmock/gmock.h>
 
-#include "config/built_in_presets.hpp"
-#include "config/client_program.hpp"
+#include "config/lists/built_in_presets.hpp"
+#include "config/lists/client_program.hpp"
 #include "tests/config/fixture.hpp"
 
 namespace hallpass::config {

@@ -1,4 +1,4 @@
-#include "config/rule_file.hpp"
+#include "config/lists/rule_file.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>

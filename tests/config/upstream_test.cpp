@@ -1,4 +1,4 @@
-#include "config/upstream.hpp"
+#include "config/sections/upstream.hpp"
 
 #include <gmock/gmock.h>
 

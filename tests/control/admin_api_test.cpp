@@ -4,8 +4,8 @@
 #include <set>
 #include <thread>
 
-#include "control/admin_http.hpp"
-#include "control/environment.hpp"
+#include "control/api/http/admin_http.hpp"
+#include "control/credentials/environment.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {

@@ -1,4 +1,4 @@
-#include "control/alert_watch.hpp"
+#include "control/alerts/alert_watch.hpp"
 
 #include <fmt/core.h>
 #include <gmock/gmock.h>

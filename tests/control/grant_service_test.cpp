@@ -1,4 +1,4 @@
-#include "control/grant_service.hpp"
+#include "control/grants/grant_service.hpp"
 
 #include <sys/resource.h>
 

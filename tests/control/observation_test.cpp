@@ -5,8 +5,8 @@
 #include <boost/json/parse.hpp>
 #include <set>
 
-#include "control/admin_api.hpp"
-#include "control/events.hpp"
+#include "control/api/admin_api.hpp"
+#include "control/api/events.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/task_api.hpp"
+#include "control/api/task/task_api.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {

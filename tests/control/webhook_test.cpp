@@ -1,4 +1,4 @@
-#include "control/webhook.hpp"
+#include "control/alerts/webhook.hpp"
 
 #include <boost/json/parse.hpp>
 

@@ -10,7 +10,7 @@ namespace hallpass::test {
 namespace {
 
 /// Far enough into a transfer for the relay to have changed to `splice`, and no multiple of any buffer.
-constexpr std::size_t bulk = 3'000'001;
+constexpr std::size_t bulk_size = 3'000'001;
 /// More than a budget and every buffer on the way.
 constexpr std::size_t flood_size = std::size_t{64} << 20;
 
@@ -67,7 +67,7 @@ class Budgets : public Inspecting {
 TEST_F(Budgets, ATunnelCarriesItsLastByteAndNotTheNext) {
   start();
   int connections = 0;
-  for (const std::size_t budget : {std::size_t{1}, std::size_t{1000}, bulk}) {
+  for (const std::size_t budget : {std::size_t{1}, std::size_t{1000}, bulk_size}) {
     sink.bytes = 0;
     const Pass capped = issue("capped", limit("max_bytes_up", budget));
     Connection client = tunnel(at(sink), capped);
@@ -81,19 +81,19 @@ TEST_F(Budgets, ATunnelCarriesItsLastByteAndNotTheNext) {
 
 TEST_F(Budgets, AFloodStopsAtTheByteInEitherDirection) {
   start();
-  const Pass sender = issue("sender", limit("max_bytes_up", bulk));
+  const Pass sender = issue("sender", limit("max_bytes_up", bulk_size));
   Connection up = tunnel(at(sink), sender);
   flood(up);
-  EXPECT_LE(sink.total(), bulk);
-  EXPECT_EQ(cut().at("bytes_up"), std::to_string(bulk));
-  EXPECT_EQ(used(sender, "bytes_up"), bulk);
+  EXPECT_LE(sink.total(), bulk_size);
+  EXPECT_EQ(cut().at("bytes_up"), std::to_string(bulk_size));
+  EXPECT_EQ(used(sender, "bytes_up"), bulk_size);
 
   const Origin source{flood};
-  const Pass receiver = issue("receiver", limit("max_bytes_down", bulk));
+  const Pass receiver = issue("receiver", limit("max_bytes_down", bulk_size));
   Connection down = tunnel(at(source), receiver);
-  EXPECT_LE(down.read_to_end().size(), bulk);
+  EXPECT_LE(down.read_to_end().size(), bulk_size);
   EXPECT_TRUE(down.ends_in_reset());
-  EXPECT_EQ(used(receiver, "bytes_down"), bulk);
+  EXPECT_EQ(used(receiver, "bytes_down"), bulk_size);
   EXPECT_EQ(try_connect(at(source), receiver), "403 quota_exceeded");
 }
 
@@ -127,11 +127,11 @@ TEST_F(Budgets, APlainRequestPaysForItsHeadAndItsFraming) {
   EXPECT_EQ(verdict(get(url(sink, "/" + std::string(100, 'x')), tiny)), "403 quota_exceeded");
   EXPECT_EQ(sink.total(), 0U);
 
-  const Pass sized = issue("sized", limit("max_bytes_up", bulk));
+  const Pass sized = issue("sized", limit("max_bytes_up", bulk_size));
   Connection client = send(head("PUT", url(sink), "Content-Length: 999999999\r\n", sized));
   flood(client);
-  EXPECT_LE(sink.total(2), bulk);
-  EXPECT_EQ(used(sized, "bytes_up"), bulk);
+  EXPECT_LE(sink.total(2), bulk_size);
+  EXPECT_EQ(used(sized, "bytes_up"), bulk_size);
 
   sink.bytes = 0;
   const Pass chunked = issue("chunked", limit("max_bytes_up", 10'000));
@@ -150,9 +150,9 @@ TEST_F(Budgets, ACutReplyNeverLooksComplete) {
       peer.read_head();
       flood(peer.send("HTTP/1.1 200 OK\r\n" + framing));
     }};
-    const Pass capped = issue("capped", limit("max_bytes_down", bulk));
+    const Pass capped = issue("capped", limit("max_bytes_down", bulk_size));
     EXPECT_THROW(get(url(source), capped), ConnectionError) << framing;
-    EXPECT_LE(used(capped, "bytes_down"), bulk);
+    EXPECT_LE(used(capped, "bytes_down"), bulk_size);
     EXPECT_EQ(verdict(get(url(source), capped)), "403 quota_exceeded");
   }
 }
@@ -172,7 +172,7 @@ TEST_F(Budgets, HoldInsideAnInspectedTunnel) {
 
 TEST_F(Budgets, ChildrenThatRaceShareTheirParentsBytes) {
   start();
-  const Pass parent = issue("lead", limit("max_bytes_up", bulk));
+  const Pass parent = issue("lead", limit("max_bytes_up", bulk_size));
   const std::array children{child_of(parent), child_of(parent)};
   constexpr int tunnels = 8;
   std::vector<Connection> clients;
@@ -184,7 +184,7 @@ TEST_F(Budgets, ChildrenThatRaceShareTheirParentsBytes) {
     for (Connection& client : clients) senders.emplace_back([&client] { flood(client); });
   }
   EXPECT_LE(sink.total(tunnels), used(parent, "bytes_up"));
-  EXPECT_LE(used(parent, "bytes_up"), bulk);
+  EXPECT_LE(used(parent, "bytes_up"), bulk_size);
   EXPECT_EQ(used(children[0], "bytes_up") + used(children[1], "bytes_up"), used(parent, "bytes_up"));
   EXPECT_EQ(try_connect(at(sink), child_of(parent)), "403 quota_exceeded");
 }

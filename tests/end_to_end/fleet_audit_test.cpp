@@ -10,7 +10,7 @@ namespace hallpass::test {
 namespace {
 
 /// Sends requests, each of which leaves a record, for as long as it lives and whether or not the node answers.
-class Load {
+class RecordedLoad {
  public:
   void aim(const Pass& pass, std::uint16_t port) {
     thread_ = std::jthread([this, pass, port](const std::stop_token& stop) {
@@ -97,7 +97,7 @@ class FleetAudit : public testing::Test {
 };
 
 TEST_F(FleetAudit, NoRecordIsLostOrDoubledWhenANodeAndTheDatabaseAreKilledUnderLoad) {
-  std::array<Load, 3> loads;
+  std::array<RecordedLoad, 3> loads;
   const auto start_under_load = [&](std::size_t node) {
     const Pass pass = start(node);
     loads[node].aim(pass, nodes[node].port());
@@ -110,7 +110,7 @@ TEST_F(FleetAudit, NoRecordIsLostOrDoubledWhenANodeAndTheDatabaseAreKilledUnderL
     start_under_load(0);
   }
   database->kill();
-  for (const Load& load : loads) EXPECT_TRUE(load.goes_on());
+  for (const RecordedLoad& load : loads) EXPECT_TRUE(load.goes_on());
   EXPECT_TRUE(eventually([&] { return metric(1, "hallpass_audit_shipping_lag_seconds") > 1.5; }));
   EXPECT_GE(metric(1, "hallpass_audit_unshipped_records"), 100);
   nodes[2].stop(SIGKILL);

@@ -7,8 +7,8 @@
 namespace hallpass::test {
 namespace {
 
-constexpr std::string_view child = R"({"task": "child", "allow": ["site.test:1-65535"]})";
-constexpr std::string_view wish = R"({"allow": ["other.test:1-65535"], "why": "docs"})";
+constexpr std::string_view child_body = R"({"task": "child", "allow": ["site.test:1-65535"]})";
+constexpr std::string_view wish_body = R"({"allow": ["other.test:1-65535"], "why": "docs"})";
 
 TEST_F(Fleet, AFreshTokenWorksAtOnceAndItsTaskCanBeRevokedAtOnce) {
   start_nodes();
@@ -53,7 +53,7 @@ TEST_F(Fleet, EveryKindOfChangeReachesEveryNode) {
 TEST_F(Fleet, ANodesReceiptAndLogStandAlone) {
   start_nodes();
   const Pass parent = issue("parent", R"("delegation_depth": 1)");
-  const Pass delegated = pass_in(task_call(second, parent, "POST", "/v1/delegations", child));
+  const Pass delegated = pass_in(task_call(second, parent, "POST", "/v1/delegations", child_body));
   Connection open = tunnel_at(third, delegated);
   ASSERT_EQ(server.admin("DELETE", path_of(parent)).status(), 200);
   EXPECT_TRUE(open.ends_in_reset());
@@ -89,7 +89,7 @@ TEST_F(Fleet, NoRaceRevivesAGrantOrLeavesItsChildAlive) {
     const Pass parent = issue("parent", R"("delegation_depth": 1)");
     race([&](std::size_t node) {
       if (node == 0) return verdict(server.admin("POST", path_of(parent, "/extend"), R"({"ttl": "2h"})"));
-      if (node == 1) return verdict(task_call(second, parent, "POST", "/v1/delegations", child));
+      if (node == 1) return verdict(task_call(second, parent, "POST", "/v1/delegations", child_body));
       return verdict(third.admin("DELETE", path_of(parent)));
     });
     ASSERT_TRUE(everywhere(parent, "403 grant_revoked"));
@@ -127,7 +127,7 @@ TEST_F(Fleet, EachPageOfAListMayComeFromAnotherNode) {
       [&](std::size_t node) {
         for (std::size_t i = 0; i < each; ++i) {
           const Pass asking = nodes[node]->issue(R"({"task": "listed"})");
-          EXPECT_EQ(task_call(*nodes[node], asking, "POST", "/v1/approvals", wish).status(), 202);
+          EXPECT_EQ(task_call(*nodes[node], asking, "POST", "/v1/approvals", wish_body).status(), 202);
         }
         return std::string();
       },
@@ -150,7 +150,7 @@ TEST_F(Fleet, ARequestForApprovalIsAnsweredOnce) {
   start_nodes();
   for (int i = 0; i < 10; ++i) {
     const Pass asking = issue("asking");
-    const std::string id = parse_fields(task_call(second, asking, "POST", "/v1/approvals", wish).body).at("id");
+    const std::string id = parse_fields(task_call(second, asking, "POST", "/v1/approvals", wish_body).body).at("id");
     const std::string path = "/v1/approvals/" + id;
     EXPECT_EQ(task_call(third, asking, "GET", path).status(), 200);
     const Counts answers = race([&](std::size_t node) {
@@ -204,7 +204,7 @@ TEST_F(Fleet, MigrationKeepsTokensSpendingAndDocuments) {
   const Pass revoked = issue("revoked");
   for (int i = 0; i < 2; ++i) ASSERT_EQ(try_at(server, budgeted), "200");
   server.admin("DELETE", path_of(revoked));
-  const std::string id = parse_fields(task_call(server, pass, "POST", "/v1/approvals", wish).body).at("id");
+  const std::string id = parse_fields(task_call(server, pass, "POST", "/v1/approvals", wish_body).body).at("id");
   configure(0);
   EXPECT_THAT(server.command({"store", "migrate"}).err, HasSubstr("already running"));
   server.stop(SIGTERM);

@@ -7,7 +7,7 @@
 namespace hallpass::test {
 namespace {
 
-constexpr const char* chunked_reply = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n";
+constexpr const char* chunked_fields = "HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n";
 
 std::string masked(std::string_view value) { return std::string(value.size(), 'x'); }
 
@@ -66,7 +66,7 @@ TEST_F(Secrets, AnEchoIsMaskedInTheHeadAcrossChunksAndInTrailers) {
   Origin origin(
       [](Connection& peer) {
         const std::string key = peer.read_head().field("Authorization").value_or("");
-        peer.send(fmt::format("{}X-Seen: {}\r\n\r\n{}", chunked_reply, key, chunk(key.substr(0, 15))));
+        peer.send(fmt::format("{}X-Seen: {}\r\n\r\n{}", chunked_fields, key, chunk(key.substr(0, 15))));
         pause_briefly();
         peer.send(fmt::format("{}0\r\nX-Again: {}\r\n\r\n", chunk(key.substr(15) + "."), key));
       },

@@ -10,7 +10,7 @@
 namespace hallpass::test {
 namespace {
 
-constexpr const char* idle = "echo ready; while :; do sleep 0.05; done";
+constexpr const char* idle_script = "echo ready; while :; do sleep 0.05; done";
 
 TEST_P(Run, ReachesWhatIsAllowedAndNamesTheFlagForTheRest) {
   const Website site({.port = 80});
@@ -57,7 +57,7 @@ TEST_P(Run, TheCommandThatItNamesFindsItsLog) {
 
 TEST_P(Run, OnlyTheLogsOfRunsThatEndedLongAgoArePruned) {
   inside("true", {"--task", "old"});
-  Process running(confined(idle, {"--task", "busy"}));
+  Process running(confined(idle_script, {"--task", "busy"}));
   ASSERT_TRUE(prints(running, "ready"));
   outside("mkdir lib/state/runs/notes; touch -d '3 days ago' lib/state/runs/* lib/state/runs/*/audit/checkpoint");
   inside("true", {"--task", "new"});
@@ -162,7 +162,7 @@ TEST_P(Run, DiesOfTheSignalThatTheCommandDiedOf) {
 }
 
 TEST_P(Run, PassesSignalsOn) {
-  Process process(confined(std::string("trap 'echo hup' HUP; trap 'exit 3' TERM; ") + idle));
+  Process process(confined(std::string("trap 'echo hup' HUP; trap 'exit 3' TERM; ") + idle_script));
   ASSERT_TRUE(prints(process, "ready"));
   process.signal(SIGHUP);
   ASSERT_TRUE(prints(process, "hup"));
@@ -243,7 +243,7 @@ TEST_P(Run, TheGrantLastsAsLongAsThePolicyAllows) {
 }
 
 TEST_P(Run, KillOnEndStopsTheCommandWithItsGrant) {
-  EXPECT_EQ(inside(idle, {"--ttl", "300ms", "--kill-on-end"}).status, 128 + SIGTERM);
+  EXPECT_EQ(inside(idle_script, {"--ttl", "300ms", "--kill-on-end"}).status, 128 + SIGTERM);
   EXPECT_EQ(inside("sleep 0.5", {"--ttl", "100ms"}).status, 0);
 }
 
@@ -333,7 +333,7 @@ TEST_F(RunAttached, UsesTheServerWithoutAToken) {
 
 TEST_F(RunAttached, TheGrantAndItsListenerEndWhenRunIsKilled) {
   start();
-  Process process(attached(idle));
+  Process process(attached(idle_script));
   ASSERT_TRUE(eventually([&] { return process.out().contains("ready"); }));
   const auto descriptors = [&] {
     return std::distance(std::filesystem::directory_iterator(fmt::format("/proc/{}/fd", server.process().pid())), {});
@@ -347,7 +347,7 @@ TEST_F(RunAttached, TheGrantAndItsListenerEndWhenRunIsKilled) {
 
 TEST_F(RunAttached, ARevocationStopsACommandUnderKillOnEnd) {
   start();
-  Process process(attached(idle, {"--kill-on-end"}));
+  Process process(attached(idle_script, {"--kill-on-end"}));
   ASSERT_TRUE(eventually([&] { return process.out().contains("ready"); }));
   EXPECT_EQ(server.admin("DELETE", "/v1/tasks/attached").status(), 200);
   EXPECT_EQ(process.wait(patience), 128 + SIGTERM);

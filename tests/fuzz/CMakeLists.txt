@@ -1,7 +1,6 @@
 # One program for every target. Of the upper layers it compiles only the files that parse.
-file(GLOB sources CONFIGURE_DEPENDS *.cpp)
-set(parsers control/admin_request.cpp control/approval.cpp proxy/dns/hosts_file.cpp proxy/http2/fields.cpp
-            proxy/inspect/recompressor.cpp proxy/inspect/sieve.cpp)
+set(parsers control/api/admin_request.cpp control/containment/approval.cpp proxy/dns/hosts_file.cpp
+            proxy/http2/fields.cpp proxy/inspect/recompressor.cpp proxy/inspect/sieve.cpp)
 list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 # The sources' own layers already give clang-tidy a command for each.
 add_library(hallpass_fuzzed OBJECT ${parsers})
@@ -10,7 +9,8 @@ hallpass_expose(hallpass_fuzzed control)
 hallpass_expose(hallpass_fuzzed tests)
 target_link_libraries(hallpass_fuzzed PUBLIC hallpass_wire hallpass_config hallpass_audit OpenSSL::SSL ZLIB::ZLIB)
 
-add_executable(hallpass_fuzz ${sources})
+add_executable(hallpass_fuzz)
+hallpass_sources(hallpass_fuzz FOLDERS .)
 target_link_libraries(hallpass_fuzz PRIVATE hallpass_fuzzed resolv)
 target_link_options(hallpass_fuzz PRIVATE -fsanitize=fuzzer)
 

@@ -4,13 +4,13 @@
 #include <boost/json/serialize.hpp>
 #include <memory>
 
-#include "audit/archive.hpp"
-#include "audit/json_record.hpp"
-#include "audit/line.hpp"
-#include "audit/receipt.hpp"
-#include "audit/records.hpp"
-#include "audit/redecide.hpp"
-#include "audit/search.hpp"
+#include "audit/proof/receipt.hpp"
+#include "audit/proof/redecide.hpp"
+#include "audit/read/archive.hpp"
+#include "audit/read/search.hpp"
+#include "audit/record/json_record.hpp"
+#include "audit/record/line.hpp"
+#include "audit/record/records.hpp"
 #include "grants/issue.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -20,7 +20,6 @@ namespace {
 namespace json = boost::json;
 using namespace audit;
 
-constexpr Instant now{std::chrono::days(20'000)};
 constexpr std::array<std::uint64_t, 2> basis{0, 1};
 const char* const origin = "fuzz";
 

@@ -1,12 +1,12 @@
 #include <algorithm>
 #include <cstdlib>
 
-#include "config/document.hpp"
+#include "base/text/words.hpp"
+#include "config/lists/registries.hpp"
+#include "config/lists/rule_file.hpp"
 #include "config/load.hpp"
-#include "config/registries.hpp"
-#include "config/rule_file.hpp"
-#include "config/text.hpp"
-#include "grants/json.hpp"
+#include "config/yaml/document.hpp"
+#include "grants/terms/json.hpp"
 #include "proxy/dns/hosts_file.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -31,7 +31,7 @@ bool names_a_file(const config::Node& node) {
 /// The policy's digest, or the complaint.
 std::string load_config(std::string_view bytes) {
   const auto file = as_file(bytes);
-  const auto document = config::parse_document(config::read_text_file(file).value_or(""));
+  const auto document = config::parse_document(read_text_file(file).value_or(""));
   if (document && names_a_file(*document)) return {};
   const auto settings = config::load({.file = file, .state_dir = "/nonexistent"});
   if (!settings) {
@@ -85,7 +85,7 @@ void system_files(std::string_view input) {
   [[maybe_unused]] static const bool isolated = isolate();
   const std::string file = as_file(input);
   static const Host host = *Host::parse("a.example");
-  require(dns::HostsFile(file).find(host).empty() || config::lowered(input).contains(host.text()),
+  require(dns::HostsFile(file).find(host).empty() || lowered(input).contains(host.text()),
           "a hosts file answers only for the names in it");
 
   config::Registries apt;

@@ -5,10 +5,14 @@
 #include <string_view>
 #include <vector>
 
+#include "base/units.hpp"
+
 namespace hallpass::fuzz {
 
 using Texts = std::vector<std::string>;
 using Pieces = std::vector<std::string_view>;
+
+inline constexpr Instant now{std::chrono::days(20'000)};
 
 struct Target {
   std::string_view name;

@@ -5,18 +5,16 @@
 #include <boost/json/serialize.hpp>
 #include <cctype>
 
-#include "control/admin_request.hpp"
-#include "control/approval.hpp"
+#include "control/api/admin_request.hpp"
+#include "control/containment/approval.hpp"
 #include "grants/issue.hpp"
-#include "grants/json.hpp"
+#include "grants/terms/json.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace hallpass::fuzz {
 namespace {
 
 namespace json = boost::json;
-
-constexpr Instant now{std::chrono::days(20'000)};
 
 void require_address_as_libc_reads_it(const std::string& text) {
   const auto address = Address::parse(text);

@@ -1,4 +1,4 @@
-#include "grants/address_class.hpp"
+#include "grants/rules/address_class.hpp"
 #include "tests/grants/fixtures.hpp"
 
 namespace hallpass::test {

@@ -2,7 +2,7 @@
 #include <boost/json/serialize.hpp>
 
 #include "grants/issue.hpp"
-#include "grants/json.hpp"
+#include "grants/terms/json.hpp"
 #include "tests/grants/fixtures.hpp"
 
 namespace hallpass::test {

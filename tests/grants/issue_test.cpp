@@ -3,7 +3,7 @@
 #include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
-#include "grants/json.hpp"
+#include "grants/terms/json.hpp"
 #include "tests/grants/fixtures.hpp"
 
 namespace hallpass::test {

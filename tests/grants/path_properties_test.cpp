@@ -3,7 +3,7 @@
 #include <random>
 #include <set>
 
-#include "grants/lexical.hpp"
+#include "base/text/lexical.hpp"
 #include "tests/grants/fixtures.hpp"
 
 // The model lists the readings of a path one by one, as origins make them, and matches each in the plainest way.

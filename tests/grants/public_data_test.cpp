@@ -1,7 +1,7 @@
 #include <algorithm>
 #include <boost/json/parse.hpp>
 
-#include "grants/address_class.hpp"
+#include "grants/rules/address_class.hpp"
 #include "tests/grants/fixtures.hpp"
 #include "tests/support/files.hpp"
 

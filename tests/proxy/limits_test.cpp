@@ -2,8 +2,8 @@
 
 #include <set>
 
+#include "base/system_clock.hpp"
 #include "proxy/gate/denial_tally.hpp"
-#include "proxy/net/system_clock.hpp"
 
 namespace hallpass {
 namespace {

@@ -4,7 +4,7 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "audit/records.hpp"
+#include "audit/record/records.hpp"
 #include "grants/issue.hpp"
 #include "tests/support/dns_server.hpp"
 #include "tests/support/files.hpp"

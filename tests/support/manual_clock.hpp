@@ -2,7 +2,7 @@
 
 #include <atomic>
 
-#include "grants/clock.hpp"
+#include "base/clock.hpp"
 
 namespace hallpass::test {
 

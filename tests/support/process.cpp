@@ -115,8 +115,8 @@ void Process::signal(int number) const {
   if (!status_) ::kill(pid_, number);
 }
 
-std::optional<int> Process::wait(std::chrono::milliseconds patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
+std::optional<int> Process::wait(std::chrono::milliseconds longest) {
+  const auto deadline = std::chrono::steady_clock::now() + longest;
   while (!status_) {
     int raw = 0;
     if (::waitpid(pid_, &raw, WNOHANG) == pid_) {
@@ -130,9 +130,9 @@ std::optional<int> Process::wait(std::chrono::milliseconds patience) {
   return status_;
 }
 
-Outcome run(const Command& command, std::chrono::milliseconds patience) {
+Outcome run(const Command& command, std::chrono::milliseconds longest) {
   Process process(command);
-  const std::optional<int> status = process.wait(patience);
+  const std::optional<int> status = process.wait(longest);
   if (!status) throw std::runtime_error(command.arguments[0] + " did not end in time: " + process.err());
   return {.status = *status, .out = process.out(), .err = process.err()};
 }

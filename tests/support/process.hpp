@@ -41,8 +41,8 @@ class Process {
   pid_t pid() const { return pid_; }
   void signal(int number) const;
   bool running() { return !wait(std::chrono::milliseconds(0)); }
-  /// The status as in Outcome, or nothing if the program still runs after `patience`.
-  std::optional<int> wait(std::chrono::milliseconds patience);
+  /// The status as in Outcome, or nothing if the program still runs after `longest`.
+  std::optional<int> wait(std::chrono::milliseconds longest);
 
   /// What the program has written so far.
   std::string out() const { return read_file(files_ / "out"); }
@@ -54,8 +54,8 @@ class Process {
   std::optional<int> status_;
 };
 
-/// Runs a program to its end. Throws if it is not there or outlasts `patience`.
-Outcome run(const Command& command, std::chrono::milliseconds patience = std::chrono::seconds(60));
+/// Runs a program to its end. Throws if it is not there or outlasts `longest`.
+Outcome run(const Command& command, std::chrono::milliseconds longest = std::chrono::seconds(60));
 
 /// $HALLPASS_BIN, or the program in the folder above the test program's.
 std::filesystem::path hallpass_binary();

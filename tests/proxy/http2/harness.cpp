@@ -165,19 +165,19 @@ std::pair<net::Socket, net::Socket> Http2::connect() {
   address.sin_addr.s_addr = htonl(INADDR_LOOPBACK);
   socklen_t size = sizeof(address);
   auto* const generic = reinterpret_cast<sockaddr*>(&address);
-  const net::Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));
-  net::Descriptor near(::socket(AF_INET, SOCK_STREAM, 0));
+  const Descriptor listener(::socket(AF_INET, SOCK_STREAM, 0));
+  Descriptor near(::socket(AF_INET, SOCK_STREAM, 0));
   if (::bind(listener.get(), generic, size) != 0 || ::listen(listener.get(), 1) != 0 ||
       ::getsockname(listener.get(), generic, &size) != 0 || ::connect(near.get(), generic, size) != 0) {
     throw std::runtime_error("cannot connect over loopback");
   }
-  const auto adopt = [this](net::Descriptor descriptor) {
+  const auto adopt = [this](Descriptor descriptor) {
     const int on = 1;
     ::setsockopt(descriptor.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
     ::fcntl(descriptor.get(), F_SETFL, O_NONBLOCK);
     return net::Socket::adopt(*loop, std::move(descriptor), owner);
   };
-  return {adopt(std::move(near)), adopt(net::Descriptor(::accept(listener.get(), nullptr, nullptr)))};
+  return {adopt(std::move(near)), adopt(Descriptor(::accept(listener.get(), nullptr, nullptr)))};
 }
 
 void Http2::serve(net::Socket socket) {

@@ -2,7 +2,7 @@
 
 #include <boost/json/parse.hpp>
 
-#include "grants/token.hpp"
+#include "base/text/token.hpp"
 #include "proxy/wire/http_forward.hpp"
 #include "proxy/wire/http_reply.hpp"
 

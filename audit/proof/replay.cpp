@@ -1,0 +1,131 @@
+#include "audit/proof/replay.hpp"
+
+#include <fmt/core.h>
+
+#include <unordered_map>
+
+#include "audit/proof/redecide.hpp"
+#include "audit/read/archive.hpp"
+#include "audit/record/json_record.hpp"
+
+namespace hallpass::audit {
+namespace {
+
+using Record = boost::json::object;
+
+/// The policy and grant records that were seen or used lately. Others are fetched from the log again.
+class GroundCache {
+ public:
+  explicit GroundCache(Archive& archive) : archive_(archive) {}
+
+  void remember(std::uint64_t seq, std::string_view line) { insert(seq, {std::string(line), line.size(), nullptr}); }
+
+  Result<Grounds> grounds_of(std::uint64_t decision, std::string_view line) {
+    Grounds grounds;
+    for (const std::uint64_t seq : basis_of(line)) {
+      if (seq >= decision) return std::unexpected("its basis holds a later record");
+      auto ground = find(seq);
+      if (!ground) return std::unexpected(ground.error());
+      grounds.push_back(std::move(*ground));
+    }
+    return grounds;
+  }
+
+ private:
+  static constexpr std::size_t generation_size = std::size_t{16} << 20;
+
+  struct Entry {
+    std::string line;  ///< Until it is first needed.
+    std::size_t size;
+    std::shared_ptr<const Ground> ground;
+  };
+
+  Entry& insert(std::uint64_t seq, Entry entry) {
+    if (young_size_ > generation_size) {
+      old_ = std::exchange(young_, {});
+      young_size_ = 0;
+    }
+    young_size_ += entry.size;
+    return young_[seq] = std::move(entry);
+  }
+
+  Result<std::shared_ptr<const Ground>> find(std::uint64_t seq) {
+    if (!young_.contains(seq)) {
+      if (auto aged = old_.extract(seq)) {
+        insert(seq, std::move(aged.mapped()));
+      } else if (const auto line = archive_.line(seq)) {
+        remember(seq, *line);
+      } else {
+        return std::unexpected(line.error());
+      }
+    }
+    Entry& entry = young_[seq];
+    if (entry.ground) return entry.ground;
+    const auto record = parse_record(entry.line);
+    auto ground = record ? parse_ground(*record) : std::unexpected(record.error());
+    if (!ground) return std::unexpected(fmt::format("record {} cannot be read: {}", seq, ground.error()));
+    entry.line = std::string();
+    return entry.ground = std::make_shared<const Ground>(std::move(*ground));
+  }
+
+  Archive& archive_;
+  std::unordered_map<std::uint64_t, Entry> young_;
+  std::unordered_map<std::uint64_t, Entry> old_;
+  std::size_t young_size_ = 0;
+};
+
+void add_difference(Replayed& result, const Record& decision, std::string_view replayed, const std::string& detail) {
+  ++result.differing;
+  const auto text = [&](std::string_view key) { return std::string(text_field(decision, key)); };
+  const Replayed::Group group{text("task"), text("host"), text("reason"), std::string(replayed)};
+  if (result.differences.size() >= Replayed::most_groups && !result.differences.contains(group)) {
+    ++result.unlisted;
+    return;
+  }
+  const auto entry = result.differences.try_emplace(group, Replayed::Tally{0, text("id"), detail}).first;
+  entry->second.requests += number_field(decision, "count").value_or(1);
+}
+
+void tally(Replayed& result, const Record& decision, const Result<std::optional<Reason>>& outcome) {
+  if (!outcome) {
+    ++result.replayed;
+    add_difference(result, decision, "unfounded", outcome.error());
+  } else if (const std::optional<Reason>& reason = *outcome) {
+    ++result.replayed;
+    if (name(*reason) != text_field(decision, "reason")) add_difference(result, decision, name(*reason), "");
+  } else {
+    ++result.skipped;
+  }
+}
+
+}  // namespace
+
+Result<Replayed> replay(const std::filesystem::path& directory, const Policy* against) {
+  auto archive = Archive::open(directory);
+  if (!archive) return std::unexpected(archive.error());
+  auto reader = Reader::open(directory);
+  if (!reader) return std::unexpected(reader.error());
+  const auto damaged = [&] {
+    return std::unexpected(fmt::format("{} holds a line that is not a record", reader->segment().path.native()));
+  };
+  GroundCache cache(*archive);
+  Replayed result;
+  while (const auto line = reader->next()) {
+    const auto head = parse_head(*line);
+    if (!head) return damaged();
+    if (head->type == "policy" || head->type == "grant") cache.remember(head->seq, *line);
+    if (head->type != "decision") continue;
+    const auto decision = parse_record(*line);
+    if (!decision) return damaged();
+    if (!is_decidable(*decision)) {
+      ++result.skipped;
+      continue;
+    }
+    const auto grounds = cache.grounds_of(head->seq, *line);
+    tally(result, *decision, grounds ? decide_again(*decision, *grounds, against) : std::unexpected(grounds.error()));
+  }
+  if (!reader->error().empty()) return std::unexpected(reader->error());
+  return result;
+}
+
+}  // namespace hallpass::audit

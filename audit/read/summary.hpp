@@ -1,0 +1,27 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <filesystem>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "base/units.hpp"
+
+namespace hallpass::audit {
+
+/// Each list of a summary holds at most this many rows. The totals count everything.
+inline constexpr std::size_t max_summary_rows = 100'000;
+
+/// Where traffic went, what was refused and how that was answered, as docs/monitoring.md describes it.
+/// With a `task`, for its grants and their descendants alone.
+Result<boost::json::object> summarize(const std::filesystem::path& directory, const std::string& task);
+
+/// Takes a record and the node that it is from, and returns whether to go on.
+using NodeLineVisitor = std::function<bool(std::string_view node, std::string_view line)>;
+
+/// The same for the records of many nodes, which `read` visits in the order of their times. It adds `nodes`.
+Result<boost::json::object> summarize_nodes(const std::function<Result<void>(const NodeLineVisitor&)>& read,
+                                            const std::string& task);
+
+}  // namespace hallpass::audit

@@ -1,0 +1,309 @@
+#include "audit/write/log.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <algorithm>
+
+#include "audit/record/records.hpp"
+#include "audit/write/appender.hpp"
+#include "audit/write/echo.hpp"
+#include "audit/write/retention.hpp"
+#include "audit/write/sealer.hpp"
+#include "base/diagnostics.hpp"
+#include "base/quiet_thread.hpp"
+
+namespace hallpass::audit {
+namespace {
+
+using Steady = std::chrono::steady_clock;
+
+constexpr Duration usual_round = std::chrono::milliseconds(100);
+constexpr Duration longest_round = std::chrono::milliseconds(500);
+constexpr Duration checkpoint_interval = std::chrono::seconds(1);
+constexpr Duration tidy_interval = std::chrono::minutes(1);
+constexpr Duration longest_file_age = std::chrono::days(1);
+constexpr std::size_t backlog_that_wakes = std::size_t{4} << 20;
+
+Result<File> lock_directory(const std::filesystem::path& directory) {
+  if (const auto made = make_directory(directory); !made) return std::unexpected(made.error());
+  auto lock = File::open(directory, O_RDONLY | O_DIRECTORY);
+  if (lock && ::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0) {
+    if (errno != EWOULDBLOCK) return file_error("lock", directory);
+    return std::unexpected(
+        fmt::format("another hallpass is writing to {}; stop it, or use another state directory", directory.native()));
+  }
+  return lock;
+}
+
+std::unexpected<std::string> cannot_continue(const std::filesystem::path& directory, const std::string& fault) {
+  if (!file_exists(directory / "checkpoint") && list_segments(directory).value_or(std::vector<Segment>()).empty()) {
+    return std::unexpected("cannot begin the audit log: " + fault);
+  }
+  return std::unexpected(
+      fmt::format("cannot continue the audit log: {}\n`hallpass audit verify` tells more. Restore what is missing from "
+                  "a backup, or move {} aside, as evidence, to begin a new log.",
+                  fault, directory.native()));
+}
+
+}  // namespace
+
+struct Log::State {
+  State(File locked, const End& end, const Clock& time)
+      : directory(std::move(locked)),
+        clock(time),
+        run_start(end.next_seq),
+        appender(directory.path(), end, time),
+        sealer(directory.path()) {}
+
+  Result<void> record_start();
+  void run();
+  void tidy(Log& log);
+  void wake();
+  void want_tidying();
+  bool round(bool must_seal);
+  void follow_key(const LogOptions& current);
+  void rotate(const LogOptions& current);
+  void pass_on(const LogOptions& current);
+  bool seal();
+
+  const File directory;
+  const Clock& clock;
+  const std::uint64_t run_start;
+  Appender appender;
+  Sealer sealer;
+  std::atomic<bool> sync_always{false};
+  std::atomic<std::uint64_t> file_size{0};
+  std::atomic<bool> woken{false};
+  std::atomic<std::uint64_t> shipped{UINT64_MAX};
+
+  std::mutex mutex;
+  std::condition_variable round_due;
+  std::condition_variable tidying_due;
+  LogOptions options;
+  bool reconfigured = false;
+  bool tidying_wanted = false;
+  std::stop_source stop;
+
+  std::mutex round_mutex;
+  std::string lines;
+  std::optional<Echo> echo;
+  Steady::time_point sealed_at;
+  bool key_may_differ = false;
+  Complaint outage;
+  Complaint rotation;
+  Complaint key_change;
+
+  std::thread round_thread;
+  std::thread tidy_thread;
+};
+
+Result<void> Log::State::record_start() {
+  const auto torn = appender.open();
+  if (!torn) return std::unexpected(torn.error());
+  if (*torn > 0) {
+    appender.enter(server_record("torn_line_cut", fmt::format("cut {} bytes of an unfinished line", *torn)));
+  }
+  // They lay unprotected while no server ran, which an auditor must be able to see.
+  if (const std::uint64_t count = sealer.unsigned_count(); count > 0) {
+    appender.enter(server_record(
+        "signed_late",
+        fmt::format("records {} to {} were not signed by the run that wrote them", run_start - count, run_start - 1)));
+  }
+  return {};
+}
+
+void Log::State::wake() {
+  if (woken.exchange(true)) return;
+  const std::lock_guard lock(mutex);
+  round_due.notify_all();
+}
+
+void Log::State::want_tidying() {
+  const std::lock_guard lock(mutex);
+  tidying_wanted = true;
+  tidying_due.notify_all();
+}
+
+void Log::State::run() {
+  std::unique_lock lock(mutex);
+  while (true) {
+    const Duration period = appender.writable() ? options.sync.value_or(usual_round) : usual_round;
+    round_due.wait_for(lock, std::clamp(period, Duration(1), longest_round),
+                       [&] { return stop.stop_requested() || woken.exchange(false); });
+    if (stop.stop_requested()) return;
+    lock.unlock();
+    round(false);
+    lock.lock();
+  }
+}
+
+/// Has a thread of its own, because compressing a file takes longer than a record may wait for its checkpoint.
+void Log::State::tidy(Log& log) {
+  Retention retention(log, directory.path(), clock, run_start);
+  Complaint complaint;
+  std::unique_lock lock(mutex);
+  while (true) {
+    tidying_due.wait_for(lock, tidy_interval, [&] { return stop.stop_requested() || tidying_wanted; });
+    if (stop.stop_requested()) return;
+    tidying_wanted = false;
+    const LogOptions current = options;
+    lock.unlock();
+    complaint.follow(retention.tidy(current, stop.get_token()));
+    lock.lock();
+  }
+}
+
+bool Log::State::round(bool must_seal) {
+  const std::lock_guard round_lock(round_mutex);
+  std::unique_lock lock(mutex);
+  const LogOptions current = options;
+  if (std::exchange(reconfigured, false)) key_may_differ = true;
+  lock.unlock();
+  if (!appender.writable()) {
+    outage.raise("requests are refused until the audit log is writable: " + appender.failure());
+    if (seal() && appender.recover()) outage.settle("the audit log is writable again");
+  }
+  follow_key(current);
+  const bool synced = appender.sync();
+  rotate(current);
+  pass_on(current);
+  const bool changing_key = sealer.is_changing_key();
+  if (must_seal || changing_key || Steady::now() - sealed_at >= checkpoint_interval) seal();
+  if (changing_key) follow_key(current);
+  return synced && appender.writable();
+}
+
+void Log::State::follow_key(const LogOptions& current) {
+  const KeyPaths keys(directory.path(), current.key_file);
+  if (!appender.writable() || sealer.is_changing_key()) return;
+  if (!std::exchange(key_may_differ, false) && !(keys.wanted == keys.own && file_exists(keys.next))) return;
+  const auto followed = sealer.follow_key(keys, [&](const Batch& record) { return appender.enter(record); });
+  followed ? key_change.settle() : key_change.raise("the audit log keeps its present key: " + followed.error());
+}
+
+void Log::State::rotate(const LogOptions& current) {
+  // Only closed files are pruned, so a quiet log has to close them by age.
+  const Instant oldest = current.keep ? clock.now() - std::min(*current.keep, longest_file_age) : Instant::min();
+  const auto rotated = appender.rotate_if(current.file_size, oldest);
+  rotated ? rotation.settle() : rotation.raise(rotated.error());
+  if (rotated.value_or(false)) want_tidying();
+}
+
+void Log::State::pass_on(const LogOptions& current) {
+  appender.take_synced(lines);
+  sealer.add(lines);
+  if (!current.to_stdout) return;
+  if (!echo) echo.emplace(STDOUT_FILENO);
+  echo->offer(lines);
+  if (const std::uint64_t dropped = echo->take_dropped(); dropped > 0) {
+    const std::string detail = fmt::format("{} records were not printed, because stdout was not read", dropped);
+    appender.enter(server_record("stdout_dropped", detail));
+  }
+}
+
+/// A log that cannot be signed stops as one that cannot be written does.
+bool Log::State::seal() {
+  if (sealer.unsigned_count() == 0) return true;
+  sealed_at = Steady::now();
+  const auto sealed = sealer.seal();
+  if (!sealed) appender.fail(sealed.error());
+  return sealed.has_value();
+}
+
+Result<std::unique_ptr<Log>> Log::open(const std::filesystem::path& directory, const LogOptions& options,
+                                       const Clock& clock) {
+  auto lock = lock_directory(directory);
+  if (!lock) return std::unexpected(lock.error());
+  if (!options.key_file.empty()) {
+    if (const auto key = SigningKey::load(options.key_file); !key) return std::unexpected(key.error());
+  }
+  const auto end = find_end(directory);
+  if (!end) return cannot_continue(directory, end.error());
+  auto state = std::make_unique<State>(std::move(*lock), *end, clock);
+  if (const auto opened = state->sealer.open(KeyPaths(directory, options.key_file), *end); !opened) {
+    return cannot_continue(directory, opened.error());
+  }
+  if (const auto started = state->record_start(); !started) return std::unexpected(started.error());
+  if (options.is_shipped) state->shipped = 0;
+  std::unique_ptr<Log> log(new Log(std::move(state)));
+  log->reconfigure(options);
+  log->state_->round_thread = quiet_thread("audit", [self = log.get()] { self->state_->run(); });
+  log->state_->tidy_thread = quiet_thread("audit-tidy", [self = log.get()] { self->state_->tidy(*self); });
+  return log;
+}
+
+Log::Log(std::unique_ptr<State> state) : state_(std::move(state)) {}
+
+Log::~Log() {
+  {
+    const std::lock_guard lock(state_->mutex);
+    state_->stop.request_stop();
+    state_->round_due.notify_all();
+    state_->tidying_due.notify_all();
+  }
+  if (state_->tidy_thread.joinable()) state_->tidy_thread.join();
+  if (state_->round_thread.joinable()) state_->round_thread.join();
+  flush();
+  // The first round can leave records: those held for a disk without room to spare, and its own about stdout.
+  const std::uint64_t lost = state_->appender.write_held();
+  flush();
+  if (lost > 0) Complaint().raise(fmt::format("{} audit records are lost: {}", lost, state_->appender.failure()));
+}
+
+bool Log::write(const Batch& batch) {
+  if (batch.empty()) return writable();
+  const auto written = state_->appender.append(batch);
+  if (!written) return false;
+  // Only the write that crosses the size wakes the thread, so a rotation that keeps failing does not spin.
+  const std::uint64_t limit = state_->file_size;
+  const bool filled = written->file_size >= limit && written->file_size - written->size < limit;
+  if (filled || written->backlog >= backlog_that_wakes) state_->wake();
+  return !state_->sync_always || state_->appender.sync(written->next_seq);
+}
+
+std::uint64_t Log::enter(const Batch& batch) {
+  const std::uint64_t first = state_->appender.enter(batch);
+  if (state_->sync_always && writable()) state_->appender.sync(first + batch.count);
+  return first;
+}
+
+bool Log::writable() const { return state_->appender.writable(); }
+
+Progress Log::progress() const {
+  const std::uint64_t signed_count = state_->sealer.signed_count();
+  return state_->appender.progress(signed_count);
+}
+
+void Log::reconfigure(const LogOptions& options) {
+  {
+    const std::lock_guard lock(state_->mutex);
+    state_->options = options;
+    state_->sync_always = !options.sync;
+    state_->file_size = options.file_size;
+    state_->reconfigured = true;
+  }
+  state_->want_tidying();
+}
+
+bool Log::flush() { return state_->round(true); }
+
+std::string Log::checkpoint() const { return seal().checkpoint; }
+
+Seal Log::seal() const { return state_->sealer.latest(); }
+
+void Log::set_shipped(std::uint64_t seq) { state_->shipped = seq; }
+
+std::uint64_t Log::shipped() const { return state_->shipped; }
+
+Result<std::vector<std::string>> Log::consistency_proof(std::uint64_t from, std::uint64_t to) const {
+  const auto proof = state_->sealer.consistency_proof(from, to);
+  if (!proof) return std::unexpected(proof.error());
+  std::vector<std::string> texts;
+  for (const Hash& hash : *proof) texts.push_back(to_base64(hash));
+  return texts;
+}
+
+}  // namespace hallpass::audit

@@ -1,0 +1,100 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/clock.hpp"
+
+namespace hallpass::audit {
+
+/// Records on their way to the log. Each is the text of a line from `"type"` to its closing brace and newline;
+/// the log puts `{"v":1,"seq":N,"time":"...",` in front. The functions of records.hpp fill it.
+struct Batch {
+  std::string text;
+  std::size_t count = 0;
+
+  bool empty() const { return count == 0; }
+  void clear() {
+    text.clear();
+    count = 0;
+  }
+};
+
+struct LogOptions {
+  std::optional<Duration> sync = std::chrono::milliseconds(100);  ///< Unset: on disk before a write returns.
+  std::uint64_t file_size = std::uint64_t{64} << 20;
+  bool to_stdout = false;
+  std::filesystem::path key_file;  ///< Empty: `keys/audit.key` beside the log's directory, made at first start.
+  bool compress = false;
+  std::optional<Duration> keep;           ///< Files whose records are all older are pruned.
+  std::optional<std::uint64_t> max_size;  ///< The oldest files are pruned while all together are larger.
+  /// How long after its end a grant can still be the basis of a decision, so that pruning keeps its record.
+  Duration keep_ended_grants = std::chrono::days(7);
+  /// Records are pruned only after `Log::set_shipped` has passed them. Only `Log::open` reads it.
+  bool is_shipped = false;
+};
+
+struct Progress {
+  std::uint64_t written = 0;         ///< Records below this `seq` are in a file for good.
+  std::uint64_t unsigned_count = 0;  ///< Records that no checkpoint covers.
+  Duration lag{};                    ///< The age of the oldest record that is not on disk.
+};
+
+struct Seal {
+  std::string checkpoint;
+  std::string key;  ///< The verifier key that opens it.
+};
+
+/// The one writer of a log directory. Any thread may call it.
+class Log {
+ public:
+  /// Creates the directory or continues the log in it. A torn last line is cut off, and that is recorded.
+  static Result<std::unique_ptr<Log>> open(const std::filesystem::path& directory, const LogOptions& options,
+                                           const Clock& clock);
+  /// Puts everything on disk.
+  ~Log();
+
+  /// Writes all of the batch, with one system call, or none of it. Nothing may be dialled on a false.
+  /// Without `LogOptions::sync`, a batch that was written but could not be put on disk stays, and also gives false.
+  [[nodiscard]] bool write(const Batch& batch);
+
+  /// Writes the batch now or, while the log is not writable, ahead of whatever is written next.
+  /// Either way its place is fixed: returns the `seq` of its first record.
+  std::uint64_t enter(const Batch& batch);
+
+  /// False from a failed write until the log has found itself writable again, which it keeps trying.
+  bool writable() const;
+
+  /// Does not wait for the disk.
+  Progress progress() const;
+
+  void reconfigure(const LogOptions& options);
+
+  /// Does now what the log otherwise does in the background: recovers, syncs, rotates and signs. Waits for the disk.
+  /// True if every record is then on disk and covered by the checkpoint.
+  bool flush();
+
+  /// The latest checkpoint, as a signed note.
+  std::string checkpoint() const;
+  Seal seal() const;
+
+  /// The records below `seq` are held elsewhere, and may be pruned. It can go back.
+  void set_shipped(std::uint64_t seq);
+  /// Where pruning has to stop.
+  std::uint64_t shipped() const;
+
+  /// The RFC 6962 proof, as base64 hashes, that the tree of `to` records extends the tree of `from` records.
+  /// `to` may not pass the latest checkpoint.
+  Result<std::vector<std::string>> consistency_proof(std::uint64_t from, std::uint64_t to) const;
+
+ private:
+  struct State;
+  explicit Log(std::unique_ptr<State> state);
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace hallpass::audit

@@ -1,0 +1,17 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace hallpass {
+
+/// Prints "hallpass: MESSAGE" on stderr and returns `status`.
+int fail(int status, std::string_view message);
+
+/// `text` as one word of a command that the user is told to type.
+std::string shell_word(const std::string& text);
+
+/// `text` with control characters made visible, so that text from a task cannot drive the terminal.
+std::string printable(std::string_view text);
+
+}  // namespace hallpass

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+namespace hallpass {
+
+/// A URL from a configuration or a variable, cut into parts that are not checked yet. The views point into it.
+struct UrlParts {
+  std::string scheme;  ///< In lower case; empty where there is none.
+  std::optional<std::string_view> credentials;
+  std::string_view authority;  ///< "host[:port]"
+  std::string_view path;       ///< With the query and the fragment.
+};
+
+/// The credentials end at the authority's last "@", because people leave that character unescaped in passwords.
+UrlParts split_url(std::string_view url);
+
+/// Nothing where a "%" is not followed by two hexadecimal digits.
+std::optional<std::string> percent_decoded(std::string_view text);
+
+}  // namespace hallpass

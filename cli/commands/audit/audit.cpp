@@ -1,0 +1,203 @@
+#include "cli/commands/audit/audit.hpp"
+
+#include <fcntl.h>
+#include <fmt/core.h>
+#include <sys/file.h>
+
+#include <algorithm>
+#include <boost/json/serialize.hpp>
+#include <charconv>
+#include <cstdio>
+#include <thread>
+
+#include "audit/read/reader.hpp"
+#include "audit/read/search.hpp"
+#include "base/files/file.hpp"
+#include "base/text/words.hpp"
+#include "cli/commands/audit/suggest.hpp"
+#include "cli/commands/run/directory.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+constexpr auto follow_interval = std::chrono::milliseconds(100);
+
+audit::LineVisitor printer(const Arguments& arguments) {
+  return [json = arguments.has("--json")](std::string_view line) {
+    const std::string text = (json ? std::string(line) : printable(audit::describe(line))) + '\n';
+    return std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
+  };
+}
+
+bool flush_stdout() { return std::fflush(stdout) == 0 && std::ferror(stdout) == 0; }
+
+int tail(const AuditCall& call) {
+  const std::string wanted = call.arguments.get("--lines").value_or("20");
+  std::uint64_t count = 0;
+  const auto [rest, error] = std::from_chars(wanted.data(), wanted.data() + wanted.size(), count);
+  if (error != std::errc() || *rest != '\0') return fail(exit_usage, "--lines takes a number, such as 20");
+  const auto end = audit::find_end(call.directory);
+  if (!end) return fail(exit_failed, end.error());
+  const audit::LineVisitor print = printer(call.arguments);
+  std::uint64_t next = end->next_seq - std::min(count, end->next_seq);
+  while (true) {
+    const auto reached = audit::read_from(call.directory, next, print);
+    if (!reached) return fail(exit_failed, reached.error());
+    if (!flush_stdout()) return fail(exit_failed, "cannot write to stdout");
+    if (!call.arguments.has("--follow")) return exit_done;
+    next = *reached;
+    std::this_thread::sleep_for(follow_interval);
+  }
+}
+
+Result<std::string> choice(const Arguments& arguments, std::string_view option,
+                           std::initializer_list<std::string_view> choices) {
+  const auto text = arguments.get(option);
+  if (!text || std::ranges::find(choices, *text) != choices.end()) return text.value_or("");
+  std::string message = fmt::format("{} takes one of:", option);
+  for (const std::string_view one : choices) message += fmt::format(" {}", one);
+  return std::unexpected(message);
+}
+
+int search(const AuditCall& call) {
+  const auto query = query_of(call.arguments);
+  if (!query) return fail(exit_usage, query.error());
+  const auto done = audit::search(call.directory, *query, printer(call.arguments));
+  if (!flush_stdout()) return fail(exit_failed, "cannot write to stdout");
+  return done ? exit_done : fail(exit_failed, done.error());
+}
+
+}  // namespace
+
+Result<std::optional<Instant>> time_option(const Arguments& arguments, std::string_view option) {
+  const auto text = arguments.get(option);
+  if (!text) return std::nullopt;
+  if (const auto instant = parse_instant(*text)) return instant;
+  if (const auto day = parse_instant(*text + "T00:00:00Z")) return day;
+  if (const auto ago = parse_duration(*text)) {
+    const Instant now = std::chrono::floor<Duration>(std::chrono::system_clock::now());
+    return now - std::min(*ago, now.time_since_epoch());
+  }
+  return std::unexpected(
+      fmt::format("{} takes a time such as 2026-12-25T10:00:00Z, a date, or a duration ago such as 15m", option));
+}
+
+Result<audit::Query> query_of(const Arguments& arguments) {
+  const auto type =
+      choice(arguments, "--type", {"decision", "close", "grant", "policy", "server", "alert", "approval"});
+  if (!type) return std::unexpected(type.error());
+  const auto verdict = choice(arguments, "--verdict", {"allow", "deny", "error"});
+  if (!verdict) return std::unexpected(verdict.error());
+  const auto since = time_option(arguments, "--since");
+  if (!since) return std::unexpected(since.error());
+  const auto until = time_option(arguments, "--until");
+  if (!until) return std::unexpected(until.error());
+  audit::Query query{.type = *type,
+                     .task = arguments.get("--task").value_or(""),
+                     .verdict = *verdict,
+                     .reason = arguments.get("--reason").value_or(""),
+                     .since = *since,
+                     .until = *until};
+  if (!query.reason.empty() && !parse_reason(query.reason)) {
+    return std::unexpected("--reason takes the name of a reason, such as host_not_allowed");
+  }
+  if (const auto host = arguments.get("--host")) {
+    auto rule = Rule::parse(*host, ListKind::deny);
+    if (!rule) return std::unexpected("--host: " + rule.error());
+    query.host = std::move(*rule);
+  }
+  return query;
+}
+
+std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
+  return [body](const Arguments& arguments) {
+    const auto run = arguments.get("--run");
+    config::Sources sources = config_sources(arguments);
+    sources.use_system_file = !run;
+    auto settings = config::load(sources);
+    if (!settings) return fail(exit_usage, settings.error());
+    if (run) {
+      const auto directory = find_run_directory(settings->state_dir, *run);
+      if (!directory) return fail(exit_failed, directory.error());
+      settings->state_dir = *directory;
+      settings->audit.key_file.clear();
+    }
+    const AuditCall call{arguments, *settings, settings->state_dir / "audit"};
+    if (!file_exists(call.directory)) {
+      const bool has_runs = find_run_directory(settings->state_dir, "last").has_value();
+      return fail(exit_failed,
+                  fmt::format("no audit log can be read at {}; name the server's --state-dir or --config{}",
+                              call.directory.native(), has_runs ? ", or read a run's with --run last" : ""));
+    }
+    return body(call);
+  };
+}
+
+Result<audit::VerifierKey> key_option(const std::string& value) {
+  auto key = audit::VerifierKey::parse(value);
+  if (!key && file_exists(value)) {
+    const auto text = read_whole(value, 4096);
+    key = text ? audit::VerifierKey::parse(*text) : std::unexpected(text.error());
+  } else if (!key && !value.contains('+')) {
+    key = std::unexpected(fmt::format("{} is neither a verifier key nor a file", quote(value)));
+  }
+  return key ? key : std::unexpected("--key: " + key.error());
+}
+
+bool is_being_written(const std::filesystem::path& directory) {
+  const auto file = File::open(directory, O_RDONLY | O_DIRECTORY);
+  return file && ::flock(file->descriptor(), LOCK_SH | LOCK_NB) != 0;
+}
+
+int print_text(std::string_view text) {
+  const bool written = std::fwrite(text.data(), 1, text.size(), stdout) == text.size();
+  return written && flush_stdout() ? exit_done : fail(exit_failed, "cannot write to stdout");
+}
+
+int print_lines(const std::vector<std::string>& lines) {
+  std::string text;
+  for (const std::string& line : lines) text += printable(line) + '\n';
+  return print_text(text);
+}
+
+int print_json(const boost::json::object& value) { return print_text(boost::json::serialize(value) + '\n'); }
+
+int not_verified(const Arguments& arguments, const std::string& fault) {
+  if (arguments.has("--json")) print_json({{"verified", false}, {"error", fault}});
+  return fail(exit_failed, "not verified: " + fault);
+}
+
+std::vector<Command> audit_commands() {
+  const Option json{"--json", "", "Print the records as they are in the log"};
+  std::vector<Command> commands{
+      {"audit tail",
+       "Print the latest records of the audit log",
+       "hallpass audit tail -n 50 -f",
+       {{"-n,--lines", "N", "How many records (default 20)"}, {"-f,--follow", "", "Go on printing new records"}, json},
+       on_log(tail)},
+      {"audit search",
+       "Print the records that meet every condition",
+       "hallpass audit search --task build-412 --verdict deny --since 1h",
+       {{"--task", "NAME", "Of this task, or decided under a grant that it delegated"},
+        {"--host", "RULE", "For these hosts: example.com, '*.example.com', example.com:443"},
+        {"--verdict", "VERDICT", "allow, deny or error"},
+        {"--reason", "REASON", "Decided, or ended, for this reason"},
+        {"--type", "TYPE", "decision, close, grant, policy or server"},
+        {"--since", "TIME", "From this RFC 3339 time or date, or this long ago"},
+        {"--until", "TIME", "Before this RFC 3339 time or date, or this long ago"},
+        json},
+       on_log(search)},
+  };
+  for (const auto table : {summary_commands, suggest_commands, proof_commands, receipt_commands}) {
+    std::ranges::move(table(), std::back_inserter(commands));
+  }
+  for (Command& command : commands) {
+    if (!command.path.starts_with("audit ")) continue;
+    command.options.push_back({"--run", "ID", "Read the log of this `hallpass run`, or of the `last`"});
+  }
+  std::ranges::move(run_log_commands(), std::back_inserter(commands));
+  add_fleet_commands(commands);
+  return commands;
+}
+
+}  // namespace hallpass::cli

@@ -1,0 +1,97 @@
+#include "cli/commands/audit/suggest.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <boost/json/array.hpp>
+#include <functional>
+
+#include "base/text/lexical.hpp"
+#include "cli/commands/audit/audit.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+namespace json = boost::json;
+
+bool lacked_a_rule(const Visits& visits) {
+  return !visits.was_allowed() &&
+         std::ranges::any_of(visits.refused, [](const auto& entry) { return is_for_want_of_a_rule(entry.first); });
+}
+
+std::string rule_for(const std::string& host, bool raw, const std::vector<std::uint16_t>& ports) {
+  using Ports = std::vector<std::uint16_t>;
+  if (ports.empty() || (!raw && ports == Ports{80, 443})) return host;
+  if (!raw && ports == Ports{443}) return "https://" + host;
+  if (!raw && ports == Ports{80}) return "http://" + host;
+  return fmt::format("{}{}:{}", raw ? "tcp://" : "", host, fmt::join(ports, ","));
+}
+
+/// No wildcard and no preset: each would allow more than was seen.
+std::vector<std::string> rules_for(const Traffic& traffic, const std::function<bool(const Visits&)>& wanted) {
+  std::map<std::pair<std::string, bool>, std::vector<std::uint16_t>> ports;
+  for (const auto& [place, visits] : traffic.places) {
+    const bool raw = visits.raw || (!visits.was_allowed() && visits.refused.contains(Reason::protocol_mismatch));
+    if (!wanted(visits)) continue;
+    auto& list = ports[{place.host, raw}];
+    // A gateway's DNS query has no port.
+    if (place.port != 0) list.push_back(place.port);
+  }
+  std::vector<std::string> rules;
+  rules.reserve(ports.size());
+  for (const auto& [key, list] : ports) rules.push_back(rule_for(key.first, key.second, list));
+  return rules;
+}
+
+std::string profile_name(std::string task) {
+  std::erase_if(task, [](char c) { return !lexical::is_alphanumeric(c) && !std::string_view("._-").contains(c); });
+  return task.empty() ? "task" : task;
+}
+
+int suggest(const AuditCall& call) {
+  const std::string task = call.arguments.get("--task").value_or("");
+  if (task.empty() && !call.arguments.has("--run")) return fail(exit_usage, "name a --task, or a --run");
+  const Result<Traffic> traffic = read_traffic(call.directory, {.task = task});
+  if (!traffic) return fail(exit_failed, traffic.error());
+  if (traffic->places.empty()) {
+    return fail(exit_failed, task.empty() ? "the run made no request" : "the log has no request of the task " + task);
+  }
+  const std::string& name = task.empty() ? traffic->task : task;
+  if (!call.arguments.has("--json")) return print_text(profile_yaml(name, *traffic));
+  const auto allow = rules_for(*traffic, &Visits::was_allowed);
+  const auto denied = rules_for(*traffic, lacked_a_rule);
+  return print_json({{"task", name},
+                     {"allow", json::array(allow.begin(), allow.end())},
+                     {"denied", json::array(denied.begin(), denied.end())},
+                     {"unlisted", traffic->unlisted}});
+}
+
+}  // namespace
+
+bool is_for_want_of_a_rule(Reason reason) {
+  return reason == Reason::host_not_allowed || reason == Reason::port_not_allowed || reason == Reason::rule_expired ||
+         reason == Reason::protocol_mismatch;
+}
+
+std::string profile_yaml(const std::string& task, const Traffic& traffic) {
+  const auto allow = rules_for(traffic, &Visits::was_allowed);
+  const auto denied = rules_for(traffic, lacked_a_rule);
+  std::string yaml =
+      fmt::format("profiles:\n  \"{}\":\n    allow:{}\n", profile_name(task), allow.empty() ? " []" : "");
+  for (const std::string& rule : allow) yaml += fmt::format("      - \"{}\"\n", rule);
+  if (!denied.empty()) yaml += "      # Asked for and denied:\n";
+  for (const std::string& rule : denied) yaml += fmt::format("      # - \"{}\"\n", rule);
+  if (traffic.unlisted > 0) yaml += fmt::format("      # {} more requests are not listed.\n", traffic.unlisted);
+  return yaml;
+}
+
+std::vector<Command> suggest_commands() {
+  return {{.path = "audit suggest",
+           .summary = "Print the smallest profile that allows what a task reached",
+           .example = "hallpass audit suggest --task build-412",
+           .options = {{"--task", "NAME", "The task, with those that it delegated to; optional with --run"},
+                       {"--json", "", "Print the rules as JSON"}},
+           .run = on_log(suggest)}};
+}
+
+}  // namespace hallpass::cli

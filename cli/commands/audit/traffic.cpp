@@ -1,0 +1,133 @@
+#include "cli/commands/audit/traffic.hpp"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "audit/read/search.hpp"
+#include "audit/record/json_record.hpp"
+#include "grants/rules/host.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::size_t most_places = 10'000;
+constexpr std::size_t most_open = 100'000;
+constexpr std::size_t most_lines = 12;
+
+/// The grant allowed it, and the other side gave no usable answer.
+constexpr std::array failures{Reason::connect_failed, Reason::connect_timeout, Reason::upstream_invalid,
+                              Reason::upstream_tls_failed};
+/// Not `grant_revoked`, which also ends whatever a finished task has left open.
+constexpr std::array early_ends{Reason::quota_exceeded,   Reason::grant_expired, Reason::rule_expired,
+                                Reason::grant_suspended,  Reason::lockdown,      Reason::idle_timeout,
+                                Reason::client_tls_failed};
+
+class Tally {
+ public:
+  explicit Tally(const TrafficQuery& query) : query_(query), grants_{query.grant} {}
+
+  void add(const json::object& record) {
+    const std::string_view type = text_field(record, "type");
+    if (type == "close") return add_close(record);
+    if (type == "grant" && !query_.grant.empty() && grants_.contains(text_field(record, "parent"))) {
+      grants_.emplace(text_field(record, "grant"));
+    }
+    if (type == "decision" && concerns(record)) add_decision(record);
+  }
+
+  Traffic finish() && { return std::move(traffic_); }
+
+ private:
+  struct Open {
+    Visits* visits = nullptr;
+    bool tunnel = false;
+    bool counted = true;  ///< In `reached`.
+
+    void discount() {
+      if (std::exchange(counted, false)) --visits->reached;
+    }
+  };
+
+  bool concerns(const json::object& record) const {
+    if (!query_.grant.empty()) return grants_.contains(text_field(record, "grant"));
+    return query_.task.empty() || text_field(record, "task") == query_.task ||
+           text_field(record, "root_task") == query_.task;
+  }
+
+  Visits* visits_of(const json::object& record) {
+    const auto host = Host::parse(text_field(record, "host"));
+    if (!host) return nullptr;
+    const Place place{host->text(), static_cast<std::uint16_t>(number_field(record, "port").value_or(0))};
+    return traffic_.places.size() < most_places || traffic_.places.contains(place) ? &traffic_.places[place] : nullptr;
+  }
+
+  void add_decision(const json::object& record) {
+    if (traffic_.task.empty()) traffic_.task = text_field(record, "root_task");
+    const std::uint64_t count = number_field(record, "count").value_or(1);
+    const std::optional<Reason> reason = parse_reason(text_field(record, "reason"));
+    const std::string_view via = text_field(record, "via");
+    const bool is_request = via == "http" || via == "inspect";
+    if (is_request) {
+      // A tunnel whose requests are decided one by one has reached only what they do.
+      const auto outer = open_.find(text_field(object_field(record, "facts"), "tunnel"));
+      if (outer != open_.end() && outer->second.tunnel) outer->second.discount();
+    }
+    Visits* visits = reason ? visits_of(record) : nullptr;
+    if (!reason || visits == nullptr) {
+      traffic_.unlisted += count;
+      if (reason && !Host::parse(text_field(record, "host"))) traffic_.unread[*reason] += count;
+    } else if (*reason == Reason::allowed) {
+      ++visits->reached;
+      visits->raw = visits->raw || text_field(record, "rule").starts_with("tcp://");
+      if (open_.size() < most_open) open_.emplace(text_field(record, "id"), Open{visits, !is_request});
+    } else {
+      visits->refused[*reason] += count;
+      const bool by_line = *reason == Reason::method_not_allowed || *reason == Reason::path_not_allowed;
+      if (by_line && visits->refused_lines.size() < most_lines) {
+        visits->refused_lines.emplace(text_field(record, "method"), text_field(record, "path"));
+      }
+    }
+  }
+
+  /// An allowed request may yet come to nothing. A refused tunnel has a denying record besides; a failed dial has not.
+  void add_close(const json::object& record) {
+    auto entry = open_.extract(std::string(text_field(record, "decision")));
+    const std::optional<Reason> end = parse_reason(text_field(record, "end"));
+    if (entry.empty() || !end) return;
+    if (std::ranges::count(early_ends, *end) > 0) ++entry.mapped().visits->cut[*end];
+    const bool failed = std::ranges::count(failures, *end) > 0;
+    if (failed) ++entry.mapped().visits->refused[*end];
+    if (failed || *end == Reason::sni_mismatch || *end == Reason::protocol_mismatch) entry.mapped().discount();
+  }
+
+  const TrafficQuery& query_;
+  std::set<std::string, std::less<>> grants_;
+  std::map<std::string, Open, std::less<>> open_;
+  Traffic traffic_;
+};
+
+}  // namespace
+
+bool Visits::was_allowed() const {
+  return reached > 0 || std::ranges::any_of(failures, [&](Reason end) { return refused.contains(end); });
+}
+
+std::string Place::text() const { return port == 0 ? host : fmt::format("{}:{}", host, port); }
+
+Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query) {
+  Tally tally(query);
+  const auto read = audit::read_from(log, query.first_record, [&](std::string_view line) {
+    // Parsing is the cost, and most of a server's log is about other tasks.
+    if (!line.contains(query.task) && !line.contains(R"("type":"close")") && query.grant.empty()) return true;
+    if (const auto record = audit::parse_record(line)) tally.add(*record);
+    return true;
+  });
+  if (!read) return std::unexpected(read.error());
+  return std::move(tally).finish();
+}
+
+}  // namespace hallpass::cli

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <compare>
+#include <cstdint>
+#include <filesystem>
+#include <map>
+#include <set>
+#include <string>
+#include <utility>
+
+#include "base/units.hpp"
+#include "grants/reason.hpp"
+
+// Where a task went, as its log tells it.
+namespace hallpass::cli {
+
+struct Place {
+  std::string host;  ///< Canonical, and so safe in YAML, a shell and a terminal.
+  std::uint16_t port = 0;
+
+  std::string text() const;
+  auto operator<=>(const Place&) const = default;
+};
+
+struct Visits {
+  std::uint64_t reached = 0;
+  bool raw = false;  ///< Under a tcp:// rule.
+  std::map<Reason, std::uint64_t> refused;
+  std::map<Reason, std::uint64_t> cut;  ///< Of those that were reached, the ones that the proxy ended early.
+  /// The method and path of the first few requests that no rule had them for. Not safe in a shell.
+  std::set<std::pair<std::string, std::string>> refused_lines;
+
+  /// The grant allowed it, whether or not the other side answered.
+  bool was_allowed() const;
+};
+
+struct Traffic {
+  std::map<Place, Visits> places;
+  std::uint64_t unlisted = 0;  ///< Requests without a valid destination, or past the most places that are kept.
+  std::map<Reason, std::uint64_t> unread;  ///< Those of `unlisted` that have no valid destination.
+  std::string task;                        ///< Of the first record.
+};
+
+struct TrafficQuery {
+  std::string task;   ///< With what it delegated. Empty: every task.
+  std::string grant;  ///< Likewise.
+  std::uint64_t first_record = 0;
+};
+
+Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query);
+
+}  // namespace hallpass::cli

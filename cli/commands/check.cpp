@@ -1,0 +1,214 @@
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <boost/json/object.hpp>
+#include <boost/json/serialize.hpp>
+#include <utility>
+
+#include "base/text/words.hpp"
+#include "cli/commands/grants/grant_flags.hpp"
+#include "grants/decide.hpp"
+#include "grants/issue.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+namespace json = boost::json;
+
+struct Finding {
+  Reason reason = Reason::bad_request;
+  std::string rule;
+  std::string mend;
+  std::optional<std::vector<Address>> passed;  ///< Set once the address guard has run.
+  bool inspected = false;                      ///< A tunnel to the destination would be.
+};
+
+std::optional<Destination> parse_destination(std::string_view text) {
+  std::optional<std::uint16_t> port;
+  if (const auto end = text.find("://"); end != std::string_view::npos) {
+    const std::string scheme = lowered(text.substr(0, end));
+    if (scheme == "https" || scheme == "wss") port = 443;
+    if (scheme == "http" || scheme == "ws") port = 80;
+    text.remove_prefix(end + 3);
+    text = text.substr(0, text.find_first_of("/?#"));
+  }
+  auto destination = Destination::parse(text, port);
+  if (!destination) return std::nullopt;
+  return std::move(*destination);
+}
+
+/// The request that DEST and --method stand for. A destination without either a web URL or a method is a tunnel.
+std::optional<HttpLine> parse_line(std::string_view text, const std::optional<std::string>& method) {
+  const std::size_t end = text.find("://");
+  const std::string scheme = end == std::string_view::npos ? "" : lowered(text.substr(0, end));
+  const bool is_web = scheme == "https" || scheme == "http" || scheme == "wss" || scheme == "ws";
+  if (method ? *method == "CONNECT" : !is_web) return std::nullopt;
+  if (!scheme.empty()) text.remove_prefix(end + 3);
+  text = text.substr(0, text.find_first_of("?#"));
+  return HttpLine{method ? std::string_view(*method) : "GET", text.substr(std::min(text.find('/'), text.size()))};
+}
+
+Result<std::vector<Address>> read_addresses(const Arguments& arguments) {
+  std::vector<Address> addresses;
+  for (const std::string& text : arguments.all("--address")) {
+    const bool bracketed = text.starts_with('[') && text.ends_with(']');
+    const auto address = Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
+    if (!address) {
+      return std::unexpected(
+          fmt::format("--address: {} is not an IP address; write it like 192.0.2.7 or 2001:db8::7", quote(text)));
+    }
+    addresses.push_back(*address);
+  }
+  return addresses;
+}
+
+/// RFC 9110, section 9.1: a method is a token.
+bool is_method(std::string_view text) {
+  return !text.empty() &&
+         lowered(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~") == std::string::npos;
+}
+
+std::string mend_for(Reason reason, const Destination& destination) {
+  switch (reason) {
+    case Reason::host_not_allowed:
+    case Reason::port_not_allowed:
+      return fmt::format("add --allow '{}'", destination.text());
+    case Reason::method_not_allowed:
+      return "add the method, in capitals, to a rule for this path";
+    case Reason::path_not_allowed:
+      return "add a rule that covers the path however an origin reads it; no rule with a path covers one with ..";
+    case Reason::denied_by_rule:
+      return "remove or narrow that rule in --deny, the profile or policy.deny; deny beats allow";
+    case Reason::exceeds_policy:
+      return "narrow the grant, or widen policy.ceiling";
+    case Reason::address_blocked:
+      return "open the network to this host in policy.internal; the proxy's own listeners stay closed";
+    case Reason::metadata_blocked:
+      return "none; no setting opens a cloud metadata endpoint";
+    default:
+      return {};
+  }
+}
+
+/// The steps of the live proxy, with `answers` in place of DNS.
+Finding judge(const config::Settings& settings, const Grant& grant, const Destination& destination,
+              const std::optional<HttpLine>& line, std::vector<Address> answers) {
+  const std::array<const Grant*, 1> chain{&grant};
+  const Address client = grant.sources.empty() ? Address() : grant.sources.front().base();
+  const Decision decision = decide(settings.policy, chain, {destination, client, line}, grant.created_at);
+  Finding finding{.reason = decision.reason};
+  finding.inspected = decide(settings.policy, chain, {destination, client}, grant.created_at).inspect;
+  const Rule* rule = decision.rule;
+
+  if (const auto& literal = destination.host.address()) answers = {*literal};
+  if (decision.allowed() && !answers.empty()) {
+    // Listing this machine's own addresses takes a netlink socket, and `check` opens none.
+    Machine machine;
+    for (const auto& listener : settings.listen) machine.listeners.push_back(listener.address);
+    for (const auto& other : {settings.admin_listener.address, settings.metrics_listen}) {
+      if (other) machine.listeners.push_back(*other);
+    }
+    if (const auto& gateway = settings.gateway) {
+      machine.listeners.insert(machine.listeners.end(), gateway->listen.begin(), gateway->listen.end());
+      machine.listeners.insert(machine.listeners.end(), gateway->dns.begin(), gateway->dns.end());
+    }
+    Guarded guarded = guard(settings.policy, chain, destination, answers, machine);
+    finding.reason = guarded.reason;
+    finding.passed = std::move(guarded.passed);
+    if (guarded.reason != Reason::allowed) rule = guarded.rule;
+  }
+  if (rule != nullptr) finding.rule = rule->text();
+  finding.mend = mend_for(finding.reason, destination);
+  return finding;
+}
+
+std::vector<std::string> texts(const std::vector<Address>& addresses) {
+  std::vector<std::string> out;
+  out.reserve(addresses.size());
+  for (const Address& address : addresses) out.push_back(address.text());
+  return out;
+}
+
+std::string_view verdict(const Finding& finding) { return finding.reason == Reason::allowed ? "allow" : "deny"; }
+
+void print_json(const Finding& finding, const std::optional<Destination>& destination) {
+  json::object out{
+      {"verdict", verdict(finding)}, {"reason", name(finding.reason)}, {"host", nullptr}, {"port", nullptr}};
+  if (destination) {
+    out["host"] = destination->host.text();
+    out["port"] = destination->port;
+  }
+  if (!finding.rule.empty()) out["rule"] = finding.rule;
+  if (finding.inspected) out["inspected"] = true;
+  if (finding.passed) {
+    const auto passed = texts(*finding.passed);
+    out["passed"] = json::array(passed.begin(), passed.end());
+  }
+  if (!finding.mend.empty()) out["mend"] = printable(finding.mend);
+  fmt::print("{}\n", json::serialize(out));
+}
+
+void print_text(const Finding& finding, std::string subject) {
+  const bool allowed = finding.reason == Reason::allowed;
+  mask_tokens(subject);
+  fmt::print("{} {}\n", verdict(finding), printable(subject));
+  if (!allowed) fmt::print("  reason:    {}\n", name(finding.reason));
+  if (!finding.rule.empty()) fmt::print("  rule:      {}\n", finding.rule);
+  if (!finding.mend.empty()) fmt::print("  mend:      {}\n", printable(finding.mend));
+  if (allowed && finding.inspected) fmt::print("  tunnel:    inspected; each request inside is decided\n");
+  if (allowed && finding.passed) fmt::print("  addresses: {}\n", fmt::join(texts(*finding.passed), ", "));
+  if (allowed && !finding.passed) fmt::print("  addresses: not judged; give --address IP to try a DNS answer\n");
+}
+
+int check(const Arguments& arguments) {
+  auto settings = load_settings(arguments);
+  if (!settings) return fail(exit_usage, settings.error());
+  // With no configuration to hold them against, rules are tried for what they say.
+  if (settings->file.empty()) settings->policy.inspect = true;
+  auto spec = grant_spec_from(arguments, &settings->catalog);
+  if (!spec) return fail(exit_usage, spec.error());
+  const auto answers = read_addresses(arguments);
+  if (!answers) return fail(exit_usage, answers.error());
+  const std::optional<std::string> method = arguments.get("--method");
+  if (!is_method(method.value_or("GET"))) {
+    return fail(exit_usage, "--method: this is not an HTTP method; write one such as GET");
+  }
+  spec->task = "check";
+  const auto grant = draft_grant(*spec, settings->policy, settings->catalog, Instant());
+  if (!grant && grant.error().reason == Reason::bad_request) return fail(exit_usage, grant.error().detail);
+
+  const std::string text = arguments.get("DEST").value_or("");
+  const auto destination = parse_destination(trimmed(text));
+  Finding finding;
+  if (!destination) {
+    finding.mend = "write HOST:PORT or an http(s) URL, with an ASCII name, a dotted-decimal address or an [IPv6] one";
+  } else if (!grant) {
+    finding.reason = grant.error().reason;
+    finding.mend = "the server would not issue this grant: " + grant.error().detail;
+  } else {
+    finding = judge(*settings, *grant, *destination, parse_line(trimmed(text), method), *answers);
+  }
+
+  if (arguments.has("--json")) {
+    print_json(finding, destination);
+  } else {
+    print_text(finding, destination ? destination->text() : text);
+  }
+  return finding.reason == Reason::allowed ? exit_done : exit_failed;
+}
+
+}  // namespace
+
+std::vector<Command> check_commands() {
+  auto options = reach_options();
+  options.push_back(
+      {"--address", "IP", "Stands in for the DNS answer; without it only the name is judged; repeats", true});
+  options.push_back({"--method", "METHOD", "The request's method (default: GET for a URL, a tunnel for HOST:PORT)"});
+  options.push_back({"--json", "", "Print the verdict as JSON"});
+  options.push_back({.name = "DEST", .value_name = "DEST", .help = "HOST:PORT or a URL", .required = true});
+  return {{"check", "Decide offline whether a grant would reach a destination",
+           "hallpass check --allow '*.example.com' --address 10.0.0.7 https://api.example.com/", options, check}};
+}
+
+}  // namespace hallpass::cli

@@ -1,0 +1,74 @@
+#include <fcntl.h>
+#include <poll.h>
+
+#include <array>
+
+#include "audit/read/reader.hpp"
+#include "cli/admin_client.hpp"
+#include "cli/commands/run/lease.hpp"
+#include "control/api/runs.hpp"
+#include "grants/terms/json.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+class Attached final : public Lease {
+ public:
+  explicit Attached(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
+
+  Result<void> start(const GrantSpec& spec, const Descriptor& listener) {
+    std::array<int, 2> ends{};
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_fault("make a pipe");
+    const Descriptor watched(ends[0]);
+    lifeline_ = Descriptor(ends[1]);
+    terms_.log = state_dir_ / "audit";
+    if (const auto end = audit::find_end(terms_.log)) terms_.first_record = end->next_seq;
+
+    std::vector<int> passed{watched.get()};
+    if (listener) passed.push_back(listener.get());
+    const AdminAnswer grant = call_admin(state_dir_, "POST", control::runs_route, to_json(spec), passed);
+    if (!grant) return std::unexpected(grant.error().message);
+    terms_.grant = text_of(*grant, "id");
+    terms_.task = text_of(*grant, "task");
+    terms_.proxy_url = text_of(*grant, "proxy_url");
+    terms_.outfit = control::outfit_of(*grant);
+    terms_.ca = text_of(*grant, "ca");
+    return {};
+  }
+
+  bool has_ended() override {
+    // A server that stops lets go of the pipe, and takes the listener with it.
+    pollfd abandoned{lifeline_.get(), 0, 0};
+    if (::poll(&abandoned, 1, 0) > 0) return true;
+    const AdminAnswer grant = call_admin(state_dir_, "GET", route());
+    const std::string state = grant ? text_of(*grant, "state") : "";
+    return state == name(GrantState::expired) || state == name(GrantState::revoked);
+  }
+
+  /// Closing the pipe would do, but this way the grant has ended before we do.
+  Result<void> finish() override {
+    const AdminAnswer revoked = call_admin(state_dir_, "DELETE", route());
+    lifeline_ = Descriptor();
+    if (!revoked) return std::unexpected(revoked.error().message);
+    return {};
+  }
+
+ private:
+  std::string route() const { return "/v1/grants/" + url_encode(terms_.grant); }
+
+  std::filesystem::path state_dir_;
+  Descriptor lifeline_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Lease>> lease_attached(const std::filesystem::path& state_dir, const GrantSpec& spec,
+                                              Descriptor listener) {
+  auto lease = std::make_unique<Attached>(state_dir);
+  // The server's copy must be the only one, or connections would queue for nobody once it has closed that.
+  const Descriptor ours = std::move(listener);
+  if (const auto started = lease->start(spec, ours); !started) return std::unexpected(started.error());
+  return lease;
+}
+
+}  // namespace hallpass::cli

@@ -1,0 +1,86 @@
+#include <fmt/core.h>
+#include <spdlog/sinks/stdout_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include "base/system_clock.hpp"
+#include "cli/commands/run/directory.hpp"
+#include "cli/commands/run/lease.hpp"
+#include "control/credentials/environment.hpp"
+#include "control/server.hpp"
+
+namespace hallpass::cli {
+namespace {
+
+/// One command does not need a worker for each core, and each would add to the start.
+constexpr unsigned default_threads = 2;
+
+/// Nothing of a run outlives it but its log.
+class NoStore final : public Store {
+ public:
+  Result<void> load(const std::function<void(Grant)>&) override { return {}; }
+  Result<void> load_spending(const std::function<void(const std::string&, const Spending&)>&) override { return {}; }
+  Result<void> load_documents(const std::function<void(const Document&)>&) override { return {}; }
+  Result<std::optional<Instant>> high_water() override { return std::nullopt; }
+  Result<void> commit(const Commit&) override { return {}; }
+};
+
+/// stdout is the command's.
+void send_warnings_to_stderr() {
+  auto logger = std::make_shared<spdlog::logger>("hallpass", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  logger->set_pattern("hallpass: %v");
+  logger->set_level(spdlog::level::warn);
+  spdlog::set_default_logger(std::move(logger));
+}
+
+class Embedded final : public Lease {
+ public:
+  Result<void> start(config::Settings settings, GrantSpec spec, Descriptor listener) {
+    const bool confined = static_cast<bool>(listener);
+    settings.state_dir = new_run_directory(settings.state_dir, clock_.now());
+    settings.listen.clear();
+    if (!confined) settings.listen.push_back({.address = {Address::v4(std::array<std::uint8_t, 4>{127, 0, 0, 1}), 0}});
+    if (settings.threads == 0) settings.threads = default_threads;
+    settings.admin_group.clear();
+    settings.audit.to_stdout = false;
+    // Two logs under one origin would look like one log that has forked.
+    settings.audit.key_file.clear();
+    settings.inspect.transient_ca = true;
+    settings.inspect.sandbox_trust_dir.clear();
+    std::erase_if(settings.secrets, [](const auto& configured) { return configured.secret.value.empty(); });
+
+    send_warnings_to_stderr();
+    const auto no_store = [](const config::Settings&) { return std::make_unique<NoStore>(); };
+    auto server = control::Server::start(settings, clock_, {.open_store = no_store, .embedded = true});
+    if (!server) return std::unexpected(server.error());
+    server_ = std::move(*server);
+    const auto run = server_->start_run(std::move(spec), fmt::format("uid:{}", ::getuid()), std::move(listener));
+    if (!run) return std::unexpected(run.error());
+
+    terms_ = {.grant = run->grant.id,
+              .task = run->grant.task,
+              .run = settings.state_dir.filename(),
+              .log = settings.state_dir / "audit",
+              .outfit = run->outfit};
+    if (!confined) terms_.proxy_url = control::proxy_url(terms_.task, run->token, server_->endpoints().front().text());
+    return {};
+  }
+
+  bool has_ended() override { return server_->has_ended(terms_.grant); }
+  Result<void> finish() override { return server_->stop(); }
+
+ private:
+  SystemClock clock_;
+  std::unique_ptr<control::Server> server_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<Lease>> lease_embedded(config::Settings settings, GrantSpec spec, Descriptor listener) {
+  auto lease = std::make_unique<Embedded>();
+  if (const auto started = lease->start(std::move(settings), std::move(spec), std::move(listener)); !started) {
+    return std::unexpected(started.error());
+  }
+  return lease;
+}
+
+}  // namespace hallpass::cli

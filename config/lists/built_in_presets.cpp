@@ -1,0 +1,130 @@
+#include "config/lists/built_in_presets.hpp"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <chrono>
+#include <map>
+#include <mutex>
+
+#include "base/text/words.hpp"
+
+namespace hallpass::config {
+namespace {
+
+using Rules = Result<std::vector<std::string>>;
+using Clock = std::chrono::steady_clock;
+
+constexpr std::chrono::minutes retry_failure_after{1};
+
+BuiltInPreset read_preset(std::string_view name, std::string_view text) {
+  constexpr std::string_view summary = "# summary: ";
+  constexpr std::string_view warning = "# warning: ";
+  BuiltInPreset preset{.name = name};
+  for (const std::string_view line : split(text, '\n')) {
+    if (line.starts_with(summary)) preset.summary = trimmed(line.substr(summary.size()));
+    if (line.starts_with(warning)) preset.warnings.push_back(trimmed(line.substr(warning.size())));
+    if (const auto rule = trimmed(line.substr(0, line.find('#'))); !rule.empty()) preset.rules.emplace_back(rule);
+  }
+  if (name == "npm" || name == "npm-read") preset.from_client = npm_registries;
+  if (name == "apt") preset.from_client = apt_registries;
+  if (name == "conda") preset.from_client = conda_registries;
+  return preset;
+}
+
+class ClientAnswers {
+ public:
+  Rules rules_of(const BuiltInPreset& preset) {
+    const std::lock_guard lock(mutex_);
+    const auto found = answers_.find(preset.name);
+    if (found != answers_.end() && (found->second.rules || Clock::now() < found->second.retry_at)) {
+      return found->second.rules;
+    }
+    Rules rules = ask(preset);
+    answers_.insert_or_assign(preset.name, Answer{rules, Clock::now() + retry_failure_after});
+    return rules;
+  }
+
+  std::vector<std::string> names() {
+    const std::lock_guard lock(mutex_);
+    std::vector<std::string> asked;
+    asked.reserve(answers_.size());
+    for (const auto& entry : answers_) asked.emplace_back(entry.first);
+    return asked;
+  }
+
+  void forget() {
+    const std::lock_guard lock(mutex_);
+    answers_.clear();
+  }
+
+ private:
+  struct Answer {
+    Rules rules;
+    Clock::time_point retry_at;
+  };
+
+  static Rules ask(const BuiltInPreset& preset) {
+    const auto registries = preset.from_client();
+    if (registries && !registries->rules().empty()) {
+      std::vector<std::string> rules = registries->rules();
+      if (preset.name.ends_with("-read")) {
+        for (std::string& rule : rules) rule.insert(0, "GET,HEAD ");
+      }
+      return rules;
+    }
+    return std::unexpected(fmt::format(
+        "preset:{0} takes its hosts from this machine's settings, but {1}; list them in the configuration, as in "
+        "\"presets: {{{0}: [mirror.example.com]}}\"",
+        preset.name, registries ? "those name no HTTP or HTTPS host" : registries.error()));
+  }
+
+  std::mutex mutex_;
+  std::map<std::string_view, Answer> answers_;
+};
+
+ClientAnswers& client_answers() {
+  static ClientAnswers answers;
+  return answers;
+}
+
+std::string describe_unknown(std::string_view name) {
+  std::vector<std::string_view> names;
+  for (const BuiltInPreset& preset : built_in_presets()) names.push_back(preset.name);
+  const auto meant = closest(name, names);
+  return fmt::format("unknown preset {}: {}", quote(name),
+                     meant ? fmt::format("did you mean \"{}\"?", *meant)
+                           : "choose from \"hallpass preset list\", or define it under presets in the configuration");
+}
+
+}  // namespace
+
+std::span<const BuiltInPreset> built_in_presets() {
+  static const std::vector<BuiltInPreset> presets{
+#include "preset_files.inc"
+  };
+  return presets;
+}
+
+const BuiltInPreset* find_built_in_preset(std::string_view name) {
+  const auto presets = built_in_presets();
+  const auto found = std::ranges::find(presets, name, &BuiltInPreset::name);
+  return found == presets.end() ? nullptr : &*found;
+}
+
+Rules built_in_rules(std::string_view name) {
+  const BuiltInPreset* preset = find_built_in_preset(name);
+  return preset != nullptr && preset->from_client != nullptr ? client_answers().rules_of(*preset) : listed_rules(name);
+}
+
+Rules listed_rules(std::string_view name) {
+  const BuiltInPreset* preset = find_built_in_preset(name);
+  if (preset == nullptr) return std::unexpected(describe_unknown(name));
+  return preset->rules;
+}
+
+std::vector<std::string> presets_read_from_clients() { return client_answers().names(); }
+
+void forget_client_settings() { client_answers().forget(); }
+
+}  // namespace hallpass::config

@@ -1,0 +1,150 @@
+#include "control/alerts/webhook.hpp"
+
+#include <openssl/evp.h>
+#include <spdlog/spdlog.h>
+
+#include <array>
+#include <boost/json/serialize.hpp>
+
+#include "audit/record/records.hpp"
+#include "base/quiet_thread.hpp"
+#include "base/text/escape.hpp"
+#include "control/alerts/webhook_client.hpp"
+
+namespace hallpass::control {
+namespace {
+
+using std::chrono::steady_clock;
+
+/// Cleaned as a record is. Markup is escaped too, for receivers that paste the text into a page.
+std::string body_of(const boost::json::object& event) {
+  std::string cleaned;
+  append_cleaned(cleaned, boost::json::serialize(event));
+  mask_tokens(cleaned);
+  std::string body;
+  for (const char c : cleaned) {
+    if (c == '<' || c == '>' || c == '&') {
+      body += fmt::format("\\u{:04x}", static_cast<int>(c));
+    } else {
+      body += c;
+    }
+  }
+  return body;
+}
+
+std::string host_field(const config::WebhookTarget& target) {
+  return target.destination.port == (target.tls ? 443 : 80) ? target.destination.host.text()
+                                                            : target.destination.text();
+}
+
+}  // namespace
+
+std::string webhook_signature(std::string_view key, std::string_view id, std::int64_t timestamp,
+                              std::string_view body) {
+  const std::string content = fmt::format("{}.{}.{}", id, timestamp, body);
+  std::array<unsigned char, 32> mac{};
+  std::size_t size = 0;
+  EVP_Q_mac(nullptr, "HMAC", nullptr, "SHA256", nullptr, key.data(), key.size(),
+            reinterpret_cast<const unsigned char*>(content.data()), content.size(), mac.data(), mac.size(), &size);
+  std::array<unsigned char, 48> encoded{};
+  const int length = EVP_EncodeBlock(encoded.data(), mac.data(), static_cast<int>(size));
+  return "v1," + std::string(encoded.begin(), encoded.begin() + length);
+}
+
+void Webhook::configure(std::optional<config::WebhookTarget> target, dns::ResolverOptions dns) {
+  const std::scoped_lock lock(mutex_);
+  target_ = std::move(target);
+  dns_ = std::move(dns);
+}
+
+void Webhook::send(std::string_view type, const boost::json::object& data) {
+  const std::scoped_lock lock(mutex_);
+  if (!target_) return;
+  if (queue_.size() >= limits_.queue) {
+    // The first in line is the oldest or has failed already, and news matters more.
+    queue_.erase(queue_.begin());
+    ++dropped_;
+  }
+  const boost::json::object event{{"type", type}, {"timestamp", format_instant(clock_.now())}, {"data", data}};
+  queue_.emplace(steady_clock::now(), Message{new_id("msg_"), body_of(event)});
+  if (!thread_.joinable()) thread_ = quiet_thread("webhook", [this] { run(); });
+  changed_.notify_one();
+}
+
+void Webhook::stop() {
+  if (!thread_.joinable()) return;
+  {
+    const std::scoped_lock lock(mutex_);
+    stop_by_ = steady_clock::now() + limits_.stop;
+  }
+  changed_.notify_one();
+  thread_.join();
+  if (const std::size_t lost = queue_.size() + dropped_; lost > 0) {
+    record_loss(fmt::format("{} not delivered before the stop", lost));
+  }
+}
+
+void Webhook::run() {
+  std::unique_lock lock(mutex_);
+  while (steady_clock::now() < stop_by_.load()) {
+    if (!target_) queue_.clear();
+    const Time due = queue_.empty() ? Time::max() : queue_.begin()->first;
+    if (due <= steady_clock::now()) {
+      try_first(lock);
+    } else if (stop_by_.load() != Time::max()) {
+      return;
+    } else if (queue_.empty()) {
+      changed_.wait(lock);
+    } else {
+      changed_.wait_until(lock, due);
+    }
+  }
+}
+
+void Webhook::try_first(std::unique_lock<std::mutex>& lock) {
+  Message message = std::move(queue_.extract(queue_.begin()).mapped());
+  const config::WebhookTarget target = *target_;
+  const dns::ResolverOptions dns = dns_;
+  const std::size_t dropped = std::exchange(dropped_, 0);
+  lock.unlock();
+  if (dropped > 0) record_loss(fmt::format("{} did not fit in the queue", dropped));
+  const Result<void> posted = post(message, target, dns);
+  const bool again = !posted && message.failures < limits_.retries.size();
+  if (again && message.failures == 0) spdlog::warn("the webhook failed, and is tried again: {}", posted.error());
+  if (!posted && !again) {
+    record_loss(fmt::format("{} was given up after {} attempts: {}", message.id, message.failures + 1, posted.error()));
+  }
+  lock.lock();
+  if (!again) return;
+  if (queue_.size() >= limits_.queue) {
+    ++dropped_;
+    return;
+  }
+  const Time due = steady_clock::now() + limits_.retries[message.failures++];
+  queue_.emplace(due, std::move(message));
+}
+
+/// The id stays the same over all attempts, so that the receiver can drop repeats. The timestamp is the attempt's.
+Result<void> Webhook::post(const Message& message, const config::WebhookTarget& target,
+                           const dns::ResolverOptions& dns) {
+  const std::int64_t timestamp = std::chrono::floor<std::chrono::seconds>(clock_.now()).time_since_epoch().count();
+  const std::string request = fmt::format(
+      "POST {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: hallpass\r\nContent-Type: application/json\r\n"
+      "Content-Length: {}\r\nConnection: close\r\nwebhook-id: {}\r\nwebhook-timestamp: {}\r\n"
+      "webhook-signature: {}\r\n\r\n{}",
+      target.path, host_field(target), message.body.size(), message.id, timestamp,
+      webhook_signature(target.key, message.id, timestamp, message.body), message.body);
+  const Time deadline = steady_clock::now() + limits_.attempt;
+  const Result<int> status =
+      exchange_with(target, dns, request, [&] { return steady_clock::now() >= std::min(deadline, stop_by_.load()); });
+  if (!status) return std::unexpected(status.error());
+  if (*status / 100 != 2) return std::unexpected(fmt::format("it answered {}", *status));
+  return {};
+}
+
+void Webhook::record_loss(const std::string& detail) {
+  spdlog::error("webhook messages were lost: {}", detail);
+  log_.enter(audit::server_record("webhook_failed", detail));
+}
+
+}  // namespace hallpass::control

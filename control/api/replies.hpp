@@ -1,0 +1,42 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <functional>
+#include <string>
+#include <string_view>
+
+#include "grants/terms/grant.hpp"
+#include "proxy/wire/http_reply.hpp"
+
+namespace hallpass {
+class PublishedGrant;
+}
+
+// What the admin API and the task API answer with.
+namespace hallpass::control {
+
+class GrantService;
+
+using Respond = std::function<void(wire::LocalReply)>;
+
+wire::LocalReply json_reply(int status, const boost::json::object& body);
+
+/// An RFC 9457 problem document, with `more` as further members.
+wire::LocalReply problem(int status, std::string_view reason, std::string detail, const boost::json::object& more = {});
+wire::LocalReply problem(Reason reason, std::string detail);
+wire::LocalReply not_found(std::string detail);
+
+/// A grant with its state as of `now`.
+boost::json::object grant_view(const Grant& grant, Instant now);
+/// The same with `used`: what it and its descendants have taken from its budgets.
+boost::json::object grant_view(const PublishedGrant& known, Instant now);
+
+/// Adds the token to a grant's view, with the proxy URL and the environment that carry it, and the CA if
+/// inspection is enabled.
+void add_credentials(boost::json::object& view, const GrantService& grants, const Grant& grant, std::string_view token,
+                     std::string_view authority);
+
+/// Adds the inspection CA, and the variables for a task whose proxy is at `url`.
+void add_outfit(boost::json::object& view, const GrantService& grants, const Grant& grant, const std::string& url);
+
+}  // namespace hallpass::control

@@ -1,0 +1,154 @@
+#include "control/api/task/task_api.hpp"
+
+#include <boost/json/array.hpp>
+
+#include "control/api/admin_request.hpp"
+#include "control/fleet/replica.hpp"
+
+namespace hallpass::control {
+namespace {
+
+namespace json = boost::json;
+
+/// Parsing is done on the control thread, and no child or request is nearly this large.
+constexpr std::size_t max_body = std::size_t{32} * 1024;
+constexpr std::string_view approvals_path = "/v1/approvals";
+
+/// A task is not told who answered: that would name a person or a token for it to aim at.
+json::object approval_view(const Approval& approval) {
+  json::object view = approval.view();
+  if (approval.state != ApprovalState::pending && approval.state != ApprovalState::expired)
+    view["decided_by"] = "operator";
+  return view;
+}
+
+json::object denials_view(const Grant& grant, const Situation& situation) {
+  json::object body;
+  json::array& items = body["items"].emplace_array();
+  for (const RecentDenial& denial : situation.denials) {
+    json::object& item = items.emplace_back(json::object()).get_object();
+    item["destination"] = denial.destination;
+    item["reason"] = name(denial.reason);
+    item["count"] = denial.count;
+    item["at"] = format_instant(denial.at);
+    item["decision"] = denial.decision;
+    item["advice"] = advice(denial, grant, situation);
+  }
+  body["next"] = nullptr;
+  return body;
+}
+
+}  // namespace
+
+TaskApi::TaskApi(Loop& loop, const Registry& registry, const Clock& clock)
+    : registry_(registry),
+      clock_(clock),
+      queue_(loop, [this](const TaskRequest& request, const Respond& respond) { serve(request, respond); }) {}
+
+void TaskApi::connect(GrantService& grants, Approvals* approvals, Locate locate) {
+  grants_ = &grants;
+  approvals_ = approvals;
+  locate_ = std::move(locate);
+}
+
+void TaskApi::submit(TaskRequest request, Respond respond) {
+  const std::string family = root_of(request.grant);
+  queue_.submit(family, std::move(request), std::move(respond));
+}
+
+std::string TaskApi::root_of(std::string grant) const {
+  for (auto known = registry_.grant(grant); known && !known->grant.parent.empty(); known = registry_.grant(grant)) {
+    grant = known->grant.parent;
+  }
+  return grant;
+}
+
+void TaskApi::serve(const TaskRequest& request, const Respond& respond) const {
+  const std::string_view path = std::string_view(request.path).substr(0, request.path.find('?'));
+  if (request.body.size() > max_body) {
+    return respond(problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels"));
+  }
+  if (request.method == "POST" && path == "/v1/delegations") return delegate(request, respond);
+  if (request.method == "POST" && path == approvals_path) return ask(request, respond);
+  Replica* fleet = grants_->fleet();
+  if (fleet != nullptr && path.starts_with("/v1/approvals/") &&
+      approvals_->find(std::string(path.substr(approvals_path.size() + 1))) == nullptr) {
+    // Another node may have taken the request a moment ago.
+    return fleet->catch_up([this, request, respond, own = std::string(path)](bool) { respond(show(request, own)); });
+  }
+  respond(show(request, path));
+}
+
+void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const {
+  Result<GrantSpec> spec = parse_create_body(request.body);
+  if (!spec) return respond(problem(Reason::bad_request, spec.error()));
+  auto done = [this, respond,
+               authority = locate_(request.local)](std::expected<GrantService::Changed, Objection> child) {
+    if (!child) return respond(problem(child.error().reason, child.error().detail));
+    json::object view = grant_view(child->grant, clock_.now());
+    add_credentials(view, *grants_, child->grant, child->token, authority);
+    respond(json_reply(201, view));
+  };
+  grants_->delegate(request.grant, request.token, std::move(*spec), std::move(done));
+}
+
+void TaskApi::ask(const TaskRequest& request, const Respond& respond) const {
+  if (approvals_ == nullptr) {
+    return respond(
+        problem(409, "no_approver",
+                "this proxy serves one command and has no operator to ask; tell whoever started it what you need"));
+  }
+  Result<Wish> wish = parse_wish(request.body);
+  if (!wish) return respond(problem(Reason::bad_request, wish.error()));
+  approvals_->ask(request.grant, request.token, std::move(*wish), [respond](const Approvals::Outcome& approval) {
+    if (!approval) return respond(problem(approval.error().reason, approval.error().detail));
+    wire::LocalReply reply = json_reply(202, approval_view(*approval));
+    reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
+    respond(std::move(reply));
+  });
+}
+
+/// Without an `id`, all of the caller's own.
+wire::LocalReply TaskApi::show_approvals(const TaskRequest& request, std::string_view id) const {
+  json::array items;
+  if (approvals_ != nullptr) {
+    for (const Approval* approval : approvals_->of_grant(request.grant, root_of(request.grant))) {
+      if (approval->id == id) return json_reply(200, approval_view(*approval));
+      if (id.empty()) items.emplace_back(approval_view(*approval));
+    }
+  }
+  if (!id.empty()) return not_found("this grant has no such request");
+  return json_reply(200, {{"items", std::move(items)}, {"next", nullptr}});
+}
+
+Situation TaskApi::situation_of(const PublishedGrant& known, Instant now) const {
+  const std::vector<const Grant*> chain = grants_->lineage(known.grant.id);
+  return {.hold = chain.empty() ? Reason::grant_expired : hold_on(registry_.policy()->policy, chain, now),
+          .spent = known.usage->spending(),
+          .denials = known.usage->recent_denials(),
+          .may_ask = approvals_ != nullptr};
+}
+
+wire::LocalReply TaskApi::show_page(const PublishedGrant& known) const {
+  const Instant now = clock_.now();
+  return {.content_type = "text/plain; charset=utf-8",
+          .body = briefing(known.grant, situation_of(known, now), now),
+          .fields = {{"Cache-Control", "no-store"}}};
+}
+
+wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path) const {
+  const auto known = registry_.grant(request.grant);
+  if (!known) return not_found("this grant has ended and was pruned");
+  if (request.method == "GET" || request.method == "HEAD") {
+    if (path == "/") return show_page(*known);
+    if (path == "/v1/grant") return json_reply(200, grant_view(*known, clock_.now()));
+    if (path == "/v1/denials") return json_reply(200, denials_view(known->grant, situation_of(*known, clock_.now())));
+    if (path == approvals_path) return show_approvals(request, {});
+    if (path.starts_with("/v1/approvals/")) return show_approvals(request, path.substr(approvals_path.size() + 1));
+  }
+  return not_found(
+      "a task has no such call; there are GET /, /v1/grant, /v1/denials and /v1/approvals[/ID], and POST "
+      "/v1/delegations and /v1/approvals");
+}
+
+}  // namespace hallpass::control

@@ -1,0 +1,87 @@
+#pragma once
+
+#include <expected>
+#include <functional>
+#include <map>
+#include <optional>
+#include <set>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "control/alerts/webhook.hpp"
+#include "control/containment/approval.hpp"
+#include "control/grants/ledger.hpp"
+#include "control/grants/positions.hpp"
+
+namespace hallpass::control {
+
+struct ApprovalQuery {
+  std::optional<ApprovalState> state;
+  std::string task;  ///< That of the grant or of its root. Empty: every task.
+  std::uint64_t after = 0;
+  std::size_t limit = 100;
+};
+
+/// Tasks' requests for more rules, and the operator's answers. It belongs to the control thread.
+class Approvals {
+ public:
+  /// A request that is no longer pending is objected to with `rule_expired`.
+  using Outcome = std::expected<Approval, Objection>;
+  using Done = std::function<void(const Outcome&)>;
+
+  struct Page {
+    std::vector<const Approval*> items;
+    std::optional<std::uint64_t> next;
+  };
+
+  Approvals(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook);
+
+  Result<void> restore(const Document& document);
+  /// Takes up what a node of the fleet has stored. That node has recorded it.
+  void adopt(const Document& document);
+  /// Expires requests and forgets old ones. Call it once a second.
+  void tick();
+
+  /// Asking for the same again gives the request that is pending.
+  void ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish, Done done);
+  /// `id` must be one that `find` has just found.
+  void approve(const std::string& id, const std::string& actor, Done done);
+  void reject(const std::string& id, const std::string& actor, Done done);
+
+  // What these three point to lasts until the next call.
+  const Approval* find(const std::string& id);
+  Page list(const ApprovalQuery& query);
+  /// One grant's requests, the oldest first.
+  std::vector<const Approval*> of_grant(const std::string& grant, const std::string& root);
+
+ private:
+  /// Rises with the time of the request, so that a cursor outlives a restart.
+  using Position = std::uint64_t;
+
+  Outcome prepare(const std::string& grant, const std::optional<TokenHash>& token, Wish wish);
+  std::expected<void, Objection> check_pending(const std::string& id) const;
+  void conclude(Position position, const Approval& answered, const GrantService::Written& stored, const Done& done);
+  std::expected<Approval, Objection> draft(const std::string& grant, Wish wish) const;
+  std::expected<void, Objection> make_room(const std::string& root);
+  std::expected<void, Objection> check_open(Position position) const;
+  void add(Approval approval);
+  void forget(Position position);
+  void drop(Position position);
+  void expire_if_due(Position position, Instant now);
+  void settle(Position position, Approval settled);
+  void record(std::string_view event, const Approval& approval);
+
+  const GrantServices& services_;
+  GrantService& grants_;
+  Ledger& ledger_;
+  Webhook& webhook_;
+  Positions positions_;
+  std::map<Position, Approval> all_;
+  std::unordered_map<std::string, Position> by_id_;
+  std::unordered_map<std::string, std::set<Position>> by_root_;
+  std::set<Position> pending_;
+  std::set<Position> committing_;  ///< Pending, and being answered.
+};
+
+}  // namespace hallpass::control

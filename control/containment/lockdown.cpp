@@ -1,0 +1,112 @@
+#include "control/containment/lockdown.hpp"
+
+#include <spdlog/spdlog.h>
+
+#include <boost/json/serialize.hpp>
+#include <utility>
+
+#include "audit/record/json_record.hpp"
+#include "audit/record/records.hpp"
+#include "control/fleet/replica.hpp"
+
+namespace hallpass::control {
+namespace {
+
+namespace json = boost::json;
+
+constexpr const char* only_key = "all";
+
+}  // namespace
+
+json::object Lockdown::State::view() const {
+  if (!since) return {{"on", on}, {"actor", nullptr}, {"since", nullptr}};
+  return {{"on", on}, {"actor", actor}, {"since", format_instant(*since)}};
+}
+
+Document Lockdown::State::document() const {
+  return {.kind = Document::Kind::lockdown, .key = only_key, .body = json::serialize(view())};
+}
+
+Result<Lockdown::State> Lockdown::State::from(const Document& document) {
+  const Result<json::object> body = audit::parse_record(document.body);
+  const json::value* on = body ? body->if_contains("on") : nullptr;
+  if (on == nullptr || !on->is_bool()) return std::unexpected("the stored lockdown is damaged");
+  return State{on->get_bool(), std::string(text_field(*body, "actor")), parse_instant(text_field(*body, "since"))};
+}
+
+Result<void> Lockdown::restore(const Document& document) {
+  Result<State> stored = State::from(document);
+  if (!stored) return std::unexpected(std::move(stored.error()));
+  state_ = std::move(*stored);
+  if (state_.on) spdlog::warn("the lockdown by {} still holds; \"hallpass lockdown off\" lifts it", state_.actor);
+  return {};
+}
+
+void Lockdown::publish(Policy policy) {
+  policy.lockdown = state_.on;
+  const std::uint64_t record = services_.log.enter(audit::policy_record(policy));
+  services_.registry.publish(std::move(policy), record);
+}
+
+void Lockdown::impose(const std::string& actor, std::function<void(bool)> done) {
+  ++impositions_;
+  if (!state_.on) {
+    change_to({true, actor, services_.clock.now()});
+    recheck_all_();
+    ledger_.put(state_.document());
+  }
+  Replica* fleet = grants_.fleet();
+  if (fleet == nullptr) return done(is_stored() || ledger_.save());
+  // Another node may have lifted it a moment ago.
+  restate();
+  fleet->when_stored(std::move(done));
+}
+
+void Lockdown::lift(const std::string& actor, std::function<void(GrantService::Written)> done) {
+  const State lifted{false, actor, services_.clock.now()};
+  const auto stays = [](Reason reason, const std::string& why) {
+    return std::unexpected(Objection{reason, why + ", so the lockdown stays"});
+  };
+  const auto overtaken = [this, before = impositions_] { return impositions_ != before; };
+  auto prepare = [this, lifted, stays, overtaken]() -> std::expected<std::optional<Document>, Objection> {
+    if (!state_.on || overtaken()) return std::nullopt;
+    if (!services_.log.writable()) return stays(Reason::audit_unavailable, "the audit log cannot be written");
+    // The ledger goes first, or a lockdown that it still holds would later overwrite this.
+    if (!ledger_.save()) return stays(Reason::store_unavailable, "the store cannot be written");
+    return lifted.document();
+  };
+  auto then = [this, lifted, stays, overtaken, done = std::move(done)](GrantService::Written written) {
+    if (written && overtaken()) written = stays(Reason::lockdown, "it was imposed again meanwhile");
+    if (written && state_.on) change_to(lifted);
+    done(std::move(written));
+  };
+  grants_.write({std::move(prepare), std::move(then)});
+}
+
+void Lockdown::adopt(const Document& document, bool rewound) {
+  // When in doubt, deny.
+  State stored = State::from(document).value_or(State{true, "hallpass", services_.clock.now()});
+  if (state_.on && (rewound || !is_stored())) return;
+  if (stored.on == state_.on) {
+    state_ = std::move(stored);
+    return;
+  }
+  change_to(std::move(stored));
+  if (state_.on) recheck_all_();
+}
+
+void Lockdown::restate() {
+  if (state_.on) ledger_.put(state_.document());
+}
+
+bool Lockdown::is_stored() const { return !ledger_.holds(Document::Kind::lockdown, only_key); }
+
+void Lockdown::change_to(State state) {
+  state_ = std::move(state);
+  const char* event = state_.on ? "lockdown_on" : "lockdown_off";
+  services_.log.enter(audit::make_record("server", {{"event", event}, {"actor", state_.actor}}));
+  publish(services_.registry.policy()->policy);
+  spdlog::warn("the lockdown was {} by {}", state_.on ? "imposed" : "lifted", state_.actor);
+}
+
+}  // namespace hallpass::control

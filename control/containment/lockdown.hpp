@@ -1,0 +1,58 @@
+#pragma once
+
+#include <boost/json/object.hpp>
+#include <expected>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "control/grants/ledger.hpp"
+
+namespace hallpass::control {
+
+/// The switch that refuses and cuts everything. It is part of the published policy, so replay sees it too.
+class Lockdown {
+ public:
+  Lockdown(const GrantServices& services, GrantService& grants, Ledger& ledger, std::function<void()> recheck_all)
+      : services_(services), grants_(grants), ledger_(ledger), recheck_all_(std::move(recheck_all)) {}
+
+  Result<void> restore(const Document& document);
+  /// Records the operator's policy and puts it in force, with the switch as it stands.
+  void publish(Policy policy);
+
+  /// Holds at once. `done` learns whether it is durable, too.
+  void impose(const std::string& actor, std::function<void(bool)> done);
+  /// Holds only once it is stored and recorded.
+  void lift(const std::string& actor, std::function<void(GrantService::Written)> done);
+
+  /// Takes up what a node of the fleet has stored. A database that has gone back in time lifts nothing.
+  void adopt(const Document& document, bool rewound);
+  /// Stores a lockdown again that the database may have lost.
+  void restate();
+
+  bool is_stored() const;
+  /// "on", and who last moved the switch, and when.
+  boost::json::object view() const { return state_.view(); }
+
+ private:
+  struct State {
+    bool on = false;
+    std::string actor;
+    std::optional<Instant> since;
+
+    boost::json::object view() const;
+    Document document() const;
+    static Result<State> from(const Document& document);
+  };
+
+  void change_to(State state);
+
+  const GrantServices& services_;
+  GrantService& grants_;
+  Ledger& ledger_;
+  std::function<void()> recheck_all_;
+  State state_;
+  std::uint64_t impositions_ = 0;
+};
+
+}  // namespace hallpass::control

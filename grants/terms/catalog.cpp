@@ -1,0 +1,61 @@
+#include "grants/terms/catalog.hpp"
+
+#include "base/text/lexical.hpp"
+
+namespace hallpass {
+namespace {
+
+std::optional<std::string_view> preset_in(std::string_view text) {
+  constexpr std::string_view marker = "preset:";
+  text = lexical::trimmed(text);
+  if (lexical::lowered(text.substr(0, marker.size())) != marker) return std::nullopt;
+  return lexical::trimmed(text.substr(marker.size()));
+}
+
+Result<void> add_rule(std::string_view preset, std::string_view line, ListKind list, std::vector<Rule>& rules) {
+  auto rule = Rule::parse(line, list);
+  if (!rule) return std::unexpected("preset " + lexical::quote(preset) + ": " + rule.error());
+  rules.push_back(std::move(*rule));
+  return {};
+}
+
+Result<void> add_built_in(const Catalog& catalog, std::string_view preset, ListKind list, std::vector<Rule>& rules) {
+  if (catalog.built_in == nullptr) {
+    return std::unexpected("unknown preset " + lexical::quote(preset) +
+                           ": define it under presets in the configuration");
+  }
+  const auto lines = catalog.built_in(preset);
+  if (!lines) return std::unexpected(lines.error());
+  for (const std::string& line : *lines) {
+    if (auto added = add_rule(preset, line, list, rules); !added) return added;
+  }
+  return {};
+}
+
+Result<void> add_preset(const Catalog& catalog, std::string_view preset, ListKind list, std::vector<Rule>& rules) {
+  const auto found = catalog.presets.find(preset);
+  if (found == catalog.presets.end()) return add_built_in(catalog, preset, list, rules);
+  for (const std::string& line : found->second) {
+    // The catalog holds no chains, so a preset that is named in another is a built-in one.
+    const auto inner = preset_in(line);
+    auto added = inner ? add_built_in(catalog, *inner, list, rules) : add_rule(preset, line, list, rules);
+    if (!added) return added;
+  }
+  return {};
+}
+
+}  // namespace
+
+Result<std::vector<Rule>> Catalog::expand(std::string_view text, ListKind list) const {
+  std::vector<Rule> rules;
+  if (const auto preset = preset_in(text)) {
+    if (const auto added = add_preset(*this, *preset, list, rules); !added) return std::unexpected(added.error());
+    return rules;
+  }
+  auto rule = Rule::parse(text, list);
+  if (!rule) return std::unexpected(std::move(rule.error()));
+  rules.push_back(std::move(*rule));
+  return rules;
+}
+
+}  // namespace hallpass

@@ -1,0 +1,23 @@
+#include "grants/terms/grant.hpp"
+
+namespace hallpass {
+
+GrantState Grant::state_at(Instant now) const {
+  return state != GrantState::revoked && now >= expires_at ? GrantState::expired : state;
+}
+
+std::string_view name(GrantState state) {
+  switch (state) {
+    case GrantState::active:
+      return "active";
+    case GrantState::expired:
+      return "expired";
+    case GrantState::suspended:
+      return "suspended";
+    case GrantState::revoked:
+      break;
+  }
+  return "revoked";
+}
+
+}  // namespace hallpass

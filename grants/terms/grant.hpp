@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/text/token.hpp"
+#include "grants/rules/rule_set.hpp"
+
+namespace hallpass {
+
+/// 0 is no limit.
+struct Limits {
+  std::uint64_t requests_per_second = 0;
+  std::uint64_t max_connections = 0;
+  std::uint64_t max_requests = 0;
+  std::uint64_t max_bytes_up = 0;
+  std::uint64_t max_bytes_down = 0;
+  bool operator==(const Limits&) const = default;
+};
+
+enum class GrantState : std::uint8_t { active, expired, revoked, suspended };
+
+/// What one task may reach, and until when.
+struct Grant {
+  std::string id;
+  std::string task;
+  std::string parent;     ///< The grant that delegated this one, or empty.
+  std::string issued_by;  ///< The actor who created it.
+  std::string profile;
+  TokenHash token_hash{};
+  GrantState state = GrantState::active;  ///< As last stored; `state_at` also looks at the time.
+  Instant created_at;
+  Instant expires_at;
+  Instant ended_at = never;
+  RuleSet allow;
+  RuleSet deny;
+  std::vector<Network> sources;  ///< Empty: the token works from anywhere.
+  std::map<std::string, std::string> labels;
+  Limits limits;  ///< With the policy's defaults filled in.
+  unsigned delegation_depth = 0;
+  std::optional<Address> sandbox_address;  ///< Connections from it are this grant's without a token. Never IPv4-mapped.
+  std::vector<std::string> secrets;        ///< Names, each once and in order.
+
+  GrantState state_at(Instant now) const;
+};
+
+std::string_view name(GrantState state);
+
+}  // namespace hallpass

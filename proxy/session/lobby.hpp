@@ -1,0 +1,39 @@
+#pragma once
+
+#include <functional>
+#include <list>
+#include <map>
+#include <mutex>
+
+#include "grants/rules/address.hpp"
+
+namespace hallpass {
+
+/// The connections that have not shown a known token yet, by source, across all workers. A source that has too many
+/// loses its oldest, so that one sandbox cannot take the descriptors that the others need.
+class Lobby {
+ public:
+  static constexpr std::size_t seats_per_source = 1000;
+
+  /// Held by a connection while it waits.
+  class Seat {
+   public:
+    /// `evict` may be called on any thread, at most once, and never after the seat is gone.
+    Seat(Lobby& lobby, const Address& source, std::function<void()> evict);
+    Seat(const Seat&) = delete;
+    Seat& operator=(const Seat&) = delete;
+    ~Seat();
+
+   private:
+    Lobby& lobby_;
+    Address source_;
+    std::function<void()> evict_;  ///< Empty once it has been called.
+    std::list<Seat*>::iterator place_;
+  };
+
+ private:
+  std::mutex mutex_;
+  std::map<Address, std::list<Seat*>> seats_;
+};
+
+}  // namespace hallpass

@@ -1,0 +1,113 @@
+#include "sandbox/processes/namespaces.hpp"
+
+#include <fmt/core.h>
+#include <linux/capability.h>
+#include <net/if.h>
+#include <netinet/in.h>
+#include <sys/ioctl.h>
+#include <sys/socket.h>
+#include <sys/syscall.h>
+
+#include <array>
+#include <csignal>
+#include <fstream>
+
+namespace hallpass::sandbox {
+namespace {
+
+/// Maps each id that our own namespace has to itself.
+std::string identity_of(std::string_view map) {
+  std::ifstream ours(fmt::format("/proc/self/{}", map));
+  std::string ranges;
+  for (std::uint64_t first = 0, outside = 0, count = 0; ours >> first >> outside >> count;) {
+    ranges += fmt::format("{0} {0} {1}\n", first, count);
+  }
+  return ranges;
+}
+
+/// Mapping uid 0 takes CAP_SETFCAP (user_namespaces(7)).
+bool is_root_without_capabilities() {
+  std::ifstream status("/proc/self/status");
+  std::string word;
+  while (status >> word && word != "CapEff:") continue;
+  std::uint64_t effective = 0;
+  return ::geteuid() == 0 && status >> std::hex >> effective && (effective >> CAP_SETFCAP & 1U) == 0;
+}
+
+struct Obstacle {
+  const char* file;
+  std::string_view value;
+  std::string_view advice;
+};
+
+constexpr std::array obstacles{
+    Obstacle{"/proc/sys/user/max_user_namespaces", "0",
+             "user namespaces are turned off; as root, run: sysctl user.max_user_namespaces=10000"},
+    Obstacle{"/proc/sys/kernel/unprivileged_userns_clone", "0",
+             "only root may make user namespaces; as root, run: sysctl kernel.unprivileged_userns_clone=1"},
+    Obstacle{"/proc/sys/kernel/apparmor_restrict_unprivileged_userns", "1",
+             "AppArmor restricts user namespaces; give hallpass a profile with \"userns,\", or as root, run: sysctl "
+             "kernel.apparmor_restrict_unprivileged_userns=0"},
+};
+
+}  // namespace
+
+Result<pid_t> fork_into(int flags) {
+  // Not fork and unshare: that takes a further process for the PID namespace, and fails under ThreadSanitizer.
+  const long child = ::syscall(SYS_clone, flags | SIGCHLD, nullptr, nullptr, nullptr, nullptr);
+  if (child < 0) return system_fault(flags == 0 ? "start a process" : "make namespaces");
+  return static_cast<pid_t>(child);
+}
+
+Result<void> map_ids(pid_t child) {
+  const std::filesystem::path process = fmt::format("/proc/{}", child);
+  const auto map_all = [&](std::string_view map) {
+    return ::geteuid() == 0 && write_setting(process / map, identity_of(map));
+  };
+  const auto map_own = [&](std::string_view map, unsigned id) {
+    return write_setting(process / map, fmt::format("{0} {0} 1\n", id));
+  };
+  if (!map_all("uid_map") && !map_own("uid_map", ::geteuid())) return system_fault("map the user's id");
+  if (!map_all("gid_map") && !(write_setting(process / "setgroups", "deny") && map_own("gid_map", ::getegid()))) {
+    return system_fault("map the group's id");
+  }
+  return {};
+}
+
+Result<OwnListener> open_own_listener() {
+  Descriptor socket(::socket(AF_INET, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
+  ifreq loopback{};
+  std::string_view("lo").copy(loopback.ifr_name, IFNAMSIZ - 1);
+  loopback.ifr_flags = IFF_UP;
+  if (!socket || ::ioctl(socket.get(), SIOCSIFFLAGS, &loopback) != 0) return system_fault("bring up loopback");
+  // The command has no capabilities, and its servers may still want port 80 of a network that is theirs alone.
+  write_setting("/proc/sys/net/ipv4/ip_unprivileged_port_start", "0");
+
+  sockaddr_in address{.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+  socklen_t size = sizeof address;
+  auto* generic = reinterpret_cast<sockaddr*>(&address);
+  if (::bind(socket.get(), generic, size) != 0 || ::listen(socket.get(), SOMAXCONN) != 0 ||
+      ::getsockname(socket.get(), generic, &size) != 0) {
+    return system_fault("listen on loopback");
+  }
+  return OwnListener{std::move(socket), ntohs(address.sin_port)};
+}
+
+std::string namespace_advice() {
+  std::string_view advice =
+      "run needs user, network, mount and PID namespaces; a Docker container needs --security-opt seccomp=unconfined "
+      "--security-opt apparmor=unconfined --security-opt systempaths=unconfined";
+  if (is_root_without_capabilities()) {
+    advice =
+        "this is root without capabilities, as inside another run, and the kernel lets no such process be root in "
+        "a new user namespace; start it as another user";
+  }
+  for (const Obstacle& obstacle : obstacles) {
+    std::string value;
+    if (std::ifstream(obstacle.file) >> value && value == obstacle.value) advice = obstacle.advice;
+  }
+  return fmt::format("{}\n--no-confine runs the command with the proxy variables alone, which it is free to ignore",
+                     advice);
+}
+
+}  // namespace hallpass::sandbox

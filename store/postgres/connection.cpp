@@ -1,0 +1,334 @@
+#include "store/postgres/connection.hpp"
+
+#include <fmt/core.h>
+#include <poll.h>
+#include <sys/eventfd.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <array>
+#include <cerrno>
+#include <charconv>
+#include <utility>
+
+#include "store/postgres/library.hpp"
+
+namespace hallpass::postgres {
+namespace {
+
+constexpr std::size_t copy_piece = std::size_t{64} * 1024;
+constexpr Duration patience_with_one_of_many = std::chrono::seconds(5);
+
+/// Only for code that has a connection or a result, which shows that the library is there.
+const Library& pq() { return *library(); }
+
+int poll_for(std::span<pollfd> descriptors, Duration patience) {
+  const auto deadline = std::chrono::steady_clock::now() + patience;
+  for (;;) {
+    const auto left = std::chrono::ceil<Duration>(deadline - std::chrono::steady_clock::now()).count();
+    const int timeout = static_cast<int>(std::clamp<std::int64_t>(left, 0, INT32_MAX));
+    const int ready = ::poll(descriptors.data(), descriptors.size(), timeout);
+    if (ready >= 0 || errno != EINTR) return ready;
+  }
+}
+
+std::int64_t to_number(std::string_view text) {
+  std::int64_t number = 0;
+  std::from_chars(text.begin(), text.end(), number);
+  return number;
+}
+
+/// The last three are lists, with commas between their items.
+struct AddressParts {
+  std::string password;
+  std::string host;
+  std::string hostaddr;
+  std::string port;
+};
+
+std::size_t count_items(std::string_view list) { return static_cast<std::size_t>(std::ranges::count(list, ',')) + 1; }
+
+/// The list from its item `first` on, and then those before it. A single item stays as it is.
+std::string rotated(std::string list, std::size_t first) {
+  for (std::size_t comma = 0; first > 0 && (comma = list.find(',')) != std::string::npos; --first) {
+    list = fmt::format("{},{}", list.substr(comma + 1), list.substr(0, comma));
+  }
+  return list;
+}
+
+/// libpq's complaint about an address quotes it, so it is never shown.
+Result<AddressParts> parts_of(const std::string& address) {
+  PQconninfoOption* options = pq().PQconninfoParse(address.c_str(), nullptr);
+  if (options == nullptr) {
+    return std::unexpected("the address is malformed; write it like postgresql://hallpass@db.example.com/hallpass");
+  }
+  AddressParts parts;
+  bool misplaced = false;
+  for (const PQconninfoOption* option = options; option->keyword != nullptr; ++option) {
+    const std::string_view keyword = option->keyword;
+    const std::string_view value = option->val == nullptr ? "" : option->val;
+    if (keyword == "password") parts.password = value;
+    if (keyword == "host") parts.host = value;
+    if (keyword == "hostaddr") parts.hostaddr = value;
+    if (keyword == "port") parts.port = value;
+    // An unescaped "@" or "/" in a URI's password leaves a part of it in fields that errors quote.
+    const bool is_place = keyword == "host" || keyword == "port" || keyword == "dbname";
+    misplaced |= is_place && address.contains("://") && value.find('@', 1) != std::string_view::npos;
+  }
+  pq().PQconninfoFree(options);
+  if (misplaced) return std::unexpected("the address is malformed; in a password, write @ as %40 and / as %2F");
+  return parts;
+}
+
+}  // namespace
+
+Signal::Signal() : descriptor_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
+
+Signal::~Signal() { ::close(descriptor_); }
+
+void Signal::raise() const { ::eventfd_write(descriptor_, 1); }
+
+void Signal::clear() const {
+  eventfd_t count = 0;
+  ::eventfd_read(descriptor_, &count);
+}
+
+bool Signal::wait(Duration patience) const {
+  pollfd own{descriptor_, POLLIN, 0};
+  return poll_for({&own, 1}, patience) > 0;
+}
+
+void Rows::Release::operator()(pg_result* result) const { pq().PQclear(result); }
+
+std::size_t Rows::size() const { return result_ ? static_cast<std::size_t>(pq().PQntuples(result_.get())) : 0; }
+
+std::string_view Rows::text(std::size_t row, int column) const {
+  const int index = static_cast<int>(row);
+  const char* value = pq().PQgetvalue(result_.get(), index, column);
+  if (value == nullptr) return {};
+  return {value, static_cast<std::size_t>(pq().PQgetlength(result_.get(), index, column))};
+}
+
+std::int64_t Rows::number(std::size_t row, int column) const { return to_number(text(row, column)); }
+
+bool Rows::is_null(std::size_t row, int column) const {
+  return pq().PQgetisnull(result_.get(), static_cast<int>(row), column) != 0;
+}
+
+std::string array_of(std::span<const std::string> items) {
+  std::string text = "{";
+  for (const std::string& item : items) {
+    text += text.size() > 1 ? ",\"" : "\"";
+    for (const char letter : item) {
+      if (letter == '"' || letter == '\\') text += '\\';
+      text += letter;
+    }
+    text += '"';
+  }
+  return text + '}';
+}
+
+void Connection::Release::operator()(pg_conn* connection) const { pq().PQfinish(connection); }
+
+Connection::Connection(std::string address, Options options)
+    : address_(std::move(address)), options_(std::move(options)) {}
+
+Result<void> Connection::connect() {
+  if (library() == nullptr) return describe("libpq.so.5 cannot be loaded; install libpq5");
+  Result<AddressParts> parts = parts_of(address_);
+  if (!parts) return describe(parts.error());
+  password_ = parts->password;
+  // libpq passes over a host that refuses, but waits for a silent one as long as it is let: without blocking, it has
+  // no connect_timeout. So the list is turned here, or a dead primary would hide its successor for ever.
+  const std::size_t hosts = std::max(count_items(parts->host), count_items(parts->hostaddr));
+  const Duration patience = hosts > 1 ? std::min(options_.patience, patience_with_one_of_many) : options_.patience;
+  for (std::size_t tried = 1;; ++tried) {
+    const std::string host = rotated(parts->host, first_host_);
+    const std::string hostaddr = rotated(parts->hostaddr, first_host_);
+    const std::string port = rotated(parts->port, first_host_);
+    // What the address says overrides the keywords before it. An empty value counts as none.
+    const std::array<const char*, 8> keywords{
+        "fallback_application_name", "keepalives_idle", "dbname", "client_encoding", "host", "hostaddr", "port"};
+    const std::array<const char*, 8> values{
+        options_.application.c_str(), "30", address_.c_str(), "UTF8", host.c_str(), hostaddr.c_str(), port.c_str()};
+    connection_.reset(pq().PQconnectStartParams(keywords.data(), values.data(), 1));
+    if (!connection_) return describe("out of memory");
+    if (pq().PQstatus(connection_.get()) == CONNECTION_BAD) return lose();
+    pq().PQsetNoticeProcessor(connection_.get(), [](void*, const char*) {}, nullptr);
+    Result<void> ready;
+    for (auto step = PGRES_POLLING_WRITING; step != PGRES_POLLING_OK; step = pq().PQconnectPoll(connection_.get())) {
+      if (step == PGRES_POLLING_FAILED) return lose();
+      ready = wait_for(step == PGRES_POLLING_READING ? POLLIN : POLLOUT, patience);
+      if (!ready) break;
+    }
+    if (ready) break;
+    if (options_.stop != nullptr && options_.stop->wait(Duration::zero())) return ready;
+    first_host_ = (first_host_ + 1) % hosts;
+    if (tried == hosts) return ready;
+  }
+  ++sessions_;
+  if (pq().PQsetnonblocking(connection_.get(), 1) != 0) return lose();
+  if (options_.prologue.empty()) return {};
+  if (Result<Rows> begun = execute(options_.prologue); !begun) return lose(begun.error());
+  return {};
+}
+
+Result<void> Connection::wait_for(int events, Duration patience) {
+  std::array<pollfd, 2> descriptors{{{pq().PQsocket(connection_.get()), static_cast<short>(events), 0},
+                                     {options_.stop != nullptr ? options_.stop->descriptor() : -1, POLLIN, 0}}};
+  if (descriptors[0].fd < 0) return lose();
+  const int ready = poll_for(descriptors, patience);
+  if (descriptors[1].revents != 0) return lose("hallpass is stopping");
+  if (ready <= 0) return lose("no answer within " + format_duration(patience));
+  return {};
+}
+
+Result<void> Connection::flush() {
+  for (int left = pq().PQflush(connection_.get()); left != 0; left = pq().PQflush(connection_.get())) {
+    if (left < 0) return lose();
+    if (Result<void> ready = wait_for(POLLIN | POLLOUT); !ready) return ready;
+    if (pq().PQconsumeInput(connection_.get()) == 0) return lose();
+  }
+  return {};
+}
+
+/// Without `parameters`, `sql` may hold several statements.
+Result<void> Connection::send(const std::string& sql, const Parameters* parameters) {
+  error_code_.clear();
+  // Two reads find the server's farewell and then the end, so a restart while this was idle fails no call.
+  for (int i = 0; i < 2 && connection_ && !in_transaction_; ++i) {
+    if (pq().PQconsumeInput(connection_.get()) == 0) close();
+  }
+  if (!connection_) {
+    if (in_transaction_) return describe("the connection was lost");
+    if (Result<void> connected = connect(); !connected) return connected;
+  }
+  if (parameters == nullptr) return pq().PQsendQuery(connection_.get(), sql.c_str()) == 0 ? lose() : flush();
+  std::vector<const char*> values;
+  values.reserve(parameters->size());
+  for (const std::string& parameter : *parameters) values.push_back(parameter.c_str());
+  const int sent = pq().PQsendQueryParams(connection_.get(), sql.c_str(), static_cast<int>(values.size()), nullptr,
+                                          values.data(), nullptr, nullptr, 0);
+  return sent == 0 ? lose() : Result<void>();
+}
+
+/// After the last result it gives one that holds nothing.
+Result<Rows> Connection::next_result() {
+  if (Result<void> sent = flush(); !sent) return std::unexpected(std::move(sent.error()));
+  while (pq().PQisBusy(connection_.get()) != 0) {
+    if (Result<void> ready = wait_for(POLLIN); !ready) return std::unexpected(std::move(ready.error()));
+    if (pq().PQconsumeInput(connection_.get()) == 0) return lose();
+  }
+  Rows rows;
+  rows.result_.reset(pq().PQgetResult(connection_.get()));
+  return rows;
+}
+
+/// Stops early only where a COPY waits for its input.
+Result<Rows> Connection::last_result(const std::function<Result<void>(const Rows&)>& each_row) {
+  Result<Rows> last;
+  for (;;) {
+    Result<Rows> rows = next_result();
+    if (!rows) return last ? std::move(rows) : std::move(last);
+    const pg_result* result = rows->result_.get();
+    if (result == nullptr) return last;
+    const ExecStatusType status = pq().PQresultStatus(result);
+    if (status == PGRES_COPY_IN) return rows;
+    if (status == PGRES_SINGLE_TUPLE) {
+      Result<void> taken = each_row(*rows);
+      if (taken) continue;
+      close();
+      return std::unexpected(std::move(taken.error()));
+    }
+    if (status == PGRES_COMMAND_OK || status == PGRES_TUPLES_OK) {
+      last = std::move(rows);
+      continue;
+    }
+    const char* code = pq().PQresultErrorField(result, PG_DIAG_SQLSTATE);
+    const char* message = pq().PQresultErrorField(result, PG_DIAG_MESSAGE_PRIMARY);
+    if (code == nullptr || message == nullptr) return last ? lose() : lose(last.error());
+    error_code_ = code;
+    last = describe(message);
+  }
+}
+
+Result<Rows> Connection::query(const std::string& sql, const Parameters& parameters) {
+  if (Result<void> sent = send(sql, &parameters); !sent) return std::unexpected(std::move(sent.error()));
+  return last_result();
+}
+
+Result<Rows> Connection::execute(const std::string& script) {
+  if (Result<void> sent = send(script, nullptr); !sent) return std::unexpected(std::move(sent.error()));
+  return last_result();
+}
+
+Result<void> Connection::stream(const std::string& sql, const Parameters& parameters,
+                                const std::function<Result<void>(const Rows&)>& each) {
+  if (Result<void> sent = send(sql, &parameters); !sent) return sent;
+  if (pq().PQsetSingleRowMode(connection_.get()) == 0) return lose();
+  if (Result<Rows> ended = last_result(each); !ended) return std::unexpected(std::move(ended.error()));
+  return {};
+}
+
+Result<void> Connection::copy_in(const std::string& sql, std::string_view data) {
+  Result<Rows> begun = execute(sql);
+  if (!begun) return std::unexpected(std::move(begun.error()));
+  for (; !data.empty(); data.remove_prefix(std::min(data.size(), copy_piece))) {
+    const int size = static_cast<int>(std::min(data.size(), copy_piece));
+    // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size.
+    if (pq().PQputCopyData(connection_.get(), data.data(), size) != 1) return lose();
+    if (Result<void> sent = flush(); !sent) return sent;
+  }
+  if (pq().PQputCopyEnd(connection_.get(), nullptr) != 1) return lose();
+  if (Result<Rows> ended = last_result(); !ended) return std::unexpected(std::move(ended.error()));
+  return {};
+}
+
+Result<void> Connection::transaction(const std::function<Result<void>()>& work, const std::string& begin) {
+  Result<Rows> step = execute(begin);
+  in_transaction_ = true;
+  Result<void> outcome = step ? work() : std::unexpected(std::move(step.error()));
+  if (outcome) {
+    step = execute("COMMIT");
+    if (!step) outcome = std::unexpected(std::move(step.error()));
+  } else if (connection_) {
+    std::string code = error_code_;
+    if (!execute("ROLLBACK")) close();
+    error_code_ = std::move(code);
+  }
+  in_transaction_ = false;
+  return outcome;
+}
+
+void Connection::await_notification(Duration longest, const Signal& wake) {
+  const auto take_all = [this] {
+    bool any = false;
+    for (; PGnotify* notice = pq().PQnotifies(connection_.get()); any = true) pq().PQfreemem(notice);
+    return any;
+  };
+  if (!connection_ || take_all()) return;
+  std::array<pollfd, 3> descriptors{{{pq().PQsocket(connection_.get()), POLLIN, 0},
+                                     {wake.descriptor(), POLLIN, 0},
+                                     {options_.stop != nullptr ? options_.stop->descriptor() : -1, POLLIN, 0}}};
+  poll_for(descriptors, longest);
+  if (pq().PQconsumeInput(connection_.get()) == 0) return close();
+  take_all();
+}
+
+std::unexpected<std::string> Connection::lose(std::string_view why) {
+  std::unexpected<std::string> failure = describe(why.empty() ? pq().PQerrorMessage(connection_.get()) : why);
+  close();
+  return failure;
+}
+
+std::unexpected<std::string> Connection::describe(std::string_view why) const {
+  constexpr std::string_view prefix = "PostgreSQL: ";
+  if (why.starts_with(prefix)) return std::unexpected(std::string(why));
+  std::string text(why.substr(0, why.find('\n')));
+  for (std::size_t at = 0; !password_.empty() && (at = text.find(password_, at)) != std::string::npos; at += 3) {
+    text.replace(at, password_.size(), "***");
+  }
+  return std::unexpected(fmt::format("{}{}", prefix, text));
+}
+
+}  // namespace hallpass::postgres

@@ -1,0 +1,222 @@
+#include "store/postgres/shared_store.hpp"
+
+#include <fmt/core.h>
+
+#include <boost/json/parse.hpp>
+#include <boost/json/serialize.hpp>
+#include <unordered_map>
+#include <utility>
+
+#include "store/postgres/budgets.hpp"
+#include "store/postgres/entries.hpp"
+#include "store/postgres/schema.hpp"
+
+namespace hallpass::postgres {
+namespace {
+
+namespace json = boost::json;
+
+constexpr std::size_t most_written_marks = 64;
+constexpr Duration patience_at_start = std::chrono::seconds(30);
+constexpr std::string_view undefined_function = "42883";
+
+std::int64_t milliseconds(Instant time) { return time.time_since_epoch().count(); }
+
+template <class T>
+std::unexpected<std::string> failure(Result<T>& result) {
+  return std::unexpected(std::move(result.error()));
+}
+
+/// Gives each of the commit's grants its family, as far as the commit shows it.
+std::vector<GrantEntry> entries_of(const std::vector<Grant>& grants,
+                                   std::unordered_map<std::string, std::string>& roots) {
+  std::vector<GrantEntry> entries;
+  for (const Grant& grant : grants) {
+    std::string family = grant.parent.empty() ? grant.id : roots.try_emplace(grant.parent, grant.parent).first->second;
+    roots[grant.id] = family;
+    entries.push_back({.grant = grant, .family = std::move(family), .event = "restored", .actor = "hallpass"});
+  }
+  return entries;
+}
+
+}  // namespace
+
+// LISTEN is refused by a standby, whose lag would otherwise pass for silence.
+SharedStore::SharedStore(std::string address, std::string node)
+    : node_(std::move(node)),
+      connection_(std::move(address), {.patience = patience_at_start,
+                                       .stop = &stop_,
+                                       .application = "hallpass " + node_,
+                                       .prologue = std::string(session_settings) + "LISTEN hallpass_changes"}) {}
+
+Result<std::unique_ptr<SharedStore>> SharedStore::open(std::string address, std::string node) {
+  std::unique_ptr<SharedStore> store(new SharedStore(std::move(address), std::move(node)));
+  if (Result<void> ready = prepare_schema(store->connection_); !ready) return failure(ready);
+  // Before anything is loaded: what changes meanwhile then comes twice, and not never.
+  Result<Mark> head = store->read_head();
+  if (!head) return failure(head);
+  store->position_ = std::move(*head);
+  return store;
+}
+
+Result<Mark> SharedStore::read_head() {
+  Result<Rows> head = connection_.query("SELECT revision, stamp FROM hallpass_head");
+  if (!head) return failure(head);
+  return Mark{head->number(0, 0), std::string(head->text(0, 1))};
+}
+
+Result<void> SharedStore::load(const std::function<void(Grant)>& each) {
+  EntryReader reader;
+  Result<void> read =
+      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind = 0 AND body <> ''", entry_columns),
+                         {}, [&](const Rows& row) { return reader.take(row); });
+  if (!read) return read;
+  for (GrantEntry& entry : reader.finish().grants) each(std::move(entry.grant));
+  return {};
+}
+
+Result<void> SharedStore::load_documents(const std::function<void(const Document&)>& each) {
+  EntryReader reader;
+  Result<void> read =
+      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind > 0 AND body <> ''", entry_columns),
+                         {}, [&](const Rows& row) { return reader.take(row); });
+  if (!read) return read;
+  for (const DocumentEntry& entry : reader.finish().documents) each(entry.document);
+  return {};
+}
+
+Result<void> SharedStore::load_spending(const std::function<void(const std::string&, const Spending&)>& each) {
+  return load_all_spending(connection_, each);
+}
+
+Result<std::optional<Instant>> SharedStore::high_water() {
+  Result<Rows> head = connection_.query("SELECT high_water_ms FROM hallpass_head");
+  if (!head) return failure(head);
+  if (head->is_null(0, 0)) return std::optional<Instant>();
+  return Instant(Duration(head->number(0, 0)));
+}
+
+Result<void> SharedStore::overwrite(const Commit& changes, Roots& roots) {
+  std::vector<DocumentEntry> documents;
+  documents.reserve(changes.documents.size());
+  for (const Document& document : changes.documents) documents.push_back({document});
+  const json::object request{{"node", node_},
+                             {"time", milliseconds(changes.time)},
+                             {"forced", true},
+                             {"grants", to_rows(entries_of(changes.put, roots))},
+                             {"documents", to_rows(documents)},
+                             {"pruned", json::array(changes.remove.begin(), changes.remove.end())}};
+  Result<Rows> written = connection_.query("SELECT * FROM hallpass_write($1)", {json::serialize(request)});
+  if (!written) return failure(written);
+  return store_earlier_spending(connection_, changes.spent);
+}
+
+Result<void> SharedStore::commit(const Commit& changes) {
+  Roots roots;
+  return connection_.transaction([&] { return overwrite(changes, roots); });
+}
+
+Result<void> SharedStore::import(const std::vector<Commit>& commits) {
+  return connection_.transaction([&]() -> Result<void> {
+    Result<Rows> taken = connection_.execute(
+        "SELECT FROM hallpass_head FOR UPDATE; SELECT FROM hallpass_entries WHERE kind IN (0, 1) AND body <> '' LIMIT "
+        "1");
+    if (!taken) return failure(taken);
+    // A second import would bring back what the fleet has revoked since the first.
+    if (!taken->empty()) return std::unexpected("the database is in use by a fleet already; migrate into an empty one");
+    Roots roots;
+    for (const Commit& changes : commits) {
+      if (Result<void> written = overwrite(changes, roots); !written) return written;
+    }
+    return {};
+  });
+}
+
+Result<bool> SharedStore::write(const std::string& request) {
+  Result<Rows> mark = connection_.query("SELECT * FROM hallpass_write($1)", {request});
+  if (!mark) return failure(mark);
+  if (mark->empty()) return false;
+  if (written_.size() == most_written_marks) written_.pop_back();
+  written_.push_back({mark->number(0, 0), std::string(mark->text(0, 1))});
+  return true;
+}
+
+Result<void> SharedStore::keep(const Upkeep& upkeep, Instant now) {
+  json::array holds;
+  for (const Hold& hold : upkeep.holds) {
+    holds.emplace_back(json::object{
+        {"key", hold.grant}, {"state", name(hold.state)}, {"at_ms", milliseconds(hold.at)}, {"actor", hold.actor}});
+  }
+  Result<bool> written =
+      write(json::serialize(json::object{{"node", node_},
+                                         {"time", milliseconds(now)},
+                                         {"holds", std::move(holds)},
+                                         {"documents", to_rows(upkeep.documents)},
+                                         {"pruned", json::array(upkeep.pruned.begin(), upkeep.pruned.end())}}));
+  if (!written) return failure(written);
+  return {};
+}
+
+Result<bool> SharedStore::propose(const Proposal& proposal, Instant now) {
+  return write(json::serialize(json::object{{"node", node_},
+                                            {"time", milliseconds(now)},
+                                            {"base", proposal.base.revision},
+                                            {"base_stamp", proposal.base.stamp},
+                                            {"reads", json::array(proposal.reads.begin(), proposal.reads.end())},
+                                            {"grants", to_rows(proposal.grants)},
+                                            {"documents", to_rows(proposal.documents)}}));
+}
+
+Result<News> SharedStore::follow() {
+  std::vector<std::string> revisions{std::to_string(position_.revision)};
+  std::vector<std::string> stamps{position_.stamp};
+  for (const Mark& mark : written_) {
+    revisions.push_back(std::to_string(mark.revision));
+    stamps.push_back(mark.stamp);
+  }
+  EntryReader reader;
+  std::optional<Mark> head;
+  std::string verdict;
+  Result<void> read = connection_.stream("SELECT * FROM hallpass_follow($1, $2)",
+                                         {array_of(revisions), array_of(stamps)}, [&](const Rows& row) -> Result<void> {
+                                           if (head) return reader.take(row);
+                                           verdict = row.text(0, 1);
+                                           head = Mark{row.number(0, 2), std::string(row.text(0, 3))};
+                                           return {};
+                                         });
+  // The database may have been replaced by an empty one.
+  if (!read && connection_.error_code() == undefined_function) {
+    if (Result<void> ready = prepare_schema(connection_); !ready) return failure(ready);
+  }
+  if (!read) return failure(read);
+  if (!head) return std::unexpected("PostgreSQL: the table hallpass_head is empty");
+  if (verdict == "newer")
+    return std::unexpected("PostgreSQL: a newer hallpass has upgraded the schema; upgrade this one");
+  if (verdict == "gap") return read_all(News::Extent::all_after_gap);
+  if (verdict == "rewound") return read_all(News::Extent::all_after_rewind);
+  News news = reader.finish();
+  news.head = position_ = std::move(*head);
+  written_.clear();
+  return news;
+}
+
+Result<News> SharedStore::read_all(News::Extent extent) {
+  EntryReader reader;
+  Mark head;
+  const auto read = [&]() -> Result<void> {
+    Result<Mark> latest = read_head();
+    if (!latest) return failure(latest);
+    head = std::move(*latest);
+    return connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE body <> ''", entry_columns), {},
+                              [&](const Rows& row) { return reader.take(row); });
+  };
+  Result<void> whole = connection_.transaction(read, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
+  if (!whole) return failure(whole);
+  News news = reader.finish();
+  news.extent = extent;
+  news.head = position_ = std::move(head);
+  written_.clear();
+  return news;
+}
+
+}  // namespace hallpass::postgres
