@@ -24,6 +24,7 @@
 #include "control/grants/configured_grants.hpp"
 #include "control/state_directory.hpp"
 #include "proxy/gateway/ruleset.hpp"
+#include "proxy/net/thread.hpp"
 #include "proxy/proxy.hpp"
 #include "store/sqlite/sqlite_store.hpp"
 
@@ -130,7 +131,7 @@ class Server::State {
     }
     grants_->start();
     containment_->start();
-    loop_.start();
+    thread_.start();
     return {};
   }
 
@@ -142,7 +143,7 @@ class Server::State {
     // Shared, because the loop may still be inside set_value when the caller wakes.
     const auto outcome = std::make_shared<std::promise<Result<StartedRun>>>();
     auto started = outcome->get_future();
-    loop_.call([&] {
+    thread_.call([&] {
       runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [this, outcome](const auto& created) {
         if (!created) return outcome->set_value(std::unexpected(created.error().detail));
         outcome->set_value(StartedRun{created->grant, created->token,
@@ -170,7 +171,7 @@ class Server::State {
     if (!for_proxy) return reload(std::unexpected(for_proxy.error()));
     std::vector<std::string> later = keys_needing_restart(started_with_, *loaded);
     const std::string note = later.empty() ? "" : fmt::format("a restart is needed for: {}", fmt::join(later, ", "));
-    loop_.call([&] {
+    thread_.call([&] {
       log_->reconfigure(log_options(*loaded));
       log_->enter(audit::server_record("reloaded", note));
       apply(*loaded);
@@ -186,7 +187,7 @@ class Server::State {
   }
 
   void drain() {
-    loop_.call([this] {
+    thread_.call([this] {
       if (std::exchange(draining_, true)) return;
       drain_timer_.after(drain_timeout_, [this] { end_drain(); });
       proxy_->drain([this] { end_drain(); });
@@ -200,8 +201,8 @@ class Server::State {
 
   Result<void> stop() {
     directory_.remove_admin_socket();
-    loop_.call([this] { runs_->end_all(); });
-    loop_.stop();
+    thread_.call([this] { runs_->end_all(); });
+    thread_.stop();
     admin_http_.reset();
     access_.reset();
     events_.reset();
@@ -360,13 +361,14 @@ class Server::State {
   std::unique_ptr<audit::Log> log_;
   std::unique_ptr<audit::fleet::Shipper> shipper_;
   Registry registry_;
-  Loop loop_;
+  net::Thread thread_{"control"};
+  net::Loop& loop_ = thread_.loop();
   std::unique_ptr<GrantService> grants_;
   std::unique_ptr<Replica> replica_;
   std::unique_ptr<Containment> containment_;
   TaskApi task_api_{loop_, registry_, clock_};
 
-  Timer drain_timer_{loop_};
+  net::Alarm drain_timer_{loop_};
   Duration drain_timeout_{};
   bool draining_ = false;
   std::mutex drain_mutex_;

@@ -7,6 +7,7 @@
 #include "cli/commands/audit/audit.hpp"
 #include "cli/console/site.hpp"
 #include "control/api/http/access.hpp"
+#include "proxy/net/thread.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -52,13 +53,13 @@ int console(const Arguments& arguments) {
   fmt::print(stderr, "Open this link within {} minutes. It works once. Ctrl-C closes the console.\n",
              ConsoleSite::link_life.count());
 
-  control::Loop loop;
-  const control::AdminHttp http(loop, std::move(listener->first), std::bind_front(&ConsoleSite::handle, &site),
+  net::Thread thread("console");
+  const control::AdminHttp http(thread.loop(), std::move(listener->first), std::bind_front(&ConsoleSite::handle, &site),
                                 request_timeout, std::bind_front(&ConsoleSite::admit, &site));
-  loop.start();
+  thread.start();
   int number = 0;
   ::sigwait(&signals, &number);
-  loop.stop();
+  thread.stop();
   return exit_done;
 }
 

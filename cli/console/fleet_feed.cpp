@@ -59,7 +59,7 @@ control::Feed FleetFeed::stream(bool resumes) {
     control::Piece piece{.text = std::exchange(cursor->text, {})};
     if (Steady::now() >= cursor->due) {
       cursor->due = Steady::time_point::max();
-      reading_.post([this, cursor] { read(*cursor); });
+      reading_.loop().post([this, cursor] { read(*cursor); });
     }
     lock.unlock();
     deliver(std::move(piece));

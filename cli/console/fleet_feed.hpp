@@ -5,7 +5,7 @@
 
 #include "audit/fleet/schema.hpp"
 #include "control/api/http/admin_http.hpp"
-#include "control/loop.hpp"
+#include "proxy/net/thread.hpp"
 
 namespace hallpass::cli {
 
@@ -29,7 +29,7 @@ class FleetFeed {
   postgres::Signal stop_;
   postgres::Connection database_;
   std::shared_ptr<Cursor> latest_;
-  control::Loop reading_;
+  net::Thread reading_{"feed"};
 };
 
 }  // namespace hallpass::cli

@@ -151,7 +151,7 @@ class Cursor {
 
 }  // namespace
 
-Events::Events(AdminApi& api, Loop& loop, std::filesystem::path log_directory)
+Events::Events(AdminApi& api, net::Loop& loop, std::filesystem::path log_directory)
     : loop_(loop), directory_(std::make_shared<const std::filesystem::path>(std::move(log_directory))) {
   api.add({"GET", "/v1/events", Scope::read, [this](const Call& call) { open_stream(call); }, true});
 }
@@ -163,10 +163,10 @@ void Events::open_stream(const Call& call) {
   if (static_cast<std::size_t>(directory_.use_count()) > max_event_streams) {
     return call.respond(problem(Reason::overloaded, fmt::format("{} event streams are open", max_event_streams)));
   }
-  if (!reading_) reading_.emplace().start();
+  if (!reading_) reading_.emplace("events").start();
   const auto cursor = std::make_shared<Cursor>(directory_, std::move(*selection));
   call.request.stream([this, &log, cursor](std::function<void(Piece)> deliver) {
-    reading_->post([this, &log, cursor, deliver = std::move(deliver)]() mutable {
+    reading_->loop().post([this, &log, cursor, deliver = std::move(deliver)]() mutable {
       // `deliver` owns the connection, so it is moved: it must not be destroyed on this thread.
       loop_.post([piece = cursor->read(log.progress().written), deliver = std::move(deliver)]() mutable {
         deliver(std::move(piece));

@@ -5,6 +5,7 @@
 #include <optional>
 
 #include "control/api/admin_api.hpp"
+#include "proxy/net/thread.hpp"
 
 namespace hallpass::control {
 
@@ -15,16 +16,16 @@ inline constexpr std::size_t max_event_streams = 32;
 class Events {
  public:
   /// Adds the route.
-  Events(AdminApi& api, Loop& loop, std::filesystem::path log_directory);
+  Events(AdminApi& api, net::Loop& loop, std::filesystem::path log_directory);
 
  private:
   void open_stream(const Call& call);
 
-  Loop& loop_;
+  net::Loop& loop_;
   /// Each stream holds a reference, which is how they are counted.
   const std::shared_ptr<const std::filesystem::path> directory_;
   /// Finding a place in a compressed file takes long, and revocations must not wait. The first stream starts it.
-  std::optional<Loop> reading_;
+  std::optional<net::Thread> reading_;
 };
 
 }  // namespace hallpass::control

@@ -51,7 +51,7 @@ struct Runs::Run {
   std::optional<std::uint64_t> listener_id;
 };
 
-Runs::Runs(Loop& loop, GrantService& grants, Proxy& proxy, const Clock& clock, std::string authority)
+Runs::Runs(net::Loop& loop, GrantService& grants, Proxy& proxy, const Clock& clock, std::string authority)
     : loop_(loop), grants_(grants), proxy_(proxy), clock_(clock), authority_(std::move(authority)) {}
 
 Runs::~Runs() = default;

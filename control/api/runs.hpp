@@ -20,7 +20,7 @@ inline constexpr std::string_view runs_route = "/v1/runs";
 class Runs {
  public:
   /// `authority` is the proxy's shared listener, for a run without its own.
-  Runs(Loop& loop, GrantService& grants, Proxy& proxy, const Clock& clock, std::string authority);
+  Runs(net::Loop& loop, GrantService& grants, Proxy& proxy, const Clock& clock, std::string authority);
   ~Runs();
 
   void configure(const Catalog& catalog, Duration max_ttl);
@@ -40,7 +40,7 @@ class Runs {
   void adopt(const Grant& grant, const std::shared_ptr<Run>& run);
   void end(const std::string& id);
 
-  Loop& loop_;
+  net::Loop& loop_;
   GrantService& grants_;
   Proxy& proxy_;
   const Clock& clock_;

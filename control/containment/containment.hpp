@@ -59,9 +59,9 @@ class Containment {
   Lockdown lockdown_;
   Alerts alerts_;
   Approvals approvals_;
-  Timer tick_timer_;
-  Timer use_timer_;
-  Timer rest_timer_;
+  net::Alarm tick_timer_;
+  net::Alarm use_timer_;
+  net::Alarm rest_timer_;
   std::atomic<bool> use_unsaved_{false};
 };
 

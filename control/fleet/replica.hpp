@@ -117,8 +117,8 @@ class Replica final : public FleetAccess {
   bool busy_ = false;
   bool unreachable_ = false;
   bool stale_ = false;
-  Timer retry_timer_;
-  Timer watch_timer_;
+  net::Alarm retry_timer_;
+  net::Alarm watch_timer_;
 
   Leases leases_;
   Link link_;

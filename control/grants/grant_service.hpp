@@ -9,9 +9,9 @@
 
 #include "control/credentials/environment.hpp"
 #include "control/grants/grant_index.hpp"
-#include "control/loop.hpp"
 #include "grants/issue.hpp"
 #include "proxy/gate/registry.hpp"
+#include "proxy/net/alarm.hpp"
 #include "store/store.hpp"
 
 namespace hallpass::control {
@@ -20,7 +20,7 @@ class Replica;
 
 /// What the grant service is lent. All of it must outlive the service.
 struct GrantServices {
-  Loop& loop;
+  net::Loop& loop;
   Store& store;
   Registry& registry;
   audit::Log& log;
@@ -166,7 +166,7 @@ class GrantService {
   Outfitter outfitter_;
   Duration keep_ended_{};
   GrantIndex index_;
-  Timer timer_;
+  net::Alarm timer_;
   Instant timer_due_ = never;
 
   std::vector<Change> changes_;

@@ -12,7 +12,6 @@
 #include <array>
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
 #include <mutex>
 #include <system_error>
 
@@ -27,15 +26,38 @@ using Executor = asio::io_context::executor_type;
 constexpr std::uint32_t input_events = EPOLLIN | EPOLLRDHUP | EPOLLPRI | EPOLLET;
 
 /// Lets other threads post for as long as the loop exists.
-struct Mailbox {
-  std::mutex mutex;
-  asio::io_context* context = nullptr;
-  /// Rung after each post, since the loop seldom sleeps in Asio. It is never read: every write is an edge.
-  Descriptor bell{::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
+class Mailbox {
+ public:
+  using Posts = std::vector<std::function<void()>>;
+
+  int bell() const { return bell_.get(); }
+
+  void put(std::function<void()> work) {
+    const std::lock_guard lock(mutex_);
+    if (!bell_) return;
+    posts_.push_back(std::move(work));
+    if (posts_.size() == 1) ::eventfd_write(bell_.get(), 1);
+  }
+
+  Posts take() {
+    const std::lock_guard lock(mutex_);
+    return std::exchange(posts_, {});
+  }
+
+  void close() {
+    const std::lock_guard lock(mutex_);
+    bell_.close();
+  }
+
+ private:
+  std::mutex mutex_;
+  Posts posts_;
+  /// It is never read: every write is an edge.
+  Descriptor bell_{::eventfd(0, EFD_NONBLOCK | EFD_CLOEXEC)};
 };
 
 /// Ends the loop's sleep at a deadline.
-class Alarm final : public Waiter {
+class SleepLimit final : public Waiter {
  public:
   int descriptor() const { return timer_.get(); }
 
@@ -60,9 +82,9 @@ class Alarm final : public Waiter {
 }  // namespace
 
 struct Loop::Reactor final : Waiter {
-  explicit Reactor(int epoll) : sockets(context, epoll) { mailbox->context = &context; }
+  explicit Reactor(int epoll) : sockets(context, epoll) {}
 
-  /// Runs what has been posted or has completed. False if Asio has nothing left to wait for.
+  /// Runs what has completed. False if Asio has nothing left to wait for.
   bool poll() {
     context.restart();
     context.poll();
@@ -84,13 +106,15 @@ struct Loop::Reactor final : Waiter {
   asio::io_context context{1};
   asio::posix::basic_stream_descriptor<Executor> sockets;
   std::shared_ptr<Mailbox> mailbox = std::make_shared<Mailbox>();
-  Alarm alarm;
+  SleepLimit alarm;
   bool awaiting_sockets = false;
 };
 
-void Timer::start(Loop& loop, Duration after) {
+void Timer::start(Loop& loop, Duration after) { start_at(loop, loop.now() + after); }
+
+void Timer::start_at(Loop& loop, SteadyTime deadline) {
   unlink();
-  deadline_ = loop.now() + after;
+  deadline_ = deadline;
   loop.timers_.insert(*this);
 }
 
@@ -101,7 +125,7 @@ Result<std::unique_ptr<Loop>> Loop::create() {
   try {
     std::unique_ptr<Loop> loop(new Loop(epoll));
     Reactor& reactor = *loop->reactor_;
-    const int bell = reactor.mailbox->bell.get();
+    const int bell = reactor.mailbox->bell();
     const int alarm = reactor.alarm.descriptor();
     if (bell >= 0 && alarm >= 0 && loop->watch(bell, reactor, false) && loop->watch(alarm, reactor.alarm, false)) {
       return loop;
@@ -115,24 +139,22 @@ Result<std::unique_ptr<Loop>> Loop::create() {
 Loop::Loop(int epoll) : epoll_(epoll), reactor_(std::make_unique<Reactor>(epoll)) {}
 
 Loop::~Loop() {
-  const std::lock_guard lock(reactor_->mailbox->mutex);
-  reactor_->mailbox->context = nullptr;
-  reactor_->mailbox->bell.close();
+  reactor_->mailbox->close();
+  // A poster may keep the mailbox, and what was posted must not outlive the loop.
+  reactor_->mailbox->take();
 }
 
 asio::io_context& Loop::context() { return reactor_->context; }
 
+void Loop::post(std::function<void()> work) { reactor_->mailbox->put(std::move(work)); }
+
 Poster Loop::poster() const {
-  return [mailbox = reactor_->mailbox](std::function<void()> work) {
-    const std::lock_guard lock(mailbox->mutex);
-    if (mailbox->context == nullptr) return;
-    asio::post(*mailbox->context, std::move(work));
-    ::eventfd_write(mailbox->bell.get(), 1);
-  };
+  return [mailbox = reactor_->mailbox](std::function<void()> work) { mailbox->put(std::move(work)); };
 }
 
 void Loop::run() {
   while (!stopped_) {
+    for (auto& work : reactor_->mailbox->take()) std::exchange(work, nullptr)();
     const bool asio_waits = reactor_->poll();
     if (!timers_.empty()) reactor_->alarm.ring_by(timers_.begin()->deadline_);
     const bool idle = !stopped_ && next_turn_.empty() && due_.empty() && last_.empty();

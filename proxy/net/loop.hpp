@@ -42,6 +42,7 @@ class Timer : public boost::intrusive::set_base_hook<AutoUnlink, boost::intrusiv
   ~Timer() = default;
 
   void start(Loop& loop, Duration after);
+  void start_at(Loop& loop, SteadyTime deadline);
   bool running() const { return is_linked(); }
   bool expired() const { return !is_linked() && deadline_ != SteadyTime::max(); }
 
@@ -72,8 +73,10 @@ class Loop {
   static Result<std::unique_ptr<Loop>> create();
   ~Loop();
 
-  /// For the loop's own thread. Others use `poster`, which also ends its sleep.
+  /// For the loop's own thread.
   boost::asio::io_context& context();
+  /// Runs `work` before the next turn, in the order of posting. Any thread may call it.
+  void post(std::function<void()> work);
   Poster poster() const;
 
   /// Runs until `stop`, which is called on the loop's own thread.

@@ -4,6 +4,7 @@
 
 #include <csignal>
 
+#include "proxy/net/thread.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {
@@ -31,21 +32,21 @@ class FullDisk {
   rlimit before_{};
 };
 
-/// The service without a proxy or a socket, so that a test can put several calls into one turn of the loop.
+/// The service without a proxy or a socket, so that a test can put several calls into one turn of the thread.
 class GrantService : public testing::Test {
  protected:
   GrantService() {
     registry.publish(Policy(), 0);
     service.configure({}, 24h);
     service.start();
-    loop.start();
+    thread.start();
   }
-  ~GrantService() override { loop.stop(); }
+  ~GrantService() override { thread.stop(); }
 
   /// Runs `calls` in one turn, and waits for their commit.
   void together(const std::function<void()>& calls) {
-    loop.call(calls);
-    loop.call([] {});
+    thread.call(calls);
+    thread.call([] {});
   }
 
   void restore(const std::string& id, const std::string& parent = {}, Duration ttl = 1h) {
@@ -54,7 +55,7 @@ class GrantService : public testing::Test {
     grant.parent = parent;
     grant.delegation_depth = 1;
     grant.token_hash = hash_token(id);
-    loop.call([&] { service.restore(grant, clock.now()); });
+    thread.call([&] { service.restore(grant, clock.now()); });
   }
 
   control::GrantService::Done note() {
@@ -79,10 +80,10 @@ class GrantService : public testing::Test {
   std::vector<std::string> outcomes;
   std::vector<std::string> revoked;
   std::vector<std::string> rechecked;
-  control::Loop loop;
-  control::GrantService service{{loop, *store, registry, *log, clock, [this](const std::vector<std::string>& ids) {
-                                   rechecked.insert(rechecked.end(), ids.begin(), ids.end());
-                                 }}};
+  net::Thread thread{"control"};
+  control::GrantService service{
+      {thread.loop(), *store, registry, *log, clock,
+       [this](const std::vector<std::string>& ids) { rechecked.insert(rechecked.end(), ids.begin(), ids.end()); }}};
 };
 
 TEST_F(GrantService, ADelegationFailsIfARevocationOrARotationOvertakesIt) {
@@ -125,7 +126,7 @@ TEST_F(GrantService, OfTwoStoredGrantsWithOneAddressTheLaterHoldsIt) {
     Grant grant = draft_grant({.task = id, .sandbox_address = sandbox}, {}, {}, clock.now() - age).value();
     grant.id = id;
     grant.state = state;
-    loop.call([&] { service.restore(grant, clock.now()); });
+    thread.call([&] { service.restore(grant, clock.now()); });
   };
   stored_as("later", GrantState::active, 1min);
   stored_as("earlier", GrantState::suspended, 2min);
@@ -283,7 +284,7 @@ TEST_F(GrantService, ManyGrantsExpireAtOnceAndArePrunedAfterTheirTime) {
   restore("late", {}, 2h);
   const auto listed = [&](std::optional<GrantState> state) {
     std::size_t size = 0;
-    loop.call([&] { size = service.list({.state = state, .limit = 5000}).grants.size(); });
+    thread.call([&] { size = service.list({.state = state, .limit = 5000}).grants.size(); });
     return size;
   };
 

@@ -4,6 +4,7 @@
 #include <unistd.h>
 
 #include "control/api/task/task_api.hpp"
+#include "proxy/net/thread.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {
@@ -247,16 +248,16 @@ TEST_F(TaskApi, ExplainsAnExpiry) {
 }
 
 TEST(TaskApiQueue, AFamilyHasOneCallUnderWayAndDoesNotHoldUpAnother) {
-  control::Loop loop;
+  net::Thread thread("control");
   std::vector<std::string> served;
   std::vector<control::Respond> unanswered;
-  control::TaskQueue queue(loop, [&](const TaskRequest& request, const control::Respond& respond) {
+  control::TaskQueue queue(thread.loop(), [&](const TaskRequest& request, const control::Respond& respond) {
     served.push_back(request.grant);
     unanswered.push_back(respond);
   });
   const auto has_served = [&](const std::vector<std::string>& wanted) {
     bool same = false;
-    loop.call([&] { same = served == wanted; });
+    thread.call([&] { same = served == wanted; });
     return same;
   };
   int refused = 0;
@@ -265,18 +266,18 @@ TEST(TaskApiQueue, AFamilyHasOneCallUnderWayAndDoesNotHoldUpAnother) {
   queue.submit("small", {.grant = "other"}, count);
   EXPECT_EQ(refused, 36);
 
-  loop.start();
+  thread.start();
   EXPECT_TRUE(eventually([&] { return has_served({"0", "other"}); }));
-  loop.call([&] { unanswered.front()({}); });
+  thread.call([&] { unanswered.front()({}); });
   EXPECT_TRUE(eventually([&] { return has_served({"0", "other", "1"}); }));
-  loop.stop();
+  thread.stop();
 }
 
 TEST(TaskApiQueue, OneGrantCannotFillItAndEveryRequestIsAnswered) {
-  control::Loop idle_loop;
+  net::Thread idle("control");
   const Registry registry;
   const ManualClock clock;
-  control::TaskApi api(idle_loop, registry, clock);
+  control::TaskApi api(idle.loop(), registry, clock);
   std::map<int, int> statuses;
   const auto count = [&](const wire::LocalReply& reply) { ++statuses[reply.status]; };
 

@@ -7,6 +7,8 @@
 #include <future>
 #include <thread>
 
+#include "proxy/net/alarm.hpp"
+
 namespace hallpass::net {
 namespace {
 
@@ -105,6 +107,38 @@ TEST_P(LoopSleep, APostRunsOnlyOnceItsTurnIsOver) {
   post([&] { loop->wake(decide); });
   loop->run();
   EXPECT_EQ(order, "flush post");
+}
+
+TEST_P(LoopSleep, APostThatPostsItselfLetsAlarmsRing) {
+  const std::function<void()> again = [&] { loop->post(again); };
+  again();
+  bool rang = false;
+  Alarm alarm(*loop);
+  alarm.after(5ms, [&] {
+    rang = true;
+    loop->stop();
+  });
+  loop->run();
+  EXPECT_TRUE(rang);
+}
+
+TEST_P(LoopSleep, AnAlarmThatIsDueCanStillBeReplacedOrDestroyed) {
+  std::string rung;
+  Alarm first(*loop);
+  Alarm replaced(*loop);
+  auto destroyed = std::make_unique<Alarm>(*loop);
+  first.after(0ms, [&] {
+    destroyed.reset();
+    replaced.after(20ms, [&] {
+      rung += "later";
+      loop->stop();
+    });
+    first.after(0ms, [&] { rung += "again "; });
+  });
+  replaced.after(0ms, [&] { rung += "replaced "; });
+  destroyed->after(0ms, [&] { rung += "destroyed "; });
+  loop->run();
+  EXPECT_EQ(rung, "again later");
 }
 
 INSTANTIATE_TEST_SUITE_P(Asio, LoopSleep, testing::Bool(),

@@ -82,7 +82,7 @@ const AdminCredentials::Token* AdminCredentials::find(std::string_view shown) co
   return found;
 }
 
-Result<std::unique_ptr<Access>> Access::open(const config::Settings& settings, Loop& loop, audit::Log& log) {
+Result<std::unique_ptr<Access>> Access::open(const config::Settings& settings, net::Loop& loop, audit::Log& log) {
   auto access = std::make_unique<Access>(loop, log);
   if (const auto& address = settings.admin_listener.address) {
     Result<AdminCredentials> credentials = AdminCredentials::load(settings.admin_listener);

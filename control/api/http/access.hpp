@@ -32,14 +32,14 @@ struct AdminCredentials {
 class Access {
  public:
   /// Binds what the settings name, which may be nothing.
-  static Result<std::unique_ptr<Access>> open(const config::Settings& settings, Loop& loop, audit::Log& log);
+  static Result<std::unique_ptr<Access>> open(const config::Settings& settings, net::Loop& loop, audit::Log& log);
 
   const std::vector<Endpoint>& endpoints() const { return endpoints_; }
   /// `api` must outlive this.
   void serve(const AdminApi& api, Duration request_timeout);
   void reconfigure(AdminCredentials credentials, Duration request_timeout);
 
-  Access(Loop& loop, audit::Log& log) : loop_(loop), log_(log), refusal_timer_(loop) {}
+  Access(net::Loop& loop, audit::Log& log) : loop_(loop), log_(log), refusal_timer_(loop) {}
 
  private:
   Result<Descriptor> bind(std::string_view key, const Endpoint& address);
@@ -47,7 +47,7 @@ class Access {
   void note_refusal(const std::string& client);
   void record_refusals();
 
-  Loop& loop_;
+  net::Loop& loop_;
   audit::Log& log_;
   AdminCredentials credentials_;
   std::vector<Endpoint> endpoints_;
@@ -56,7 +56,7 @@ class Access {
   std::unique_ptr<AdminHttp> admin_;
   std::unique_ptr<AdminHttp> metrics_;
 
-  Timer refusal_timer_;
+  net::Alarm refusal_timer_;
   bool counting_refusals_ = false;
   std::uint64_t refusals_ = 0;
   std::string last_refused_;

@@ -376,7 +376,7 @@ void AdminHttp::Listener::serve(Descriptor accepted) {
       ->await_request(doorkeeper ? request_timeout : idle_timeout);
 }
 
-AdminHttp::AdminHttp(Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
+AdminHttp::AdminHttp(net::Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
                      Doorkeeper doorkeeper)
     : listener_(std::make_shared<Listener>(loop.context(), std::move(listener), std::move(handler), request_timeout,
                                            std::move(doorkeeper))) {

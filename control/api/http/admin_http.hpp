@@ -10,7 +10,7 @@
 #include "config/admin.hpp"
 #include "control/api/http/admin_channel.hpp"
 #include "control/api/replies.hpp"
-#include "control/loop.hpp"
+#include "proxy/net/alarm.hpp"
 #include "proxy/wire/http_head.hpp"
 
 namespace hallpass::control {
@@ -55,7 +55,7 @@ using Doorkeeper = std::function<std::optional<wire::LocalReply>(const wire::Req
 class AdminHttp {
  public:
   /// A TCP socket needs a `doorkeeper`. Without one, callers are the users at the other end of a Unix socket.
-  AdminHttp(Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
+  AdminHttp(net::Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
             Doorkeeper doorkeeper = {});
   ~AdminHttp();
 

@@ -40,7 +40,7 @@ json::object denials_view(const Grant& grant, const Situation& situation) {
 
 }  // namespace
 
-TaskApi::TaskApi(Loop& loop, const Registry& registry, const Clock& clock)
+TaskApi::TaskApi(net::Loop& loop, const Registry& registry, const Clock& clock)
     : registry_(registry),
       clock_(clock),
       queue_(loop, [this](const TaskRequest& request, const Respond& respond) { serve(request, respond); }) {}

@@ -17,7 +17,7 @@ class TaskApi {
   /// The "host:port" at which a caller reaches the proxy, given the proxy's end of its connection.
   using Locate = std::function<std::string(const std::optional<Endpoint>& local)>;
 
-  TaskApi(Loop& loop, const Registry& registry, const Clock& clock);
+  TaskApi(net::Loop& loop, const Registry& registry, const Clock& clock);
 
   /// Call it before the loop starts. `approvals` is null where no operator could answer.
   void connect(GrantService& grants, Approvals* approvals, Locate locate);

@@ -17,7 +17,7 @@ wire::LocalReply busy(Reason reason) { return problem(reason, "the task API is b
 
 }  // namespace
 
-TaskQueue::TaskQueue(Loop& loop, Serve serve) : loop_(loop), serve_(std::move(serve)), timer_(loop) {}
+TaskQueue::TaskQueue(net::Loop& loop, Serve serve) : loop_(loop), serve_(std::move(serve)), timer_(loop) {}
 
 void TaskQueue::submit(const std::string& family, TaskRequest request, Respond respond) {
   if (const Reason reason = enqueue(family, request, respond); reason != Reason::allowed) respond(busy(reason));

@@ -9,7 +9,7 @@
 #include <unordered_map>
 
 #include "control/api/replies.hpp"
-#include "control/loop.hpp"
+#include "proxy/net/alarm.hpp"
 #include "proxy/settings.hpp"
 
 namespace hallpass::control {
@@ -23,7 +23,7 @@ class TaskQueue {
   /// Runs on the loop, and calls `respond` there once, now or later.
   using Serve = std::function<void(const TaskRequest& request, const Respond& respond)>;
 
-  TaskQueue(Loop& loop, Serve serve);
+  TaskQueue(net::Loop& loop, Serve serve);
 
   /// Any thread may call it. A request for which there is no room is refused at once.
   void submit(const std::string& family, TaskRequest request, Respond respond);
@@ -43,10 +43,10 @@ class TaskQueue {
   void rest(std::string family, Time began);
   void end_rests();
 
-  Loop& loop_;
+  net::Loop& loop_;
   Serve serve_;
   // These two belong to the loop.
-  Timer timer_;
+  net::Alarm timer_;
   std::multimap<Time, std::string> resting_;
 
   std::mutex mutex_;
