@@ -15,7 +15,7 @@ include(cmake/console.cmake)
 find_package(Threads REQUIRED)
 find_package(PkgConfig REQUIRED)
 set(Boost_USE_STATIC_LIBS ON)
-find_package(Boost 1.81 REQUIRED COMPONENTS json)
+find_package(Boost 1.81 REQUIRED COMPONENTS json url)
 find_package(OpenSSL 3 REQUIRED)
 find_package(SQLite3 REQUIRED)
 find_package(ZLIB REQUIRED)
@@ -32,12 +32,13 @@ pkg_check_modules(libpq REQUIRED libpq)
 # Each of these brings a large library with it that its neighbours do without.
 set(hallpass_unbatched cli/main.cpp proxy/net/asio.cpp)
 
-hallpass_layer(base TREES base PUBLIC Boost::json fmt::fmt Threads::Threads PRIVATE OpenSSL::Crypto spdlog::spdlog)
-hallpass_layer(grants TREES grants PUBLIC hallpass_base PRIVATE OpenSSL::Crypto)
+hallpass_layer(base TREES base PUBLIC Boost::json fmt::fmt Threads::Threads
+               PRIVATE Boost::url OpenSSL::Crypto spdlog::spdlog)
+hallpass_layer(grants TREES grants PUBLIC hallpass_base)
 hallpass_layer(store TREES store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3 ${CMAKE_DL_LIBS})
 # libpq is loaded at its first use, so only its headers are needed here.
 target_include_directories(hallpass_store SYSTEM PRIVATE ${libpq_INCLUDE_DIRS})
-hallpass_layer(config TREES config PUBLIC hallpass_grants PRIVATE yaml-cpp OpenSSL::Crypto)
+hallpass_layer(config TREES config PUBLIC hallpass_grants PRIVATE yaml-cpp)
 hallpass_embed_presets(hallpass_config)
 hallpass_layer(audit TREES audit/record audit/write audit/proof audit/read PUBLIC hallpass_grants
                PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)

@@ -9,6 +9,7 @@
 #include <system_error>
 #include <utility>
 
+#include "base/system.hpp"
 #include "config/lists/built_in_presets.hpp"
 #include "config/sections/sections.hpp"
 
@@ -57,9 +58,8 @@ void read_settings(const Field& root, Settings& settings) {
 }
 
 std::optional<fs::path> from_environment(const char* name) {
-  const char* value = std::getenv(name);
-  if (value == nullptr || *value == '\0') return std::nullopt;
-  return value;
+  const std::string value = environment_variable(name);
+  return value.empty() ? std::nullopt : std::optional<fs::path>(value);
 }
 
 /// Absolute, without "." and a final slash. ".." stays: behind a symbolic link it is not the parent in the text.

@@ -10,10 +10,13 @@
 #include <unistd.h>
 
 #include <cerrno>
-#include <charconv>
 #include <cstdio>
+#include <limits>
 #include <system_error>
 #include <vector>
+
+#include "base/system.hpp"
+#include "base/text/lexical.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -21,21 +24,14 @@ namespace {
 constexpr const char* staging_name = "admin.new";
 constexpr auto same_owner = static_cast<uid_t>(-1);
 
-std::unexpected<std::string> fault(std::string_view what, const std::filesystem::path& path) {
-  const int code = errno;
-  return std::unexpected(fmt::format("cannot {} {}: {}", what, path.string(), std::generic_category().message(code)));
-}
-
 std::optional<gid_t> find_group(const std::string& name) {
   group entry{};
   group* found = nullptr;
   std::vector<char> members(std::size_t{1} << 20);
   ::getgrnam_r(name.c_str(), &entry, members.data(), members.size(), &found);
   if (found != nullptr) return entry.gr_gid;
-  gid_t number = 0;
-  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
-  if (error != std::errc() || end != name.data() + name.size()) return std::nullopt;
-  return number;
+  const auto number = lexical::parse_number(name, std::numeric_limits<gid_t>::max());
+  return number ? std::optional(static_cast<gid_t>(*number)) : std::nullopt;
 }
 
 }  // namespace
@@ -50,11 +46,11 @@ Result<StateDirectory> StateDirectory::claim(const std::filesystem::path& path, 
   state.path_ = path.has_filename() ? path : path.parent_path();
   std::error_code reported_by_mkdir;
   std::filesystem::create_directories(state.path_.parent_path(), reported_by_mkdir);
-  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return fault("create the state directory", path);
+  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return system_fault("create the state directory", path);
   state.directory_ = Descriptor(::open(path.c_str(), O_RDONLY | O_DIRECTORY | O_CLOEXEC));
   struct stat status{};
   if (!state.directory_ || ::fstat(state.directory_.get(), &status) != 0)
-    return fault("open the state directory", path);
+    return system_fault("open the state directory", path);
   if ((status.st_mode & S_IWOTH) != 0) {
     return std::unexpected(
         fmt::format("any user can write to the state directory {0}, and so could plant grants there; run "
@@ -70,7 +66,7 @@ Result<StateDirectory> StateDirectory::claim(const std::filesystem::path& path, 
 Result<void> StateDirectory::lock() {
   lock_ = Descriptor(::openat(directory_.get(), "lock", O_RDWR | O_CREAT | O_NOFOLLOW | O_CLOEXEC, 0600));
   if (lock_ && ::flock(lock_.get(), LOCK_EX | LOCK_NB) == 0) return {};
-  if (errno != EWOULDBLOCK) return fault("lock", path_ / "lock");
+  if (errno != EWOULDBLOCK) return system_fault("lock", path_ / "lock");
   return std::unexpected(
       fmt::format("another hallpass server is already running on {}; stop it, or give this one another --state-dir",
                   path_.string()));
@@ -81,7 +77,7 @@ Result<void> StateDirectory::admit_group(const std::string& name) {
   if (!group) return std::unexpected(fmt::format("admin.group: there is no group \"{}\" on this machine", name));
   admin_group_ = group;
   struct stat status{};
-  if (::fstat(directory_.get(), &status) != 0) return fault("read the mode of", path_);
+  if (::fstat(directory_.get(), &status) != 0) return system_fault("read the mode of", path_);
   if ((status.st_mode & (status.st_gid == *group ? S_IXGRP : S_IXOTH)) != 0) return {};
   // Search permission alone: the group reaches the socket, and can neither list nor replace anything.
   const mode_t mode = (status.st_mode & ALLPERMS & ~S_IRWXG) | S_IXGRP;
@@ -89,7 +85,7 @@ Result<void> StateDirectory::admit_group(const std::string& name) {
       ::fchmod(directory_.get(), mode) == 0) {
     return {};
   }
-  return fault(fmt::format("give the group {} access to", name), path_);
+  return system_fault(fmt::format("give the group {} access to", name), path_);
 }
 
 Result<Descriptor> StateDirectory::open_admin_socket() const {
@@ -110,7 +106,7 @@ Result<Descriptor> StateDirectory::open_admin_socket() const {
       ::renameat(directory, staging_name, directory, admin_socket_name) == 0) {
     return socket;
   }
-  std::unexpected<std::string> failure = fault("create", path_ / admin_socket_name);
+  std::unexpected<std::string> failure = system_fault("create", path_ / admin_socket_name);
   ::unlinkat(directory, staging_name, 0);
   return failure;
 }

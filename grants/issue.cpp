@@ -1,12 +1,12 @@
 #include "grants/issue.hpp"
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <limits>
 #include <unordered_map>
 
 #include "base/text/lexical.hpp"
+#include "base/text/utf8.hpp"
 #include "grants/terms/json.hpp"
 
 namespace hallpass {
@@ -70,12 +70,15 @@ bool is_name(std::string_view text, std::string_view punctuation) {
   return !text.empty() && text.size() <= longest_name && std::ranges::all_of(text, fits);
 }
 
-bool is_label_value(const std::string& text) {
-  const auto is_control = [](char c) { return static_cast<unsigned char>(c) < ' ' || c == '\x7f'; };
-  if (text.size() > longest_label_value || std::ranges::any_of(text, is_control)) return false;
-  // A grant is stored as JSON, and one with broken UTF-8 could not be read back.
-  boost::json::error_code error;
-  return boost::json::parse(boost::json::serialize(boost::json::string_view(text)), error).is_string();
+/// A grant is stored as JSON, and one with broken UTF-8 could not be read back.
+bool is_label_value(std::string_view text) {
+  if (text.size() > longest_label_value) return false;
+  while (!text.empty()) {
+    const auto character = first_character(text);
+    if (!character || character->code < ' ' || character->code == 0x7F) return false;
+    text.remove_prefix(character->size);
+  }
+  return true;
 }
 
 /// Collects one list of a grant, each rule once, with its latest expiry and the sum of its uses. A rule with

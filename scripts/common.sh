@@ -2,8 +2,8 @@
 # What the scripts share: the packages, and the steps of a build. Sourced with $root set to the checkout.
 : "${root:?}"
 
-program_packages=(g++ cmake ninja-build pkgconf ccache mold libboost1.81-dev libboost-json1.81-dev libssl-dev
-  libsqlite3-dev zlib1g-dev libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev libc-ares-dev libseccomp-dev
+program_packages=(g++ cmake ninja-build pkgconf ccache mold libboost1.81-dev libboost-json1.81-dev libboost-url1.81-dev
+  libssl-dev libsqlite3-dev zlib1g-dev libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev libc-ares-dev libseccomp-dev
   prometheus-cpp-dev libnghttp2-dev libpq-dev)
 # shellcheck disable=SC2034  # Read by the scripts that source this file.
 test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev curl git openssl postgresql nftables iproute2)

@@ -1,25 +1,10 @@
 #include "audit/proof/merkle.hpp"
 
-// EVP allocates for every digest, which costs as much as hashing an inner node. The plain functions cannot fail.
-#define OPENSSL_SUPPRESS_DEPRECATED
-#include <openssl/evp.h>
-#include <openssl/sha.h>
-
 #include <algorithm>
 #include <bit>
 
 namespace hallpass::audit {
 namespace {
-
-Hash digest(std::span<const unsigned char> prefix, const void* bytes, std::size_t size) {
-  SHA256_CTX context;
-  Hash hash;
-  SHA256_Init(&context);
-  SHA256_Update(&context, prefix.data(), prefix.size());
-  SHA256_Update(&context, bytes, size);
-  SHA256_Final(hash.data(), &context);
-  return hash;
-}
 
 /// The largest power of two below `size`, which is at least 2.
 std::uint64_t split(std::uint64_t size) { return std::bit_floor(size - 1); }
@@ -89,33 +74,15 @@ Result<Proof> hashes_of(const Subtrees& subtrees, const std::vector<Range>& path
 
 }  // namespace
 
-Hash sha256(std::string_view bytes) { return digest({}, bytes.data(), bytes.size()); }
-
 Hash leaf_hash(std::string_view line) {
   static constexpr std::array<unsigned char, 1> prefix{0};
-  return digest(prefix, line.data(), line.size());
+  return sha256(prefix, line);
 }
 
 Hash node_hash(const Hash& left, const Hash& right) {
   std::array<unsigned char, 65> bytes{1};
   std::ranges::copy(right, std::ranges::copy(left, bytes.begin() + 1).out);
-  return digest({}, bytes.data(), bytes.size());
-}
-
-std::string to_base64(std::span<const unsigned char> bytes) {
-  std::string text((bytes.size() + 2) / 3 * 4, '\0');
-  EVP_EncodeBlock(reinterpret_cast<unsigned char*>(text.data()), bytes.data(), static_cast<int>(bytes.size()));
-  return text;
-}
-
-std::optional<std::vector<unsigned char>> from_base64(std::string_view text) {
-  if (text.empty() || text.size() % 4 != 0 || text.size() > 65536) return std::nullopt;
-  std::vector<unsigned char> bytes(text.size() / 4 * 3);
-  const auto* characters = reinterpret_cast<const unsigned char*>(text.data());
-  if (EVP_DecodeBlock(bytes.data(), characters, static_cast<int>(text.size())) < 0) return std::nullopt;
-  bytes.resize(bytes.size() - (text.ends_with("==") ? 2 : text.ends_with('=') ? 1 : 0));
-  if (to_base64(bytes) != text) return std::nullopt;
-  return bytes;
+  return sha256(bytes, {});
 }
 
 std::optional<Hash> hash_from_base64(std::string_view text) {

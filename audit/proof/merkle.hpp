@@ -9,21 +9,19 @@
 #include <string_view>
 #include <vector>
 
+#include "base/sha256.hpp"
+#include "base/text/encodings.hpp"
 #include "base/units.hpp"
 
 // The Merkle tree of RFC 6962, section 2.1.
 namespace hallpass::audit {
 
-using Hash = std::array<unsigned char, 32>;
+using Hash = Digest;
 using Proof = std::vector<Hash>;
 
-Hash sha256(std::string_view bytes);
 Hash leaf_hash(std::string_view line);
 Hash node_hash(const Hash& left, const Hash& right);
 
-std::string to_base64(std::span<const unsigned char> bytes);
-/// Accepts only the one spelling that `to_base64` gives.
-std::optional<std::vector<unsigned char>> from_base64(std::string_view text);
 std::optional<Hash> hash_from_base64(std::string_view text);
 
 /// Gives the hash of the full subtree over the leaves from `index << level` up to `(index + 1) << level`.

@@ -9,6 +9,7 @@
 #include <charconv>
 
 #include "base/files/file.hpp"
+#include "base/text/lexical.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -79,8 +80,7 @@ bool is_signature(const VerifierKey& key, std::string_view text, std::span<const
 }  // namespace
 
 Result<VerifierKey> VerifierKey::parse(std::string_view text) {
-  text.remove_prefix(std::min(text.find_first_not_of(" \t\r\n"), text.size()));
-  text = text.substr(0, text.find_last_not_of(" \t\r\n") + 1);
+  text = lexical::trimmed(text);
   std::string_view rest = text;
   const auto name = take_until(rest, '+');
   const auto bytes = take_until(rest, '+') ? from_base64(rest) : std::nullopt;
@@ -94,8 +94,7 @@ Result<VerifierKey> VerifierKey::parse(std::string_view text) {
 }
 
 std::string VerifierKey::text() const {
-  const Bytes id = id_of(*this);
-  return fmt::format("{}+{:02x}{:02x}{:02x}{:02x}+{}", name, id[0], id[1], id[2], id[3], to_base64(typed_key(*this)));
+  return fmt::format("{}+{}+{}", name, to_hex(id_of(*this)), to_base64(typed_key(*this)));
 }
 
 Result<std::string> VerifierKey::open(std::string_view note) const {
@@ -109,8 +108,9 @@ Result<std::string> VerifierKey::open(std::string_view note) const {
     const auto signer = take_until(*line, ' ');
     const auto bytes = from_base64(*line);
     if (!signer || !bytes || bytes->size() <= id_size) return std::unexpected("it has a malformed signature line");
-    if (verified || *signer != name || !std::ranges::equal(std::span(*bytes).first(id_size), id)) continue;
-    verified = is_signature(*this, parts->text, std::span(*bytes).subspan(id_size));
+    const std::span keyed(bytes_of(*bytes), bytes->size());
+    if (verified || *signer != name || !std::ranges::equal(keyed.first(id_size), id)) continue;
+    verified = is_signature(*this, parts->text, keyed.subspan(id_size));
     if (!verified) return openssl_error("its signature does not match its text");
   }
   if (!verified) return std::unexpected("it is not signed by this key");

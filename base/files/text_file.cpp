@@ -4,9 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
+#include <boost/locale/encoding_utf.hpp>
 #include <cerrno>
 #include <cstdio>
+#include <cstring>
 #include <memory>
+#include <optional>
 #include <system_error>
 #include <utility>
 #include <vector>
@@ -40,41 +44,18 @@ Result<std::string> read_bytes(const std::filesystem::path& path) {
   return bytes;
 }
 
-void append_utf8(std::string& out, char32_t code) {
-  constexpr std::array<char32_t, 4> lead{0x00, 0xC0, 0xE0, 0xF0};
-  const int more = (code >= 0x80 ? 1 : 0) + (code >= 0x800 ? 1 : 0) + (code >= 0x10000 ? 1 : 0);
-  out += static_cast<char>(lead[more] | (code >> (6 * more)));
-  for (int i = more - 1; i >= 0; --i) out += static_cast<char>(0x80 | ((code >> (6 * i)) & 0x3F));
-}
-
-/// Whatever is not UTF-16 becomes NUL, which the caller refuses with its line.
-std::string from_utf16(std::string_view bytes, bool big_endian) {
-  const auto unit = [&](std::size_t at) -> char32_t {
-    if (at + 1 >= bytes.size()) return 0;
-    const char32_t first = static_cast<unsigned char>(bytes[at]);
-    const char32_t second = static_cast<unsigned char>(bytes[at + 1]);
-    return big_endian ? (first << 8) | second : (second << 8) | first;
-  };
-  std::string out;
-  for (std::size_t at = 0; at < bytes.size(); at += 2) {
-    char32_t code = unit(at);
-    if ((code & 0xFC00) == 0xD800 && (unit(at + 2) & 0xFC00) == 0xDC00) {
-      at += 2;
-      code = 0x10000 + ((code & 0x3FF) << 10) + (unit(at) & 0x3FF);
-    } else if ((code & 0xF800) == 0xD800) {
-      code = 0;
-    }
-    append_utf8(out, code);
+/// Nothing if a BOM says that the bytes are UTF-16 and they are not.
+std::optional<std::string> to_utf8(std::string bytes) {
+  if (!bytes.starts_with("\xFE\xFF") && !bytes.starts_with("\xFF\xFE")) return bytes;
+  if (bytes.size() % 2 != 0) return std::nullopt;
+  std::u16string units(bytes.size() / 2, 0);
+  std::memcpy(units.data(), bytes.data(), bytes.size());
+  if (units.front() != u'\uFEFF') std::ranges::transform(units, units.begin(), std::byteswap<char16_t>);
+  try {
+    return boost::locale::conv::utf_to_utf<char>(units, boost::locale::conv::stop);
+  } catch (const boost::locale::conv::conversion_error&) {
+    return std::nullopt;
   }
-  return out;
-}
-
-/// Without a BOM, UTF-16 shows by the NUL in its first character (YAML 1.2, section 5.2).
-std::string to_utf8(std::string bytes) {
-  if (bytes.size() < 2) return bytes;
-  if (bytes.starts_with("\xFE\xFF") || bytes[0] == '\0') return from_utf16(bytes, true);
-  if (bytes.starts_with("\xFF\xFE") || bytes[1] == '\0') return from_utf16(bytes, false);
-  return bytes;
 }
 
 std::string tidy(std::string_view text) {
@@ -106,12 +87,19 @@ std::string tidy(std::string_view text) {
 Result<std::string> read_text_file(const std::filesystem::path& path) {
   auto bytes = read_bytes(path);
   if (!bytes) return bytes;
-  std::string text = tidy(to_utf8(std::move(*bytes)));
+  const auto decoded = to_utf8(std::move(*bytes));
+  if (!decoded) {
+    return std::unexpected(
+        fmt::format("{}: starts as UTF-16 but does not go on so; save the file as plain UTF-8", path.string()));
+  }
+  std::string text = tidy(*decoded);
   // yaml-cpp takes U+0004 for the end of the file, and would drop the deny list behind it without a word.
   const auto control = std::ranges::find_if(text, [](unsigned char c) { return c < ' ' && c != '\n' && c != '\t'; });
   if (control != text.end()) {
     const Fault fault{static_cast<std::size_t>(std::count(text.begin(), control, '\n')) + 1,
-                      "this line has a control character or is not text; save the file as plain UTF-8"};
+                      *control == '\0'
+                          ? "this line has a NUL, as UTF-32 or UTF-16 without a BOM has; save the file as plain UTF-8"
+                          : "this line has a control character or is not text; save the file as plain UTF-8"};
     return std::unexpected(describe(path, {&fault, 1}));
   }
   return text;

@@ -11,7 +11,7 @@ namespace hallpass {
 
 inline constexpr std::size_t max_file_size = std::size_t{4} << 20;
 
-/// A file as editors save it (UTF-8 or UTF-16, with or without a BOM, any line ending), as UTF-8 with "\n".
+/// A file as editors save it (UTF-8, or UTF-16 with a BOM; any line ending), as UTF-8 with "\n".
 /// No-break spaces become spaces and zero-width ones go. A pipe is read like a file.
 Result<std::string> read_text_file(const std::filesystem::path& path);
 

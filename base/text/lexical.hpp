@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-// ASCII helpers for the parsers in this folder. None of them depends on the locale.
+// ASCII helpers for parsers. None of them depends on the locale.
 namespace hallpass::lexical {
 
 constexpr bool is_digit(char c) { return c >= '0' && c <= '9'; }
@@ -20,7 +20,7 @@ std::string_view trimmed(std::string_view text);
 std::string_view take_while(std::string_view& text, bool (*test)(char));
 
 /// Decimal digits and nothing else, up to `most`.
-std::optional<std::uint64_t> parse_number(std::string_view text, std::uint64_t most);
+std::optional<std::uint64_t> parse_number(std::string_view text, std::uint64_t most = UINT64_MAX);
 void append_number(std::string& out, unsigned number);
 
 /// A user's input made fit for a message: in quotes, short, printable and without tokens.

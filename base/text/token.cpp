@@ -1,13 +1,12 @@
 #include "base/text/token.hpp"
 
-#include <openssl/evp.h>
 #include <openssl/rand.h>
 
 #include <algorithm>
-#include <memory>
 #include <span>
 #include <stdexcept>
 
+#include "base/sha256.hpp"
 #include "base/text/lexical.hpp"
 
 namespace hallpass {
@@ -65,19 +64,7 @@ std::string new_token() { return with_random("hp_", alphabet, token_length); }
 
 std::string new_id(std::string_view prefix) { return with_random(prefix, alphabet.substr(0, 36), id_length); }
 
-TokenHash hash_token(std::string_view token) {
-  // Fetching the algorithm costs as much as hashing a token.
-  static const EVP_MD* const sha256 = EVP_MD_fetch(nullptr, "SHA256", nullptr);
-  thread_local const std::unique_ptr<EVP_MD_CTX, decltype(&EVP_MD_CTX_free)> context(EVP_MD_CTX_new(), EVP_MD_CTX_free);
-  TokenHash hash{};
-  if (sha256 == nullptr || !context || EVP_DigestInit_ex2(context.get(), sha256, nullptr) != 1 ||
-      EVP_DigestUpdate(context.get(), token.data(), token.size()) != 1 ||
-      EVP_DigestFinal_ex(context.get(), hash.data(), nullptr) != 1) {
-    // Only a broken OpenSSL or a lack of memory leads here, and any value returned would make all tokens equal.
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  }
-  return hash;
-}
+TokenHash hash_token(std::string_view token) { return sha256(token); }
 
 void mask_tokens(std::string& text, std::size_t from) {
   if (from >= text.size()) return;

@@ -1,8 +1,7 @@
 #include "base/text/url.hpp"
 
 #include <algorithm>
-#include <charconv>
-#include <cstdint>
+#include <boost/url/pct_string_view.hpp>
 
 #include "base/text/words.hpp"
 
@@ -26,21 +25,8 @@ UrlParts split_url(std::string_view url) {
 }
 
 std::optional<std::string> percent_decoded(std::string_view text) {
-  std::string out;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    if (text[i] != '%') {
-      out += text[i];
-      continue;
-    }
-    const std::string_view digits = text.substr(i + 1, 2);
-    std::uint8_t byte = 0;
-    if (std::from_chars(digits.data(), digits.data() + digits.size(), byte, 16).ptr - digits.data() != 2) {
-      return std::nullopt;
-    }
-    out += static_cast<char>(byte);
-    i += 2;
-  }
-  return out;
+  const auto escaped = boost::urls::make_pct_string_view(text);
+  return escaped ? std::optional(escaped->decode()) : std::nullopt;
 }
 
 }  // namespace hallpass

@@ -15,6 +15,7 @@ struct UrlParts {
 };
 
 /// The credentials end at the authority's last "@", because people leave that character unescaped in passwords.
+/// Boost.URL refuses that, and its version 1.81 reads the host of "http://10.0.0.1.example.com:8080" as 10.0.0.1.
 UrlParts split_url(std::string_view url);
 
 /// Nothing where a "%" is not followed by two hexadecimal digits.

@@ -5,12 +5,9 @@
 
 #include "base/text/words.hpp"
 #include "cli/command.hpp"
-#include "control/credentials/environment.hpp"
 
 namespace hallpass::cli {
 namespace {
-
-using control::shell_quote;
 
 /// What may be typed after some words.
 struct Place {

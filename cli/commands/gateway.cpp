@@ -6,7 +6,6 @@
 #include <unistd.h>
 
 #include <algorithm>
-#include <charconv>
 #include <cstdio>
 #include <cstring>
 #include <fstream>
@@ -15,6 +14,7 @@
 #include <set>
 #include <sstream>
 
+#include "base/text/lexical.hpp"
 #include "cli/command.hpp"
 #include "proxy/gateway/ruleset.hpp"
 #include "proxy/net/socket_address.hpp"
@@ -67,12 +67,11 @@ int print_script(const std::string& script) {
 
 int print_sidecar_rules(const Arguments& arguments) {
   const std::string text = arguments.get("--uid").value_or(std::to_string(::geteuid()));
-  std::uint32_t uid = 0;
-  const char* end = text.data() + text.size();
-  const auto parsed = std::from_chars(text.data(), end, uid);
-  if (parsed.ec != std::errc() || parsed.ptr != end || uid == std::numeric_limits<std::uint32_t>::max()) {
+  const auto number = lexical::parse_number(text, std::numeric_limits<std::uint32_t>::max() - 1);
+  if (!number) {
     return fail(exit_usage, "--uid takes the number of the user that serve runs as, such as 65532");
   }
+  const auto uid = static_cast<std::uint32_t>(*number);
   if (uid == 0) {
     return fail(exit_usage,
                 "these rules would let every process of root out; run serve as a user of its own, and "

@@ -6,16 +6,15 @@
 
 #include <cerrno>
 #include <cstddef>
-#include <cstdlib>
 #include <system_error>
 
 #include "base/files/descriptor.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::cli {
 
 void notify_service_manager(std::string_view state) {
-  const char* variable = std::getenv("NOTIFY_SOCKET");
-  const std::string_view name = variable == nullptr ? "" : variable;
+  const std::string name = environment_variable("NOTIFY_SOCKET");
   if (name.empty()) return;
   sockaddr_un address{.sun_family = AF_UNIX};
   if (name.size() >= sizeof address.sun_path || (name.front() != '/' && name.front() != '@')) {

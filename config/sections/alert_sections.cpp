@@ -1,10 +1,10 @@
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
 
 #include "base/files/text_file.hpp"
+#include "base/text/encodings.hpp"
 #include "base/text/url.hpp"
 #include "base/text/words.hpp"
 #include "config/sections/sections.hpp"
@@ -155,17 +155,13 @@ Result<std::string> read_key(const std::filesystem::path& file) {
   if (!content) return content;
   std::string_view text = trimmed(*content);
   if (text.starts_with("whsec_")) text.remove_prefix(6);
-  const std::vector<unsigned char> encoded(text.begin(), text.end());
-  std::vector<unsigned char> key(encoded.size() + 1);
-  const std::size_t digits = std::min(text.find('='), text.size());
-  const std::size_t size = digits * 3 / 4;
-  if (size < shortest_key || size > longest_key || text.size() > digits + 2 ||
-      EVP_DecodeBlock(key.data(), encoded.data(), static_cast<int>(encoded.size())) < static_cast<int>(size)) {
+  auto key = from_loose_base64(text);
+  if (!key || key->size() < shortest_key || key->size() > longest_key) {
     return std::unexpected(
         "the file must hold whsec_ and 24 to 64 bytes in base64; make one with: "
         "echo whsec_$(openssl rand -base64 32)");
   }
-  return std::string(key.begin(), key.begin() + static_cast<std::ptrdiff_t>(size));
+  return std::move(*key);
 }
 
 void read_ca_file(const Field& field, std::filesystem::path& file) {

@@ -1,11 +1,11 @@
 #include "config/sections/upstream.hpp"
 
 #include <fmt/core.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/system.hpp"
+#include "base/text/encodings.hpp"
 #include "base/text/url.hpp"
 #include "base/text/words.hpp"
 #include "config/sections/sections.hpp"
@@ -16,13 +16,6 @@ namespace {
 constexpr std::size_t longest_proxy_url = 8192;
 constexpr std::string_view example_proxy_url = "http://proxy.example.com:8080";
 
-std::string base64(const std::string& text) {
-  const std::vector<unsigned char> bytes(text.begin(), text.end());
-  std::vector<unsigned char> out(4 * ((bytes.size() + 2) / 3) + 1);
-  const int size = EVP_EncodeBlock(out.data(), bytes.data(), static_cast<int>(bytes.size()));
-  return {out.begin(), out.begin() + size};
-}
-
 Result<std::string> basic_authorization(std::string_view credentials) {
   const std::size_t colon = std::min(credentials.find(':'), credentials.size());
   const auto user = percent_decoded(credentials.substr(0, colon));
@@ -30,7 +23,7 @@ Result<std::string> basic_authorization(std::string_view credentials) {
   if (!user || !password) return std::unexpected("the credentials have a % that starts no escape; write it as %25");
   // RFC 7617, section 2: the first colon ends the user name.
   if (user->contains(':')) return std::unexpected("the user name has a colon, which Basic cannot carry; remove it");
-  return "Basic " + base64(*user + ':' + *password);
+  return "Basic " + to_base64(*user + ':' + *password);
 }
 
 /// One entry of no_proxy as a rule. To curl, Go and Python a name stands for its subdomains too.
@@ -47,13 +40,13 @@ Result<Rule> no_proxy_rule(std::string_view entry) {
 
 struct Variable {
   std::string_view name;
-  std::string_view value;
+  std::string value;
 };
 
 std::optional<Variable> first_set(std::initializer_list<const char*> names) {
   for (const char* name : names) {
-    const char* value = std::getenv(name);
-    if (value != nullptr && !trimmed(value).empty()) return Variable{name, trimmed(value)};
+    std::string value(trimmed(environment_variable(name)));
+    if (!value.empty()) return Variable{name, std::move(value)};
   }
   return std::nullopt;
 }
@@ -108,7 +101,7 @@ RuleSet parse_no_proxy(std::string_view list) {
 
 Result<std::optional<UpstreamProxy>> upstream_from_environment(bool send_name) {
   const auto url = first_set({"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"});
-  const std::string_view exceptions = first_set({"no_proxy", "NO_PROXY"}).value_or(Variable{}).value;
+  const std::string exceptions = first_set({"no_proxy", "NO_PROXY"}).value_or(Variable{}).value;
   if (!url || exceptions == "*") return std::nullopt;
   auto upstream = parse_proxy_url(url->value);
   if (!upstream) return std::unexpected(fmt::format("{}: {}", url->name, upstream.error()));

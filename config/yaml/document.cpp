@@ -7,6 +7,7 @@
 #include <yaml-cpp/parser.h>
 
 #include <algorithm>
+#include <boost/locale/utf.hpp>
 #include <charconv>
 #include <map>
 #include <optional>
@@ -156,17 +157,18 @@ bool is_blank(std::string_view line) { return trimmed(line).empty() || trimmed(l
 
 /// JSON writes a character beyond U+FFFF as two \u escapes, which yaml-cpp refuses; YAML's spelling is one \U.
 std::string join_surrogates(std::string_view line) {
+  using Utf16 = boost::locale::utf::utf_traits<char16_t>;
   const auto escape_at = [&](std::size_t at) {
-    unsigned code = 0;
+    std::uint16_t code = 0;
     if (at + 6 > line.size() || line.substr(at, 2) != "\\u") return code;
     std::from_chars(line.data() + at + 2, line.data() + at + 6, code, 16);
     return code;
   };
   std::string out;
   for (std::size_t at = 0; at < line.size();) {
-    const unsigned high = line[at] == '\\' ? escape_at(at) : 0;
-    if ((high & 0xFC00) == 0xD800 && (escape_at(at + 6) & 0xFC00) == 0xDC00) {
-      out += fmt::format("\\U{:08X}", 0x10000 + ((high & 0x3FF) << 10) + (escape_at(at + 6) & 0x3FF));
+    const auto high = escape_at(at);
+    if (Utf16::is_first_surrogate(high) && Utf16::is_second_surrogate(escape_at(at + 6))) {
+      out += fmt::format("\\U{:08X}", Utf16::combine_surrogate(high, escape_at(at + 6)));
       at += 12;
     } else {
       const std::size_t length = line[at] == '\\' ? 2 : 1;

@@ -3,8 +3,8 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <cstdlib>
 
+#include "base/system.hpp"
 #include "base/text/words.hpp"
 
 namespace hallpass::config {
@@ -125,8 +125,8 @@ std::optional<std::filesystem::path> Field::path() const {
     return std::nullopt;
   }
   if (!value->starts_with('~')) return reading_->directory / *value;
-  const char* home = std::getenv("HOME");
-  if (value->starts_with("~/") && home != nullptr && *home == '/') return home + value->substr(1);
+  const std::string home = environment_variable("HOME");
+  if (value->starts_with("~/") && home.starts_with('/')) return home + value->substr(1);
   fail("only \"~/\" is expanded, and only where HOME is set; write the path out");
   return std::nullopt;
 }

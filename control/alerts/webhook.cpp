@@ -8,6 +8,7 @@
 
 #include "audit/record/records.hpp"
 #include "base/quiet_thread.hpp"
+#include "base/text/encodings.hpp"
 #include "base/text/escape.hpp"
 #include "control/alerts/webhook_client.hpp"
 
@@ -46,9 +47,7 @@ std::string webhook_signature(std::string_view key, std::string_view id, std::in
   std::size_t size = 0;
   EVP_Q_mac(nullptr, "HMAC", nullptr, "SHA256", nullptr, key.data(), key.size(),
             reinterpret_cast<const unsigned char*>(content.data()), content.size(), mac.data(), mac.size(), &size);
-  std::array<unsigned char, 48> encoded{};
-  const int length = EVP_EncodeBlock(encoded.data(), mac.data(), static_cast<int>(size));
-  return "v1," + std::string(encoded.begin(), encoded.begin() + length);
+  return "v1," + to_base64(mac);
 }
 
 void Webhook::configure(std::optional<config::WebhookTarget> target, dns::ResolverOptions dns) {

@@ -4,8 +4,9 @@
 
 #include <algorithm>
 #include <boost/json/parse.hpp>
-#include <charconv>
 
+#include "base/text/lexical.hpp"
+#include "base/text/url.hpp"
 #include "grants/terms/json.hpp"
 
 namespace hallpass::control {
@@ -16,25 +17,10 @@ namespace json = boost::json;
 constexpr std::size_t max_json_depth = 16;
 constexpr std::uint64_t max_page_size = 1000;
 
-std::optional<std::uint64_t> parse_number(std::string_view text, int base = 10) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number, base);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return number;
-}
-
 /// No name or value of the API has anything but printable ASCII, so whatever passes is safe to quote.
 std::optional<std::string> percent_decode(std::string_view text) {
-  std::string decoded;
-  for (std::size_t i = 0; i < text.size(); ++i) {
-    std::uint64_t byte = static_cast<unsigned char>(text[i]);
-    if (byte == '%') {
-      byte = i + 2 < text.size() ? parse_number(text.substr(i + 1, 2), 16).value_or(0) : 0;
-      i += 2;
-    }
-    if (byte < ' ' || byte > '~') return std::nullopt;
-    decoded += static_cast<char>(byte);
-  }
+  auto decoded = percent_decoded(text);
+  if (decoded && std::ranges::any_of(*decoded, [](char c) { return c < ' ' || c > '~'; })) decoded.reset();
   return decoded;
 }
 
@@ -109,11 +95,11 @@ Result<ListQuery> parse_list_query(const std::map<std::string, std::string>& que
       list.state = parse_state(value);
       if (!list.state) return std::unexpected("?state= must be active, expired, revoked or suspended");
     } else if (key == "after") {
-      const std::optional<std::uint64_t> after = value.empty() ? 0 : parse_number(value);
+      const std::optional<std::uint64_t> after = value.empty() ? 0 : lexical::parse_number(value);
       if (!after) return std::unexpected("?after= must be the \"next\" of an earlier page");
       list.after = *after;
     } else if (key == "limit") {
-      const std::uint64_t limit = parse_number(value).value_or(0);
+      const std::uint64_t limit = lexical::parse_number(value).value_or(0);
       if (limit == 0) return std::unexpected("?limit= must be a number above 0");
       list.limit = std::min(limit, max_page_size);
     } else {
@@ -125,7 +111,7 @@ Result<ListQuery> parse_list_query(const std::map<std::string, std::string>& que
 
 Result<TreeSizes> parse_consistency_query(const std::map<std::string, std::string>& query) {
   const auto size = [&](const std::string& key) {
-    return query.contains(key) ? parse_number(query.at(key)) : std::nullopt;
+    return query.contains(key) ? lexical::parse_number(query.at(key)) : std::nullopt;
   };
   const std::optional<std::uint64_t> from = size("from");
   const std::optional<std::uint64_t> to = size("to");

@@ -5,8 +5,9 @@
 #include <algorithm>
 #include <array>
 #include <boost/json/value.hpp>
-#include <cstdlib>
 
+#include "base/system.hpp"
+#include "base/text/terminal.hpp"
 #include "base/text/url.hpp"
 #include "control/credentials/trust.hpp"
 
@@ -19,11 +20,6 @@ constexpr const char* git_ssh_command =
     R"sh(via_proxy() { ssh=$(git config core.sshCommand || echo ssh); )sh"
     R"sh(eval "$ssh"' -G "$@"' 2>/dev/null | grep -Eq '^(proxy(command|jump) |hostname (localhost|127[.0-9]+|::1)$)' )sh"
     R"sh(|| set -- -o 'ProxyCommand="$HALLPASS_PROGRAM" connect %h %p' "$@"; eval "$ssh"' "$@"'; }; via_proxy)sh";
-
-std::string_view inherited(const char* name) {
-  const char* value = std::getenv(name);
-  return value == nullptr ? "" : value;
-}
 
 /// Without the token: every JVM prints this variable at start, and Java's own clients would not send it.
 std::string java_options(std::string_view url) {
@@ -129,23 +125,18 @@ Variables proxy_environment(const std::string& url, const Outfit& outfit) {
 Variables proxy_environment_for_child(const std::string& url, const std::string& program, const Outfit& outfit) {
   Variables variables = proxy_environment(url, outfit);
   std::erase_if(variables, [](const auto& variable) {
-    return (variable.first == "WGETRC" || variable.first == "APT_CONFIG") && !inherited(variable.first.c_str()).empty();
+    return (variable.first == "WGETRC" || variable.first == "APT_CONFIG") &&
+           !environment_variable(variable.first.c_str()).empty();
   });
   for (auto& [name, value] : variables) {
-    const std::string_view before = inherited(name.c_str());
+    const std::string before = environment_variable(name.c_str());
     if (name == java_options_variable && !before.empty()) value = fmt::format("{} {}", before, value);
   }
-  if (!program.empty() && inherited("GIT_SSH_COMMAND").empty() && inherited("GIT_SSH").empty()) {
+  if (!program.empty() && environment_variable("GIT_SSH_COMMAND").empty() && environment_variable("GIT_SSH").empty()) {
     variables.emplace_back("HALLPASS_PROGRAM", program);
     variables.emplace_back("GIT_SSH_COMMAND", git_ssh_command);
   }
   return variables;
-}
-
-std::string shell_quote(std::string_view text) {
-  std::string out = "'";
-  for (const char c : text) out += c == '\'' ? std::string_view("'\\''") : std::string_view(&c, 1);
-  return out + "'";
 }
 
 std::string shell_exports(const Variables& variables) {

@@ -61,9 +61,6 @@ Variables proxy_environment(const std::string& url, const Outfit& outfit = {});
 /// A file of the user's own for wget or apt stays in force.
 Variables proxy_environment_for_child(const std::string& url, const std::string& program, const Outfit& outfit = {});
 
-/// `text` as one word for a POSIX shell.
-std::string shell_quote(std::string_view text);
-
 /// `export` lines for a POSIX shell, which keep the Java options that it has.
 std::string shell_exports(const Variables& variables);
 

@@ -1,8 +1,8 @@
-#include <openssl/sha.h>
 
 #include <boost/json/serialize.hpp>
-#include <stdexcept>
 
+#include "base/sha256.hpp"
+#include "base/text/encodings.hpp"
 #include "base/text/json_fields.hpp"
 #include "grants/terms/json.hpp"
 
@@ -114,20 +114,7 @@ json::object to_json(const Policy& policy) {
   return out;
 }
 
-std::string policy_digest(const Policy& policy) {
-  const std::string text = json::serialize(to_json(policy));
-  std::array<unsigned char, SHA256_DIGEST_LENGTH> digest{};
-  if (SHA256(reinterpret_cast<const unsigned char*>(text.data()), text.size(), digest.data()) == nullptr) {
-    throw std::runtime_error("OpenSSL cannot compute SHA-256");
-  }
-  constexpr std::string_view hex = "0123456789abcdef";
-  std::string out = "sha256:";
-  for (const unsigned char byte : digest) {
-    out += hex[byte / 16];
-    out += hex[byte % 16];
-  }
-  return out;
-}
+std::string policy_digest(const Policy& policy) { return "sha256:" + to_hex(sha256(json::serialize(to_json(policy)))); }
 
 json::object to_json(const GrantSpec& spec) {
   json::object limits;

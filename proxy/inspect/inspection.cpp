@@ -1,12 +1,13 @@
 #include "proxy/inspect/inspection.hpp"
 
+#include "base/text/encodings.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass::inspect {
 namespace {
 
 std::string header_value(const Secret& secret) {
-  if (!secret.basic_user.empty()) return "Basic " + base64(secret.basic_user + ':' + secret.value);
+  if (!secret.basic_user.empty()) return "Basic " + to_base64(secret.basic_user + ':' + secret.value);
   std::string value = secret.format;
   const std::size_t place = value.find("{}");
   return place == std::string::npos ? secret.value : value.replace(place, 2, secret.value);

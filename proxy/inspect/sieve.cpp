@@ -1,12 +1,13 @@
 #include "proxy/inspect/sieve.hpp"
 
 #include <fmt/format.h>
-#include <openssl/evp.h>
 
 #include <algorithm>
 #include <array>
 #include <cctype>
 #include <cstring>
+
+#include "base/text/encodings.hpp"
 
 namespace hallpass::inspect {
 namespace {
@@ -110,19 +111,12 @@ void add_json_spellings(std::string_view value, std::vector<std::string>& all) {
 
 /// The characters that depend on the value alone, when `offset` other bytes come before it.
 std::string base64_core(std::string_view value, std::size_t offset) {
-  const std::string whole = base64(std::string(offset, '\0').append(value));
+  const std::string whole = to_base64(std::string(offset, '\0').append(value));
   const std::size_t first = ((offset * 8) + 5) / 6;
   return whole.substr(first, ((offset + value.size()) * 8 / 6) - first);
 }
 
 }  // namespace
-
-std::string base64(std::string_view bytes) {
-  std::string out((4 * ((bytes.size() + 2) / 3)) + 1, '\0');
-  out.resize(EVP_EncodeBlock(reinterpret_cast<unsigned char*>(out.data()),
-                             reinterpret_cast<const unsigned char*>(bytes.data()), static_cast<int>(bytes.size())));
-  return out;
-}
 
 std::vector<std::string> spellings_of(std::string_view value) {
   std::vector<std::string> all{std::string(value)};

@@ -11,7 +11,6 @@ using Needles = std::vector<std::string_view>;
 
 /// A value as it is, and as it looks inside a URL, a JSON string or base64 text.
 std::vector<std::string> spellings_of(std::string_view value);
-std::string base64(std::string_view bytes);
 
 bool contains_any(std::string_view text, const Needles& needles);
 /// Overwrites each needle in `text` from `from` on, at equal length. True if there was one.

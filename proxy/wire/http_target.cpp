@@ -2,6 +2,7 @@
 
 #include <utility>
 
+#include "base/text/encodings.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass::wire {
@@ -26,37 +27,8 @@ std::expected<Target, Reason> absolute_target(std::string_view url) {
   return target;
 }
 
-int base64_digit(char c) {
-  if (c >= 'A' && c <= 'Z') return c - 'A';
-  if (c >= 'a' && c <= 'z') return c - 'a' + 26;
-  if (c >= '0' && c <= '9') return c - '0' + 52;
-  if (c == '+') return 62;
-  return c == '/' ? 63 : -1;
-}
-
-/// Padding is optional.
-std::optional<std::string> decode_base64(std::string_view text) {
-  for (int i = 0; i < 2 && text.ends_with('='); ++i) text.remove_suffix(1);
-  if (text.size() % 4 == 1) return std::nullopt;
-  std::string decoded(text.size() * 3 / 4, '\0');
-  std::size_t length = 0;
-  unsigned bits = 0;
-  unsigned bit_count = 0;
-  for (const char c : text) {
-    const int digit = base64_digit(c);
-    if (digit < 0) return std::nullopt;
-    bits = (bits << 6U) | static_cast<unsigned>(digit);
-    bit_count += 6;
-    if (bit_count >= 8) {
-      bit_count -= 8;
-      decoded[length++] = static_cast<char>(bits >> bit_count);
-    }
-  }
-  return decoded;
-}
-
 std::expected<std::string, Reason> basic_password(std::string_view encoded) {
-  std::optional<std::string> pair = decode_base64(encoded);
+  std::optional<std::string> pair = from_loose_base64(encoded);
   // A token has no colon, so whatever stands before the last one is the user name.
   const std::size_t colon = pair ? pair->rfind(':') : std::string::npos;
   if (!pair || colon == std::string::npos) return std::unexpected(Reason::token_invalid);

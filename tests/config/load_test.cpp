@@ -149,6 +149,15 @@ TEST_F(Config, MeansTheSameHoweverItWasSaved) {
   }
 }
 
+TEST_F(Config, AnEncodingThatCannotBeToldIsNamed) {
+  for (const bool big_endian : {false, true}) {
+    EXPECT_THAT(fault(test::utf16("node: a\n", big_endian)), HasSubstr(":1: this line has a NUL, as UTF-32 or UTF-16"));
+  }
+  for (const char* rest : {"#", "\x01\xD8"}) {
+    EXPECT_THAT(fault("\xFF\xFE" + test::utf16("# a\n", false) + rest), HasSubstr("starts as UTF-16"));
+  }
+}
+
 TEST_F(Config, EmptyFilesAndSectionsLeaveTheDefaults) {
   for (const char* text : {"", "# nothing\n", "---\n", "{}", "policy:\n  deny:\n  #  - a.test\ntimeouts:\n---\n"}) {
     const Settings settings = good(text);

@@ -27,8 +27,6 @@ inline std::map<std::string, std::string> saved_forms(const std::string& clean) 
       {"CR", replace_all(clean, '\n', "\r")},
       {"UTF-16LE", "\xFF\xFE" + utf16(crlf, false)},
       {"UTF-16BE", "\xFE\xFF" + utf16(clean, true)},
-      {"UTF-16LE without BOM", utf16(clean, false)},
-      {"UTF-16BE without BOM", utf16(clean, true)},
       {"trailing space", replace_all(clean, '\n', " \t \n")},
       {"blank lines with tabs", replace_all(clean, '\n', "\n\t\n\n")},
       {"comments", replace_all(clean, '\n', "  # it's a [note\n\t# caf\xE9\n")},

@@ -3,6 +3,7 @@
 #include <gtest/gtest.h>
 #include <zlib.h>
 
+#include "base/text/encodings.hpp"
 #include "proxy/inspect/recompressor.hpp"
 
 namespace hallpass::inspect {
@@ -92,9 +93,9 @@ TEST(Spellings, FindAValueInsideUrlsJsonAndBase64) {
   EXPECT_TRUE(contains_any("?k=a%2Fb%2Bc%22d%3E%3E%3E%3F%3F%3F&", needles));
   EXPECT_TRUE(contains_any(R"({"k":"a\/b+c\"d>>>???"})", needles));
   for (const std::string user : {"u:", "us:", "use:"}) {
-    EXPECT_TRUE(contains_any(base64(user + "a/b+c\"d>>>???" + "tail"), needles)) << user;
+    EXPECT_TRUE(contains_any(to_base64(user + "a/b+c\"d>>>???" + "tail"), needles)) << user;
   }
-  EXPECT_FALSE(contains_any(base64("a/b+c\"e>>>???"), needles));
+  EXPECT_FALSE(contains_any(to_base64("a/b+c\"e>>>???"), needles));
 }
 
 TEST(Spellings, AreThoseOfCommonEncoders) {
