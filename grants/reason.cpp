@@ -127,6 +127,8 @@ constexpr auto table = std::to_array<Row>({
     {Reason::client_tls_failed,
      {"client_tls_failed", 0, "error", "connection_terminated",
       "The client did not finish TLS with the proxy. It may not trust the inspection CA; see `hallpass ca`."}},
+    {Reason::crashed,
+     {"crashed", 0, "error", "connection_terminated", "The proxy crashed while the connection was open."}},
     {Reason::shutdown,
      {"shutdown", 0, "error", "connection_terminated", "The proxy stopped while the connection was open."}},
 });

@@ -51,6 +51,7 @@ enum class Reason : std::uint8_t {
   client_reset,
   upstream_reset,
   client_tls_failed,
+  crashed,
   shutdown,
 };
 

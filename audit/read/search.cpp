@@ -31,9 +31,11 @@ std::string describe_decision(const Record& record) {
 
 std::string describe_close(const Record& record) {
   const auto number = [&](std::string_view key) { return number_field(record, key).value_or(0); };
-  return fmt::format("close  {} {} {} status={} up={} down={} after={}ms id={}", or_dash(text_field(record, "task")),
-                     or_dash(text_field(record, "peer")), text_field(record, "end"), number("status"),
-                     number("bytes_up"), number("bytes_down"), number("duration_ms"), text_field(record, "decision"));
+  return fmt::format("close  {0} {1} {2} status={3} up{8}{4} down{8}{5} after{8}{6}ms id={7}",
+                     or_dash(text_field(record, "task")), or_dash(text_field(record, "peer")),
+                     text_field(record, "end"), number("status"), number("bytes_up"), number("bytes_down"),
+                     number("duration_ms"), text_field(record, "decision"),
+                     record.contains("lower_bound") ? ">=" : "=");
 }
 
 std::string describe_grant(const Record& record) {

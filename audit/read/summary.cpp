@@ -25,6 +25,7 @@ struct Tally {
   std::uint64_t errors = 0;
   std::uint64_t bytes_up = 0;
   std::uint64_t bytes_down = 0;
+  bool lower_bound = false;
 
   std::uint64_t requests() const { return allowed + denied + errors; }
   void count(std::string_view verdict, std::uint64_t times) {
@@ -33,6 +34,7 @@ struct Tally {
   void carry(const Record& close) {
     bytes_up += number_field(close, "bytes_up").value_or(0);
     bytes_down += number_field(close, "bytes_down").value_or(0);
+    lower_bound = lower_bound || close.contains("lower_bound");
   }
   Record added_to(Record row) const {
     row.insert({{"allowed", allowed},
@@ -40,6 +42,7 @@ struct Tally {
                 {"errors", errors},
                 {"bytes_up", bytes_up},
                 {"bytes_down", bytes_down}});
+    if (lower_bound) row["lower_bound"] = true;
     return row;
   }
 };

@@ -239,6 +239,7 @@ void add(Batch& batch, const CloseRecord& record) {
   out.raw(R"(,"bytes_down":)").number(record.bytes_down);
   out.raw(R"(,"duration_ms":)").number(static_cast<std::uint64_t>(std::max(record.duration, Duration()).count()));
   out.raw(R"(,"end":")").raw(name(record.end)).raw("\"");
+  if (record.end == Reason::crashed) out.raw(R"(,"lower_bound":true)");
   out.finish();
 }
 

@@ -16,6 +16,7 @@ namespace hallpass::audit {
 struct DecisionId {
   std::array<char, 28> characters{};
   std::string_view text() const { return {characters.data(), characters.size()}; }
+  bool operator==(const DecisionId&) const = default;
 };
 
 /// Makes ids that are unique across threads, restarts and machines. One for each thread.
@@ -70,7 +71,7 @@ struct CloseRecord {
   std::uint64_t bytes_up = 0;
   std::uint64_t bytes_down = 0;
   Duration duration{};
-  Reason end = Reason::done;
+  Reason end = Reason::done;  ///< With `crashed`, the figures are marked as a lower bound.
 };
 
 // These two are written for every request, and allocate nothing once the batch has grown.

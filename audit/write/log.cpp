@@ -6,12 +6,14 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <map>
 
 #include "audit/record/records.hpp"
 #include "audit/write/appender.hpp"
 #include "audit/write/echo.hpp"
 #include "audit/write/retention.hpp"
 #include "audit/write/sealer.hpp"
+#include "audit/write/unfinished.hpp"
 #include "base/diagnostics.hpp"
 #include "base/quiet_thread.hpp"
 
@@ -56,7 +58,8 @@ struct Log::State {
         clock(time),
         run_start(end.next_seq),
         appender(directory.path(), end, time),
-        sealer(directory.path()) {}
+        sealer(directory.path()),
+        unfinished(directory.path()) {}
 
   Result<void> record_start();
   void run();
@@ -74,6 +77,7 @@ struct Log::State {
   const std::uint64_t run_start;
   Appender appender;
   Sealer sealer;
+  Unfinished unfinished;
   std::atomic<bool> sync_always{false};
   std::atomic<std::uint64_t> file_size{0};
   std::atomic<bool> woken{false};
@@ -83,6 +87,8 @@ struct Log::State {
   std::condition_variable round_due;
   std::condition_variable tidying_due;
   LogOptions options;
+  std::map<decltype(DecisionId::characters), CloseRecord> progress;
+  std::vector<std::string> unsettled;
   bool reconfigured = false;
   bool tidying_wanted = false;
   std::stop_source stop;
@@ -95,6 +101,7 @@ struct Log::State {
   Complaint outage;
   Complaint rotation;
   Complaint key_change;
+  Complaint saving;
 
   std::thread round_thread;
   std::thread tidy_thread;
@@ -112,6 +119,10 @@ Result<void> Log::State::record_start() {
         "signed_late",
         fmt::format("records {} to {} were not signed by the run that wrote them", run_start - count, run_start - 1)));
   }
+  auto left = unfinished.recover(run_start);
+  if (!left) return cannot_continue(directory.path(), left.error());
+  unsettled = std::move(left->unsettled);
+  if (!left->closes.empty()) appender.enter(left->closes);
   return {};
 }
 
@@ -142,7 +153,7 @@ void Log::State::run() {
 
 /// Has a thread of its own, because compressing a file takes longer than a record may wait for its checkpoint.
 void Log::State::tidy(Log& log) {
-  Retention retention(log, directory.path(), clock, run_start);
+  Retention retention(log, unfinished, directory.path(), clock, run_start);
   Complaint complaint;
   std::unique_lock lock(mutex);
   while (true) {
@@ -161,6 +172,8 @@ bool Log::State::round(bool must_seal) {
   std::unique_lock lock(mutex);
   const LogOptions current = options;
   if (std::exchange(reconfigured, false)) key_may_differ = true;
+  // Taken before the sync, so that their decisions are among what is passed on.
+  const auto moved = std::exchange(progress, {});
   lock.unlock();
   if (!appender.writable()) {
     outage.raise("requests are refused until the audit log is writable: " + appender.failure());
@@ -170,6 +183,8 @@ bool Log::State::round(bool must_seal) {
   const bool synced = appender.sync();
   rotate(current);
   pass_on(current);
+  for (const auto& [id, connection] : moved) unfinished.note(connection);
+  if (appender.writable()) saving.follow(unfinished.save());
   const bool changing_key = sealer.is_changing_key();
   if (must_seal || changing_key || Steady::now() - sealed_at >= checkpoint_interval) seal();
   if (changing_key) follow_key(current);
@@ -189,12 +204,15 @@ void Log::State::rotate(const LogOptions& current) {
   const Instant oldest = current.keep ? clock.now() - std::min(*current.keep, longest_file_age) : Instant::min();
   const auto rotated = appender.rotate_if(current.file_size, oldest);
   rotated ? rotation.settle() : rotation.raise(rotated.error());
-  if (rotated.value_or(false)) want_tidying();
+  if (!rotated.value_or(false)) return;
+  unfinished.start_afresh();
+  want_tidying();
 }
 
 void Log::State::pass_on(const LogOptions& current) {
   appender.take_synced(lines);
   sealer.add(lines);
+  unfinished.follow(lines);
   if (!current.to_stdout) return;
   if (!echo) echo.emplace(STDOUT_FILENO);
   echo->offer(lines);
@@ -249,6 +267,7 @@ Log::~Log() {
   flush();
   // The first round can leave records: those held for a disk without room to spare, and its own about stdout.
   const std::uint64_t lost = state_->appender.write_held();
+  state_->unfinished.start_afresh();
   flush();
   if (lost > 0) Complaint().raise(fmt::format("{} audit records are lost: {}", lost, state_->appender.failure()));
 }
@@ -268,6 +287,22 @@ std::uint64_t Log::enter(const Batch& batch) {
   const std::uint64_t first = state_->appender.enter(batch);
   if (state_->sync_always && writable()) state_->appender.sync(first + batch.count);
   return first;
+}
+
+void Log::when_written(std::function<void()> done) { std::exchange(done, nullptr)(); }
+
+void Log::note_progress(std::span<const CloseRecord> connections) {
+  const std::lock_guard lock(state_->mutex);
+  for (const CloseRecord& connection : connections) state_->progress[connection.decision.characters] = connection;
+}
+
+void Log::set_unsettled(bool unsettled) {
+  unsettled ? state_->unfinished.unsettle_from(progress().written) : state_->unfinished.settle();
+}
+
+std::vector<std::string> Log::take_unsettled() {
+  const std::lock_guard lock(state_->mutex);
+  return std::exchange(state_->unsettled, {});
 }
 
 bool Log::writable() const { return state_->appender.writable(); }

@@ -2,14 +2,18 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <functional>
 #include <memory>
 #include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
 #include "base/clock.hpp"
 
 namespace hallpass::audit {
+
+struct CloseRecord;
 
 /// Records on their way to the log. Each is the text of a line from `"type"` to its closing brace and newline;
 /// the log puts `{"v":1,"seq":N,"time":"...",` in front. The functions of records.hpp fill it.
@@ -53,6 +57,7 @@ struct Seal {
 class Log {
  public:
   /// Creates the directory or continues the log in it. A torn last line is cut off, and that is recorded.
+  /// Each allow that a crash left open is closed.
   static Result<std::unique_ptr<Log>> open(const std::filesystem::path& directory, const LogOptions& options,
                                            const Clock& clock);
   /// Puts everything on disk.
@@ -65,6 +70,19 @@ class Log {
   /// Writes the batch now or, while the log is not writable, ahead of whatever is written next.
   /// Either way its place is fixed: returns the `seq` of its first record.
   std::uint64_t enter(const Batch& batch);
+
+  /// Calls `done` once, on any thread and possibly at once, when everything entered so far is in the file (and on disk,
+  /// without `LogOptions::sync`) or the log is not writable. `done` must not block.
+  void when_written(std::function<void()> done);
+
+  /// What open connections have done so far, for the closes that follow a crash. `task` and `end` are not read.
+  void note_progress(std::span<const CloseRecord> connections);
+
+  /// True from just before the record of a change that the store has yet to learn, until the store has them all.
+  /// For one thread. It stays true across restarts while `take_unsettled` has anything to give.
+  void set_unsettled(bool unsettled);
+  /// The `grant` and `server` lines, in order, from the oldest point at which an earlier run may have been unsettled.
+  std::vector<std::string> take_unsettled();
 
   /// False from a failed write until the log has found itself writable again, which it keeps trying.
   bool writable() const;

@@ -76,6 +76,7 @@ Result<std::size_t> Retention::count_prunable(const std::vector<Segment>& segmen
   for (const Segment& segment : segments) total += size_of(segment);
   std::size_t count = 0;
   for (; count + 1 < segments.size(); total -= std::min(total, size_of(segments[count++]))) {
+    if (segments[count + 1].first > unfinished_.needed_from()) break;
     if (options.max_size && total > *options.max_size) continue;
     if (!options.keep) break;
     const auto is_old = ends_before(segments[count], segments[count + 1], clock_.now() - *options.keep);

@@ -5,7 +5,7 @@
 #include <stop_token>
 
 #include "audit/read/reader.hpp"
-#include "audit/write/log.hpp"
+#include "audit/write/unfinished.hpp"
 #include "base/files/file.hpp"
 
 namespace hallpass::audit {
@@ -17,8 +17,9 @@ Result<void> compress(const Segment& segment, const std::stop_token& stop);
 class Retention {
  public:
   /// `run_start` is the first record of this run of the server.
-  Retention(Log& log, std::filesystem::path directory, const Clock& clock, std::uint64_t run_start)
-      : log_(log), directory_(std::move(directory)), clock_(clock), run_start_(run_start) {}
+  Retention(Log& log, const Unfinished& unfinished, std::filesystem::path directory, const Clock& clock,
+            std::uint64_t run_start)
+      : log_(log), unfinished_(unfinished), directory_(std::move(directory)), clock_(clock), run_start_(run_start) {}
 
   Result<void> tidy(const LogOptions& options, const std::stop_token& stop);
 
@@ -34,6 +35,7 @@ class Retention {
                           const LogOptions& options) const;
 
   Log& log_;
+  const Unfinished& unfinished_;
   const std::filesystem::path directory_;
   const Clock& clock_;
   const std::uint64_t run_start_;

@@ -108,7 +108,8 @@ std::vector<std::string> tables(const Record& summary) {
       fmt::format("  grants:    {}", text_of(totals, "grants")),
       fmt::format("  requests:  {} allowed, {} denied, {} failed", text_of(totals, "allowed"),
                   text_of(totals, "denied"), text_of(totals, "errors")),
-      fmt::format("  bytes:     {} up, {} down", size_of(totals, "bytes_up"), size_of(totals, "bytes_down")),
+      fmt::format("  bytes:     {}{} up, {} down", totals.contains("lower_bound") ? "at least " : "",
+                  size_of(totals, "bytes_up"), size_of(totals, "bytes_down")),
       fmt::format("  alerts:    {}", text_of(totals, "alerts"))};
   const auto list = [&](std::string_view key) -> const boost::json::array& { return array_field(summary, key); };
   add_table(lines, "Nodes", list("nodes"), {"NODE", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"}, node_row);
