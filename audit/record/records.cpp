@@ -165,6 +165,8 @@ void write_facts(Writer& out, const DecisionRecord& record) {
   }
   if (!facts.limit.empty()) key("limit").string(facts.limit);
   if (!facts.claimed_host.empty()) key("claimed_host").string(without_query(facts.claimed_host), longest_host);
+  if (!facts.objection.empty()) key("objection").string(facts.objection);
+  if (!facts.lookup.empty()) key("lookup").string(facts.lookup);
   if (!facts.secret.empty()) key("secret").string(facts.secret);
   if (!facts.upstream.empty()) key("upstream").string(facts.upstream);
   if (!facts.tunnel.empty()) key("tunnel").string(facts.tunnel);

@@ -35,6 +35,8 @@ struct Facts {
   const Opening* opening = nullptr;  ///< How a refused tunnel began.
   std::string_view limit;            ///< The name of the limit that was reached.
   std::string_view claimed_host;     ///< For `host_mismatch`: the host that the request named.
+  std::string_view objection;        ///< The name of the reason that its way in, or inspection, held against it.
+  std::string_view lookup;           ///< The name of the reason for which the name has no addresses.
   std::string_view secret;           ///< The names of the secrets that were set in the request, joined by commas.
   std::string_view upstream;  ///< What an upstream proxy is sent: "address", or "name", which it resolves and guards.
   std::string_view tunnel;    ///< The id of the decision that opened the tunnel which this one concerns.
