@@ -9,9 +9,6 @@
 
 namespace hallpass {
 
-/// The most generations that can stand below a grant. Every request of the last is decided against them all.
-inline constexpr unsigned max_delegation_depth = 8;
-
 /// Why a grant was not issued or changed.
 struct Objection {
   Reason reason;  ///< `bad_request`, `exceeds_policy`, `exceeds_parent`, or the state of a grant that has ended.

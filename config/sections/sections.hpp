@@ -2,6 +2,7 @@
 
 #include "config/settings.hpp"
 #include "config/yaml/field.hpp"
+#include "grants/terms/fields.hpp"
 
 // One reader for each top-level key. load.cpp has the table that calls them.
 namespace hallpass::config {
@@ -36,6 +37,13 @@ RuleSet read_rule_set(const Field& field, const Catalog& catalog, ListKind list)
 
 /// Notes a fault unless the key of `entry` can name a preset or a profile.
 void check_name(const Field& entry);
+
+/// The rules that one item stands for, counted towards the file's limit.
+std::optional<std::vector<Rule>> expand_rule(const Field& item, const Catalog& catalog, std::string_view text,
+                                             ListKind list);
+
+/// Calls `take` for each limit that the section sets.
+void read_limits(const Field& field, const std::function<void(const LimitField&, std::uint64_t)>& take);
 
 /// The text of one item in a list of rules.
 std::optional<std::string> read_rule_text(const Field& item);

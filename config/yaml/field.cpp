@@ -53,7 +53,7 @@ Field Field::child(const Node& node) const {
   return {node, fmt::format("{}{}{}", path_, path_.empty() ? "" : ".", node.key.substr(0, longest)), *reading_};
 }
 
-void Field::refuse_unknown(const Node& node, std::initializer_list<Key> keys) const {
+void Field::refuse_unknown(const Node& node, const std::vector<Key>& keys) const {
   std::vector<std::string_view> all;
   for (const Key& key : keys) all.push_back(key.name);
   std::string mend = fmt::format("check its indentation; the keys here are {}", fmt::join(all, ", "));
@@ -63,12 +63,12 @@ void Field::refuse_unknown(const Node& node, std::initializer_list<Key> keys) co
   note(node.key_line, fmt::format("unknown key {}; {}", quote_without_credentials(node.key), mend));
 }
 
-void Field::section(std::initializer_list<Key> keys) const {
+void Field::section(const std::vector<Key>& keys) const {
   if (is_empty()) return;
   if (!is_map()) {
     fail(fmt::format("keys are expected here, not {}; write lines such as \"{}: ...\", with a space after the \":\"",
                      node_->kind == Node::Kind::list ? "a list" : quote_without_credentials(node_->text),
-                     keys.begin()->name));
+                     keys.front().name));
     return;
   }
   for (const Node& node : node_->children) {

@@ -3,7 +3,6 @@
 #include <cstdint>
 #include <filesystem>
 #include <functional>
-#include <initializer_list>
 #include <optional>
 #include <string>
 #include <string_view>
@@ -52,7 +51,7 @@ class Field {
   bool has_too_many_rules() const;
 
   /// Reads a section in the order of `keys`, whatever the order in the file. Any other key is a fault.
-  void section(std::initializer_list<Key> keys) const;
+  void section(const std::vector<Key>& keys) const;
   /// The values of a map whose keys the user chooses.
   std::vector<Field> entries() const;
   /// The items of a list. One value alone is a list of one.
@@ -77,7 +76,7 @@ class Field {
  private:
   Field child(const Node& node) const;
   void note(std::size_t line, std::string_view message) const;
-  void refuse_unknown(const Node& node, std::initializer_list<Key> keys) const;
+  void refuse_unknown(const Node& node, const std::vector<Key>& keys) const;
 
   const Node* node_;
   std::string path_;  ///< "policy.max_ttl"

@@ -1,40 +1,12 @@
 #pragma once
 
-#include <cstdint>
 #include <map>
-#include <optional>
 #include <string>
 #include <vector>
 
 #include "grants/terms/policy.hpp"
 
 namespace hallpass {
-
-/// A rule as a user wrote it. It may be "preset:NAME".
-struct RuleSpec {
-  std::string text;
-  std::optional<Duration> ttl;
-  std::uint64_t max_uses = 0;  ///< 0 is no limit. Each rule of a preset gets this many.
-};
-
-/// A grant as a user asks for it, or the part of one that a profile supplies.
-struct GrantSpec {
-  std::string task;
-  std::string profile;
-  std::optional<Duration> ttl;
-  std::vector<RuleSpec> allow;
-  std::vector<std::string> deny;
-  std::vector<Network> sources;
-  std::map<std::string, std::string> labels;
-  std::optional<std::uint64_t> requests_per_second;
-  std::optional<std::uint64_t> max_connections;
-  std::optional<unsigned> delegation_depth;
-  std::optional<std::uint64_t> max_requests;
-  std::optional<std::uint64_t> max_bytes_up;
-  std::optional<std::uint64_t> max_bytes_down;
-  std::optional<Address> sandbox_address;
-  std::vector<std::string> secrets;
-};
 
 /// The named lists and profiles that grants may refer to.
 struct Catalog {

@@ -20,4 +20,12 @@ std::string_view name(GrantState state) {
   return "revoked";
 }
 
+std::optional<GrantState> parse_grant_state(std::string_view text) {
+  using enum GrantState;
+  for (const GrantState state : {active, expired, revoked, suspended}) {
+    if (name(state) == text) return state;
+  }
+  return std::nullopt;
+}
+
 }  // namespace hallpass

@@ -9,7 +9,11 @@
 #include "base/text/token.hpp"
 #include "grants/rules/rule_set.hpp"
 
+// A member that is added here needs its row in field_table.cpp.
 namespace hallpass {
+
+/// The most generations that can stand below a grant. Every request of the last is decided against them all.
+inline constexpr unsigned max_delegation_depth = 8;
 
 /// 0 is no limit.
 struct Limits {
@@ -48,5 +52,32 @@ struct Grant {
 };
 
 std::string_view name(GrantState state);
+std::optional<GrantState> parse_grant_state(std::string_view text);
+
+/// A rule as a user wrote it. It may be "preset:NAME".
+struct RuleSpec {
+  std::string text;
+  std::optional<Duration> ttl;
+  std::uint64_t max_uses = 0;  ///< 0 is no limit. Each rule of a preset gets this many.
+};
+
+/// A grant as a user asks for it, or the part of one that a profile supplies.
+struct GrantSpec {
+  std::string task;
+  std::string profile;
+  std::optional<Duration> ttl;
+  std::vector<RuleSpec> allow;
+  std::vector<std::string> deny;
+  std::vector<Network> sources;
+  std::map<std::string, std::string> labels;
+  std::optional<std::uint64_t> requests_per_second;
+  std::optional<std::uint64_t> max_connections;
+  std::optional<unsigned> delegation_depth;
+  std::optional<std::uint64_t> max_requests;
+  std::optional<std::uint64_t> max_bytes_up;
+  std::optional<std::uint64_t> max_bytes_down;
+  std::optional<Address> sandbox_address;
+  std::vector<std::string> secrets;
+};
 
 }  // namespace hallpass

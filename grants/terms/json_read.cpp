@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <functional>
 #include <limits>
 #include <stdexcept>
 
 #include "base/text/lexical.hpp"
+#include "grants/terms/fields.hpp"
 #include "grants/terms/json.hpp"
 
 namespace hallpass {
@@ -10,7 +12,6 @@ namespace {
 
 namespace json = boost::json;
 using lexical::quote;
-using Keys = std::initializer_list<std::string_view>;
 
 /// Carries the first fault to `reading`; it never leaves this file.
 class Malformed : public std::runtime_error {
@@ -31,6 +32,7 @@ class Field {
     return std::move(*result);
   }
 
+  bool is_null() const { return value_->is_null(); }
   bool is_object() const { return value_->is_object(); }
 
   const json::object& object() const {
@@ -50,12 +52,23 @@ class Field {
     return std::move(*member);
   }
 
-  void allow_only(Keys keys) const {
+  /// The member, unless `stored` lets it be absent and it is.
+  std::optional<Field> stored_at(std::string_view key, Stored stored) const {
+    if (stored == Stored::when_set) return find(key);
+    if (stored == Stored::no) return std::nullopt;
+    Field member = at(key);
+    if (stored == Stored::or_null && member.is_null()) return std::nullopt;
+    return member;
+  }
+
+  void allow_only(std::initializer_list<std::string_view> keys) const { allow_only(keys, std::identity()); }
+
+  void allow_only(const auto& rows, auto key_of) const {
     for (const auto& member : object()) {
       const std::string_view key = member.key();
-      if (std::ranges::find(keys, key) != keys.end()) continue;
+      if (std::ranges::find(rows, key, key_of) != rows.end()) continue;
       std::string known;
-      for (const std::string_view other : keys) known.append(known.empty() ? "" : ", ").append(other);
+      for (const auto& row : rows) known.append(known.empty() ? "" : ", ").append(std::invoke(key_of, row));
       fail("unknown field " + quote(key) + ": the fields are " + known);
     }
   }
@@ -75,8 +88,6 @@ class Field {
     if (!value_->is_string()) fail("expected a string");
     return {value_->get_string().data(), value_->get_string().size()};
   }
-
-  std::string string_or_null() const { return value_->is_null() ? std::string() : string(); }
 
   template <class T = std::uint64_t>
   T number() const {
@@ -148,30 +159,29 @@ std::map<std::string, std::string> read_labels(const Field& field) {
   return labels;
 }
 
-/// `limits` is a Limits or a GrantSpec.
-template <class Target>
-void read_given_limits(const Field& field, Target& limits) {
-  field.allow_only({"requests_per_second", "max_connections", "max_requests", "max_bytes_up", "max_bytes_down"});
-  if (const auto rate = field.find("requests_per_second")) limits.requests_per_second = rate->number();
-  if (const auto connections = field.find("max_connections")) limits.max_connections = connections->number();
-  if (const auto requests = field.find("max_requests")) limits.max_requests = requests->number();
-  if (const auto up = field.find("max_bytes_up")) limits.max_bytes_up = up->size();
-  if (const auto down = field.find("max_bytes_down")) limits.max_bytes_down = down->size();
+std::uint64_t read_limit(const Field& field, const LimitField& limit) {
+  return limit.is_size ? field.size() : field.number();
 }
 
 Limits read_limits(const Field& field) {
-  Limits limits{.requests_per_second = field.at("requests_per_second").number(),
-                .max_connections = field.at("max_connections").number()};
-  read_given_limits(field, limits);
+  field.allow_only(limit_fields(), &LimitField::key);
+  Limits limits;
+  for (const LimitField& limit : limit_fields()) {
+    if (const auto value = field.stored_at(limit.key, limit.stored)) limits.*limit.held = read_limit(*value, limit);
+  }
   return limits;
 }
 
 GrantState read_state(const Field& field) {
-  using enum GrantState;
-  for (const GrantState state : {active, expired, revoked, suspended}) {
-    if (name(state) == field.string()) return state;
-  }
-  field.fail("unknown state " + quote(field.string()));
+  const auto state = parse_grant_state(field.string());
+  if (!state) field.fail("unknown state " + quote(field.string()));
+  return *state;
+}
+
+unsigned read_level(const Field& field, const field::Level& kind) {
+  if (kind.form == field::Level::Form::flag) return field.flag() ? 1 : 0;
+  if (kind.form == field::Level::Form::word) return field.unwrap(kind.parse_word(field.string()));
+  return field.number<unsigned>();
 }
 
 TimedRule read_timed_rule(const Field& field) {
@@ -182,26 +192,31 @@ TimedRule read_timed_rule(const Field& field) {
   return timed;
 }
 
+struct HeldReader {
+  const Field& value;
+  Grant& grant;
+
+  void operator()(const field::Fact<std::string>& kind) const { grant.*kind.held = value.string(); }
+  void operator()(const field::Fact<Instant>& kind) const { grant.*kind.held = value.instant(); }
+  void operator()(const field::Fact<GrantState>& kind) const { grant.*kind.held = read_state(value); }
+  void operator()(const field::Text& kind) const { grant.*kind.held = value.string(); }
+  void operator()(const field::Lifetime& /*kind*/) const {}
+  void operator()(const field::Allowances& kind) const { grant.*kind.held = RuleSet(value.list(read_timed_rule)); }
+  void operator()(const field::Restrictions& kind) const { grant.*kind.held = read_rules(value, kind.list); }
+  void operator()(const field::Networks& kind) const { grant.*kind.held = read_networks(value); }
+  void operator()(const field::Labels& kind) const { grant.*kind.held = read_labels(value); }
+  void operator()(const field::Names& kind) const { grant.*kind.held = read_strings(value); }
+  void operator()(const field::Sandbox& kind) const { grant.*kind.held = value.address(); }
+  void operator()(const field::AllLimits& /*kind*/) const { grant.limits = read_limits(value); }
+  void operator()(const field::Level& kind) const { kind.hold(grant, read_level(value, kind)); }
+};
+
 // Other fields are passed over, so that an answer of the API, which adds some, reads as a grant too.
-Grant read_grant(const Field& field) {
+Grant read_grant(const Field& object) {
   Grant grant;
-  grant.id = field.at("id").string();
-  grant.task = field.at("task").string();
-  grant.state = read_state(field.at("state"));
-  grant.created_at = field.at("created_at").instant();
-  grant.expires_at = field.at("expires_at").instant();
-  if (const auto ended_at = field.find("ended_at")) grant.ended_at = ended_at->instant();
-  grant.allow = RuleSet(field.at("allow").list(read_timed_rule));
-  grant.deny = read_rules(field.at("deny"), ListKind::deny);
-  grant.labels = read_labels(field.at("labels"));
-  grant.sources = read_networks(field.at("sources"));
-  grant.limits = read_limits(field.at("limits"));
-  grant.parent = field.at("parent").string_or_null();
-  grant.profile = field.at("profile").string_or_null();
-  grant.issued_by = field.at("issued_by").string();
-  grant.delegation_depth = field.at("delegation_depth").number<unsigned>();
-  if (const auto address = field.find("sandbox_address")) grant.sandbox_address = address->address();
-  if (const auto secrets = field.find("secrets")) grant.secrets = read_strings(*secrets);
+  for (const GrantField& field : grant_fields()) {
+    if (const auto value = object.stored_at(field.key, field.stored)) std::visit(HeldReader{*value, grant}, field.kind);
+  }
   return grant;
 }
 
@@ -243,21 +258,35 @@ RuleSpec read_rule_spec(const Field& field) {
 
 std::vector<RuleSpec> read_rule_specs(const Field& field) { return field.list(read_rule_spec); }
 
-GrantSpec read_spec(const Field& field) {
-  field.allow_only({"task", "profile", "ttl", "allow", "deny", "sources", "labels", "limits", "delegation_depth",
-                    "sandbox_address", "secrets"});
-  GrantSpec spec;
-  spec.task = field.at("task").string();
-  if (const auto profile = field.find("profile")) spec.profile = profile->string();
-  if (const auto ttl = field.find("ttl")) spec.ttl = ttl->duration();
-  if (const auto allow = field.find("allow")) spec.allow = read_rule_specs(*allow);
-  if (const auto deny = field.find("deny")) spec.deny = read_strings(*deny);
-  if (const auto sources = field.find("sources")) spec.sources = read_networks(*sources);
-  if (const auto labels = field.find("labels")) spec.labels = read_labels(*labels);
-  if (const auto depth = field.find("delegation_depth")) spec.delegation_depth = depth->number<unsigned>();
-  if (const auto limits = field.find("limits")) read_given_limits(*limits, spec);
-  if (const auto address = field.find("sandbox_address")) spec.sandbox_address = address->address();
-  if (const auto secrets = field.find("secrets")) spec.secrets = read_strings(*secrets);
+struct AskedReader {
+  const Field& value;
+  GrantSpec& spec;
+
+  template <class T>
+  void operator()(const field::Fact<T>& /*kind*/) const {}
+  void operator()(const field::Text& kind) const { spec.*kind.asked = value.string(); }
+  void operator()(const field::Lifetime& kind) const { spec.*kind.asked = value.duration(); }
+  void operator()(const field::Allowances& kind) const { spec.*kind.asked = read_rule_specs(value); }
+  void operator()(const field::Restrictions& kind) const { spec.*kind.asked = read_strings(value); }
+  void operator()(const field::Networks& kind) const { spec.*kind.asked = read_networks(value); }
+  void operator()(const field::Labels& kind) const { spec.*kind.asked = read_labels(value); }
+  void operator()(const field::Names& kind) const { spec.*kind.asked = read_strings(value); }
+  void operator()(const field::Sandbox& kind) const { spec.*kind.asked = value.address(); }
+  void operator()(const field::AllLimits& /*kind*/) const {
+    value.allow_only(limit_fields(), &LimitField::key);
+    for (const LimitField& limit : limit_fields()) {
+      if (const auto given = value.find(limit.key)) spec.*limit.asked = read_limit(*given, limit);
+    }
+  }
+  void operator()(const field::Level& kind) const { kind.ask(spec, read_level(value, kind)); }
+};
+
+GrantSpec read_spec(const Field& object) {
+  object.allow_only(asked_fields(), &GrantField::key);
+  GrantSpec spec{.task = object.at("task").string()};
+  for (const GrantField* field : asked_fields()) {
+    if (const auto value = object.find(field->key)) std::visit(AskedReader{*value, spec}, field->kind);
+  }
   return spec;
 }
 

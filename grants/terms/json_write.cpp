@@ -4,6 +4,7 @@
 #include "base/sha256.hpp"
 #include "base/text/encodings.hpp"
 #include "base/text/json_fields.hpp"
+#include "grants/terms/fields.hpp"
 #include "grants/terms/json.hpp"
 
 namespace hallpass {
@@ -43,12 +44,31 @@ json::object labels_object(const std::map<std::string, std::string>& labels) {
 
 json::object limits_object(const Limits& limits) {
   json::object out;
-  out["requests_per_second"] = limits.requests_per_second;
-  out["max_connections"] = limits.max_connections;
-  if (limits.max_requests > 0) out["max_requests"] = limits.max_requests;
-  if (limits.max_bytes_up > 0) out["max_bytes_up"] = limits.max_bytes_up;
-  if (limits.max_bytes_down > 0) out["max_bytes_down"] = limits.max_bytes_down;
+  for (const LimitField& limit : limit_fields()) {
+    if (limit.stored == Stored::always || limits.*limit.held > 0) out[limit.key] = limits.*limit.held;
+  }
   return out;
+}
+
+json::array text_array(const std::vector<std::string>& texts) {
+  json::array out;
+  for (const std::string& text : texts) out.emplace_back(text);
+  return out;
+}
+
+json::value address_value(const std::optional<Address>& address) {
+  return text_or_null(address ? address->text() : "");
+}
+
+template <class Items>
+json::value unless_empty(Items items) {
+  return items.empty() ? json::value() : json::value(std::move(items));
+}
+
+json::value level_value(const field::Level& kind, unsigned level) {
+  if (kind.form == field::Level::Form::flag) return level != 0;
+  if (kind.form == field::Level::Form::word) return json::value(kind.words[level]);
+  return level;
 }
 
 json::array rule_specs(const std::vector<RuleSpec>& rules) {
@@ -67,27 +87,70 @@ json::array rule_specs(const std::vector<RuleSpec>& rules) {
   return out;
 }
 
+struct HeldJson {
+  const Grant& grant;
+
+  json::value operator()(const field::Fact<std::string>& kind) const { return json::value(grant.*kind.held); }
+  json::value operator()(const field::Fact<Instant>& kind) const {
+    return json::value(format_instant(grant.*kind.held));
+  }
+  json::value operator()(const field::Fact<GrantState>& kind) const { return json::value(name(grant.*kind.held)); }
+  json::value operator()(const field::Text& kind) const { return json::value(grant.*kind.held); }
+  json::value operator()(const field::Lifetime& /*kind*/) const { return nullptr; }
+  json::value operator()(const field::Allowances& kind) const { return timed_rules(grant.*kind.held); }
+  json::value operator()(const field::Restrictions& kind) const { return rule_texts(grant.*kind.held); }
+  json::value operator()(const field::Networks& kind) const { return network_texts(grant.*kind.held); }
+  json::value operator()(const field::Labels& kind) const { return labels_object(grant.*kind.held); }
+  json::value operator()(const field::Names& kind) const { return text_array(grant.*kind.held); }
+  json::value operator()(const field::Sandbox& kind) const { return address_value(grant.*kind.held); }
+  json::value operator()(const field::AllLimits& /*kind*/) const { return limits_object(grant.limits); }
+  json::value operator()(const field::Level& kind) const { return level_value(kind, kind.held(grant)); }
+};
+
+/// Null for what the request leaves out.
+struct AskedJson {
+  const GrantSpec& spec;
+
+  template <class T>
+  json::value operator()(const field::Fact<T>& /*kind*/) const {
+    return nullptr;
+  }
+  json::value operator()(const field::Text& kind) const { return text_or_null(spec.*kind.asked); }
+  json::value operator()(const field::Lifetime& kind) const {
+    const auto& ttl = spec.*kind.asked;
+    return text_or_null(ttl ? format_duration(*ttl) : "");
+  }
+  json::value operator()(const field::Allowances& kind) const { return rule_specs(spec.*kind.asked); }
+  json::value operator()(const field::Restrictions& kind) const { return unless_empty(text_array(spec.*kind.asked)); }
+  json::value operator()(const field::Networks& kind) const { return unless_empty(network_texts(spec.*kind.asked)); }
+  json::value operator()(const field::Labels& kind) const { return unless_empty(labels_object(spec.*kind.asked)); }
+  json::value operator()(const field::Names& kind) const { return unless_empty(text_array(spec.*kind.asked)); }
+  json::value operator()(const field::Sandbox& kind) const { return address_value(spec.*kind.asked); }
+  json::value operator()(const field::AllLimits& /*kind*/) const {
+    json::object limits;
+    for (const LimitField& limit : limit_fields()) {
+      if (const auto& asked = spec.*limit.asked) limits[limit.key] = *asked;
+    }
+    return unless_empty(std::move(limits));
+  }
+  json::value operator()(const field::Level& kind) const {
+    const auto level = kind.asked(spec);
+    return level ? level_value(kind, *level) : nullptr;
+  }
+};
+
 }  // namespace
 
 json::object to_json(const Grant& grant) {
-  json::object out;
-  out["id"] = grant.id;
-  out["task"] = grant.task;
-  out["state"] = name(grant.state);
-  out["created_at"] = format_instant(grant.created_at);
-  out["expires_at"] = format_instant(grant.expires_at);
-  if (grant.ended_at != never) out["ended_at"] = format_instant(grant.ended_at);
-  out["allow"] = timed_rules(grant.allow);
-  out["deny"] = rule_texts(grant.deny);
-  out["labels"] = labels_object(grant.labels);
-  out["sources"] = network_texts(grant.sources);
-  out["limits"] = limits_object(grant.limits);
-  out["parent"] = text_or_null(grant.parent);
-  out["profile"] = text_or_null(grant.profile);
-  out["issued_by"] = grant.issued_by;
-  out["delegation_depth"] = grant.delegation_depth;
-  if (grant.sandbox_address) out["sandbox_address"] = grant.sandbox_address->text();
-  if (!grant.secrets.empty()) out["secrets"] = json::array(grant.secrets.begin(), grant.secrets.end());
+  static const Grant unset{};
+  json::object out(grant_fields().size());
+  for (const GrantField& field : grant_fields()) {
+    if (field.stored == Stored::always || !same_field(field, grant, unset)) {
+      out.emplace(field.key, std::visit(HeldJson{grant}, field.kind));
+    } else if (field.stored == Stored::or_null) {
+      out.emplace(field.key, nullptr);
+    }
+  }
   return out;
 }
 
@@ -117,25 +180,12 @@ json::object to_json(const Policy& policy) {
 std::string policy_digest(const Policy& policy) { return "sha256:" + to_hex(sha256(json::serialize(to_json(policy)))); }
 
 json::object to_json(const GrantSpec& spec) {
-  json::object limits;
-  if (spec.requests_per_second) limits["requests_per_second"] = *spec.requests_per_second;
-  if (spec.max_connections) limits["max_connections"] = *spec.max_connections;
-  if (spec.max_requests) limits["max_requests"] = *spec.max_requests;
-  if (spec.max_bytes_up) limits["max_bytes_up"] = *spec.max_bytes_up;
-  if (spec.max_bytes_down) limits["max_bytes_down"] = *spec.max_bytes_down;
-
   json::object out;
   out["task"] = spec.task;
-  if (!spec.profile.empty()) out["profile"] = spec.profile;
-  if (spec.ttl) out["ttl"] = format_duration(*spec.ttl);
-  out["allow"] = rule_specs(spec.allow);
-  if (!spec.deny.empty()) out["deny"] = json::array(spec.deny.begin(), spec.deny.end());
-  if (!spec.sources.empty()) out["sources"] = network_texts(spec.sources);
-  if (!spec.labels.empty()) out["labels"] = labels_object(spec.labels);
-  if (!limits.empty()) out["limits"] = std::move(limits);
-  if (spec.delegation_depth) out["delegation_depth"] = *spec.delegation_depth;
-  if (spec.sandbox_address) out["sandbox_address"] = spec.sandbox_address->text();
-  if (!spec.secrets.empty()) out["secrets"] = json::array(spec.secrets.begin(), spec.secrets.end());
+  for (const GrantField* field : asked_fields()) {
+    json::value value = std::visit(AskedJson{spec}, field->kind);
+    if (!value.is_null()) out[field->key] = std::move(value);
+  }
   return out;
 }
 

@@ -12,6 +12,7 @@
 #include "base/text/lexical.hpp"
 #include "cli/admin_client.hpp"
 #include "control/credentials/environment.hpp"
+#include "grants/terms/fields.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -88,27 +89,16 @@ std::string tree_line(const json::object& grant, std::string_view shown) {
 }  // namespace
 
 std::string grant_details(const json::object& grant) {
+  std::vector<std::string_view> keys;
+  for (const GrantField* field :
+       fields_led_by({"id", "task", "state", "parent", "profile", "issued_by", "created_at", "expires_at", "ended_at",
+                      "allow", "deny", "sources", "sandbox_address", "secrets"})) {
+    keys.push_back(field->key);
+    if (field->key == "limits") keys.emplace_back("used");
+  }
+  keys.insert(keys.end(), {"token", "proxy_url"});
   std::string out;
-  for (const std::string_view key : {"id",
-                                     "task",
-                                     "state",
-                                     "parent",
-                                     "profile",
-                                     "issued_by",
-                                     "created_at",
-                                     "expires_at",
-                                     "ended_at",
-                                     "allow",
-                                     "deny",
-                                     "sources",
-                                     "sandbox_address",
-                                     "secrets",
-                                     "labels",
-                                     "limits",
-                                     "used",
-                                     "delegation_depth",
-                                     "token",
-                                     "proxy_url"}) {
+  for (const std::string_view key : keys) {
     auto values = values_of(grant, key);
     if (values.empty() && key == "allow") values.emplace_back("nothing");
     if (key == "used") {

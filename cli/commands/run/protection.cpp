@@ -4,6 +4,7 @@
 
 #include "config/lists/built_in_presets.hpp"
 #include "config/lists/rule_file.hpp"
+#include "grants/terms/fields.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -25,15 +26,15 @@ std::vector<fs::path> files_behind(std::string_view preset, const fs::path& home
 }
 
 /// Those that this process has read, for any list of the grant or the policy, and those that a server would read for
-/// the grant's allow rules.
+/// the grant's rules.
 std::set<std::string> presets_behind(const GrantSpec& spec, const Catalog& catalog) {
   const std::vector<std::string> read = config::presets_read_from_clients();
   std::set<std::string> presets(read.begin(), read.end());
-  std::vector<RuleSpec> rules = spec.allow;
+  std::vector<RuleLine> rules = rule_lines(spec);
   if (const auto profile = catalog.profiles.find(spec.profile); profile != catalog.profiles.end()) {
-    rules.insert(rules.end(), profile->second.allow.begin(), profile->second.allow.end());
+    std::ranges::copy(rule_lines(profile->second), std::back_inserter(rules));
   }
-  for (const RuleSpec& rule : rules) {
+  for (const RuleLine& rule : rules) {
     const std::optional<std::string> preset = config::preset_named(rule.text);
     if (!preset) continue;
     presets.insert(*preset);
