@@ -6,6 +6,7 @@
 #include <cerrno>
 #include <system_error>
 
+#include "proxy/net/socket.hpp"
 #include "proxy/net/socket_address.hpp"
 
 namespace hallpass::net {
@@ -22,6 +23,7 @@ Result<Listener> listen_on(const Endpoint& endpoint) {
   Descriptor descriptor(::socket(address.family(), SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0));
   const int socket = descriptor.get();
   const int on = 1;
+  if (descriptor) set_reset_on_close(descriptor, true);
   // Accepted sockets inherit TCP_NODELAY.
   const bool listening = descriptor && ::setsockopt(socket, SOL_SOCKET, SO_REUSEADDR, &on, sizeof(on)) == 0 &&
                          ::setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on)) == 0 &&
@@ -38,6 +40,7 @@ Result<Listener> listen_on(const Endpoint& endpoint) {
 Listener adopt_listener(Descriptor listening) {
   const int on = 1;
   ::setsockopt(listening.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
+  set_reset_on_close(listening, true);
   ::fcntl(listening.get(), F_SETFL, O_NONBLOCK);
   SocketAddress address;
   ::getsockname(listening.get(), address.data(), &address.size());

@@ -9,6 +9,7 @@
 
 namespace hallpass::net {
 
+/// Its connections are reset unless Socket::close ends them, so that no client takes a crash for the end of a reply.
 struct Listener {
   Descriptor descriptor;
   Endpoint endpoint;  ///< As bound.

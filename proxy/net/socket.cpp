@@ -21,11 +21,17 @@ void set_option(const Descriptor& socket, int level, int option, int value) {
 
 }  // namespace
 
+void set_reset_on_close(const Descriptor& socket, bool reset) {
+  const linger at_once{.l_onoff = reset ? 1 : 0, .l_linger = 0};
+  ::setsockopt(socket.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+}
+
 Socket& Socket::operator=(Socket&& other) noexcept {
   if (this != &other) {
     close();
     loop_ = other.loop_;
     descriptor_ = std::move(other.descriptor_);
+    resets_on_close_ = other.resets_on_close_;
     stream_ = std::move(other.stream_);
   }
   return *this;
@@ -33,7 +39,9 @@ Socket& Socket::operator=(Socket&& other) noexcept {
 
 Socket Socket::adopt(Loop& loop, Descriptor descriptor, Waiter& waiter) {
   if (!loop.watch(descriptor.get(), waiter, false)) return {};
-  return {loop, std::move(descriptor)};
+  Socket socket(loop, std::move(descriptor));
+  socket.resets_on_close_ = true;
+  return socket;
 }
 
 std::expected<Socket, Reason> Socket::connect(Loop& loop, const Endpoint& peer, Waiter& waiter) {
@@ -150,6 +158,7 @@ void Socket::probe_when_silent() {
 void Socket::close() {
   stream_.reset();
   if (!descriptor_) return;
+  if (resets_on_close_) set_reset_on_close(descriptor_, false);
   state() = {};
   descriptor_.close();
 }
@@ -162,8 +171,8 @@ void Socket::break_off() {
 void Socket::reset() {
   if (stream_) std::exchange(stream_, nullptr)->reset();
   if (!descriptor_) return;
-  const linger at_once{.l_onoff = 1, .l_linger = 0};
-  ::setsockopt(descriptor_.get(), SOL_SOCKET, SO_LINGER, &at_once, sizeof(at_once));
+  set_reset_on_close(descriptor_, true);
+  resets_on_close_ = false;  // Or `close` would undo it.
   close();
 }
 

@@ -13,6 +13,10 @@
 
 namespace hallpass::net {
 
+/// Whether closing the descriptor, as the kernel does after a crash, resets the connection and discards what is unsent.
+/// Connections inherit this from their listener.
+void set_reset_on_close(const Descriptor& socket, bool reset);
+
 /// A non-blocking TCP socket on a loop. It makes no system call that it knows would block.
 /// It can also stand for a Stream, so that what moves bytes need not know whether they are encrypted.
 class Socket {
@@ -23,7 +27,7 @@ class Socket {
   Socket& operator=(Socket&& other) noexcept;
   ~Socket() { close(); }
 
-  /// Takes over a connected descriptor. The result is empty if the loop cannot watch it.
+  /// Takes over a descriptor that a Listener has accepted. The result is empty if the loop cannot watch it.
   static Socket adopt(Loop& loop, Descriptor descriptor, Waiter& waiter);
   /// Starts to connect; the socket becomes `writable` or `failed`. Fails with `connect_failed` or `overloaded`.
   static std::expected<Socket, Reason> connect(Loop& loop, const Endpoint& peer, Waiter& waiter);
@@ -69,6 +73,7 @@ class Socket {
 
   Loop* loop_ = nullptr;
   Descriptor descriptor_;
+  bool resets_on_close_ = false;
   std::unique_ptr<Stream> stream_;
 };
 

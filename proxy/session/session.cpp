@@ -24,6 +24,7 @@ void turn_away(Site& site, const Descriptor& accepted, const Endpoint& client) {
   // Closing with unread input would send a reset, which can overtake the reply.
   const auto buffer = site.buffers.for_reading();
   ::recv(accepted.get(), buffer.data(), buffer.size(), 0);
+  net::set_reset_on_close(accepted, false);
 }
 
 /// False if the connection cannot do without one of the reserved descriptors.

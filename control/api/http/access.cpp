@@ -11,6 +11,7 @@
 #include "base/files/text_file.hpp"
 #include "base/text/words.hpp"
 #include "proxy/net/listener.hpp"
+#include "proxy/net/socket.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -52,6 +53,8 @@ Result<std::pair<Descriptor, Endpoint>> listen_tcp(const Endpoint& address) {
   if (!listener) return std::unexpected(listener.error().substr(0, listener.error().find(';')));
   Descriptor socket(::fcntl(listener->descriptor.get(), F_DUPFD_CLOEXEC, 0));
   if (!socket) return std::unexpected(fmt::format("cannot listen on {}: no descriptor is left", address.text()));
+  // Its connections do not end by net::Socket::close.
+  net::set_reset_on_close(socket, false);
   return std::pair(std::move(socket), listener->endpoint);
 }
 
