@@ -28,6 +28,7 @@ pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(libpq REQUIRED libpq)
+pkg_check_modules(libcurl REQUIRED libcurl>=7.85)
 
 # Each of these brings a large library with it that its neighbours do without.
 set(hallpass_unbatched cli/main.cpp proxy/net/asio.cpp)
@@ -35,8 +36,9 @@ set(hallpass_unbatched cli/main.cpp proxy/net/asio.cpp)
 hallpass_layer(base TREES base PUBLIC Boost::json fmt::fmt Threads::Threads
                PRIVATE Boost::url OpenSSL::Crypto spdlog::spdlog)
 hallpass_layer(grants TREES grants PUBLIC hallpass_base)
-hallpass_layer(store TREES store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3 ${CMAKE_DL_LIBS})
-# libpq is loaded at its first use, so only its headers are needed here.
+hallpass_layer(store TREES store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3)
+# libcurl and libpq are loaded at their first use, so only their headers are needed here.
+target_include_directories(hallpass_base SYSTEM PRIVATE ${libcurl_INCLUDE_DIRS})
 target_include_directories(hallpass_store SYSTEM PRIVATE ${libpq_INCLUDE_DIRS})
 hallpass_layer(config TREES config PUBLIC hallpass_grants PRIVATE yaml-cpp)
 hallpass_embed_presets(hallpass_config)

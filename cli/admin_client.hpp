@@ -9,6 +9,7 @@
 #include <string_view>
 
 #include "base/files/descriptor.hpp"
+#include "base/http/client.hpp"
 #include "cli/command.hpp"
 
 namespace hallpass::cli {
@@ -21,8 +22,20 @@ struct AdminError {
 
 using AdminAnswer = std::expected<boost::json::object, AdminError>;
 
-/// A connection to the admin socket in `state_dir`, with timeouts set.
-Result<Descriptor> connect_admin(const std::filesystem::path& state_dir);
+/// The way to the admin socket in a state directory. It must last until its requests have connected.
+class AdminSocket {
+ public:
+  explicit AdminSocket(const std::filesystem::path& state_dir);
+
+  http::Request request(std::string_view method, std::string_view target,
+                        const std::optional<boost::json::object>& body = std::nullopt) const;
+  std::string explain(const http::Fault& fault) const;
+
+ private:
+  std::string path_;
+  std::string address_;
+  Descriptor directory_;
+};
 
 /// Calls the admin API of the server whose state is in `state_dir`, and waits a bounded time for the answer.
 /// Any status but 2xx is an error. `descriptors` are passed along with the request.
@@ -34,8 +47,10 @@ AdminAnswer call_admin(const std::filesystem::path& state_dir, std::string_view 
 AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std::string_view target,
                        const std::optional<boost::json::object>& body = std::nullopt);
 
-/// Sends an HTTP request that asks for a close, and reads the answer. `socket` is connected and has timeouts set.
-AdminAnswer converse(int socket, std::string_view request, std::span<const int> descriptors = {});
+/// A call to the admin API or the task API, which has yet to be given its route.
+http::Request json_request(std::string_view method, std::string url, const std::optional<boost::json::object>& body);
+/// Any status but 2xx is an error.
+AdminAnswer answer_in(const http::Reply& reply);
 
 /// `text` as one path segment or query value.
 std::string url_encode(std::string_view text);

@@ -1,8 +1,5 @@
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <netdb.h>
-#include <netinet/in.h>
-#include <netinet/tcp.h>
 #include <poll.h>
 #include <sys/socket.h>
 #include <unistd.h>
@@ -10,16 +7,14 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <cstdlib>
-#include <memory>
+#include <mutex>
 #include <system_error>
 #include <thread>
 
 #include "base/files/descriptor.hpp"
 #include "base/text/words.hpp"
 #include "cli/command.hpp"
-#include "config/sections/upstream.hpp"
-#include "proxy/wire/http_head.hpp"
+#include "cli/proxy_in_use.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -27,11 +22,42 @@ namespace {
 using Block = std::array<char, 65536>;
 
 /// Longer than a proxy takes to give up on a look-up and a dial, so that its reason is the one shown.
-constexpr timeval patience{.tv_sec = 120};
+constexpr Duration tunnel_patience = std::chrono::minutes(2);
 
-std::string describe(int error) {
-  return std::generic_category().message(error == EAGAIN || error == EINPROGRESS ? ETIMEDOUT : error);
+std::unexpected<std::string> last_error() { return std::unexpected(std::generic_category().message(errno)); }
+
+void await_ready(int descriptor, short events) {
+  pollfd wanted{.fd = descriptor, .events = events};
+  poll(&wanted, 1, -1);
 }
+
+/// An open tunnel whose calls wait, for one thread that sends and one that receives.
+class Link {
+ public:
+  explicit Link(http::Exchange& tunnel) : tunnel_(tunnel), socket_(tunnel.socket()) {}
+
+  int socket() const { return socket_; }
+  Result<std::size_t> receive(Block& block) {
+    return repeat(POLLIN, [&] { return tunnel_.receive(block); });
+  }
+  Result<std::size_t> send(std::string_view bytes) {
+    return repeat(POLLOUT, [&] { return tunnel_.send(bytes); });
+  }
+
+ private:
+  Result<std::size_t> repeat(short events, const auto& attempt) {
+    for (;; await_ready(socket_, events)) {
+      const std::scoped_lock lock(mutex_);
+      const Result<std::optional<std::size_t>> moved = attempt();
+      if (!moved) return std::unexpected(moved.error());
+      if (const std::optional<std::size_t> size = *moved) return *size;
+    }
+  }
+
+  std::mutex mutex_;
+  http::Exchange& tunnel_;
+  const int socket_;
+};
 
 /// ssh passes an IPv6 address without brackets.
 Result<Destination> destination_from(const Arguments& arguments) {
@@ -42,114 +68,52 @@ Result<Destination> destination_from(const Arguments& arguments) {
   return std::unexpected(fmt::format("{} is not a host and a port; write them like example.com 22", quote(text)));
 }
 
-Result<UpstreamProxy> proxy_from_environment() {
-  for (const char* name : {"HTTPS_PROXY", "https_proxy"}) {
-    const char* url = std::getenv(name);
-    if (url == nullptr || *url == '\0') continue;
-    auto proxy = config::parse_proxy_url(url);
-    if (!proxy) return std::unexpected(fmt::format("{}: {}", name, proxy.error()));
-    return proxy;
-  }
-  return std::unexpected("HTTPS_PROXY is not set; use \"hallpass run\", or evaluate \"hallpass grant create --env\"");
-}
-
-Result<Descriptor> dial(const Destination& proxy) {
-  const auto failure = [&](std::string_view why) {
-    return std::unexpected(fmt::format("cannot reach the proxy at {}: {}", proxy.text(), why));
-  };
-  const auto& literal = proxy.host.address();
-  const std::string host = literal ? literal->text() : proxy.host.text();
-  const addrinfo hints{.ai_flags = AI_NUMERICSERV, .ai_socktype = SOCK_STREAM};
-  addrinfo* first = nullptr;
-  if (const int error = getaddrinfo(host.c_str(), std::to_string(proxy.port).c_str(), &hints, &first); error != 0) {
-    return failure(gai_strerror(error));
-  }
-  const std::unique_ptr<addrinfo, void (*)(addrinfo*)> owner(first, freeaddrinfo);
-  int error = 0;
-  for (const addrinfo* address = first; address != nullptr; address = address->ai_next) {
-    Descriptor link(socket(address->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-    const int on = 1;
-    // The send timeout also bounds the dial.
-    if (link && setsockopt(link.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) == 0 &&
-        setsockopt(link.get(), SOL_SOCKET, SO_RCVTIMEO, &patience, sizeof patience) == 0 &&
-        setsockopt(link.get(), IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0 &&
-        connect(link.get(), address->ai_addr, address->ai_addrlen) == 0) {
-      return link;
-    }
-    error = errno;
-  }
-  return failure(describe(error));
-}
-
-/// 0, or the errno. Waits for as long as it takes, also on a descriptor that does not block.
-int write_all(int output, std::string_view bytes) {
+/// Waits for as long as it takes, also on a descriptor that does not block.
+Result<void> write_output(std::string_view bytes) {
   while (!bytes.empty()) {
-    const auto count = write(output, bytes.data(), bytes.size());
+    const auto count = write(STDOUT_FILENO, bytes.data(), bytes.size());
     if (count >= 0) {
       bytes.remove_prefix(static_cast<std::size_t>(count));
     } else if (errno == EAGAIN) {
-      pollfd wanted{.fd = output, .events = POLLOUT};
-      poll(&wanted, 1, -1);
+      await_ready(STDOUT_FILENO, POLLOUT);
     } else if (errno != EINTR) {
-      return errno;
+      return last_error();
     }
   }
-  return 0;
+  return {};
 }
 
-/// The bytes behind the proxy's answer, which are the start of the tunnel. A refusal's error is its status line.
-Result<std::string> open_tunnel(int link, const Destination& destination, const std::string& authorization) {
-  const std::string credentials = authorization.empty() ? "" : "Proxy-Authorization: " + authorization + "\r\n";
-  // A proxy that refuses early has still sent its reason, so a failed write is left for the read to explain.
-  write_all(link, fmt::format("CONNECT {0} HTTP/1.1\r\nHost: {0}\r\n{1}\r\n", destination.text(), credentials));
-  constexpr std::string_view blank_line = "\r\n\r\n";
-  std::string reply;
-  Block block{};
-  while (!reply.contains(blank_line) && reply.size() <= wire::max_reply_head_size) {
-    const auto count = TEMP_FAILURE_RETRY(read(link, block.data(), block.size()));
-    if (count < 0) return std::unexpected("the proxy did not answer: " + describe(errno));
-    if (count == 0) return std::unexpected("the proxy closed the connection without an answer");
-    reply.append(block.data(), static_cast<std::size_t>(count));
-  }
-  const std::size_t end = reply.find(blank_line);
-  wire::ReplyHead head;
-  if (end == std::string::npos ||
-      !wire::parse_reply_head(std::string_view(reply).substr(0, end + blank_line.size()), true, head)) {
-    return std::unexpected("the proxy's answer is not HTTP; check the port in HTTPS_PROXY");
-  }
-  if (head.status / 100 != 2) return std::unexpected(reply.substr(0, reply.find('\r')));
-  return reply.substr(end + blank_line.size());
-}
-
-/// Copies standard input to the tunnel until either has ended. 0, or the errno.
-int send_input(int link) {
+/// Copies standard input to the tunnel until either has ended.
+Result<void> send_input(Link& link) {
   Block block{};
   for (;;) {
-    std::array<pollfd, 2> wanted{{{.fd = STDIN_FILENO, .events = POLLIN}, {.fd = link}}};
+    std::array<pollfd, 2> wanted{{{.fd = STDIN_FILENO, .events = POLLIN}, {.fd = link.socket()}}};
     if (poll(wanted.data(), wanted.size(), -1) <= 0) continue;
-    if (wanted[1].revents != 0) return 0;
+    if (wanted[1].revents != 0) return {};
     const auto count = read(STDIN_FILENO, block.data(), block.size());
     if (count < 0 && (errno == EINTR || errno == EAGAIN)) continue;
     if (count <= 0) {
-      const int error = count < 0 ? errno : 0;
-      shutdown(link, SHUT_WR);
-      return error;
+      Result<void> outcome = count < 0 ? last_error() : Result<void>();
+      shutdown(link.socket(), SHUT_WR);
+      return outcome;
     }
-    if (const int error = write_all(link, {block.data(), static_cast<std::size_t>(count)})) return error;
+    for (std::string_view rest(block.data(), static_cast<std::size_t>(count)); !rest.empty();) {
+      const Result<std::size_t> sent = link.send(rest);
+      if (!sent) return std::unexpected(sent.error());
+      rest.remove_prefix(*sent);
+    }
   }
 }
 
-/// Copies the tunnel to standard output until it has ended. 0, or the errno.
-int receive_output(int link, std::string_view first) {
+/// Copies the tunnel to standard output until it has ended.
+Result<void> receive_output(Link& link) {
   Block block{};
-  int error = write_all(STDOUT_FILENO, first);
-  while (error == 0) {
-    const auto count = read(link, block.data(), block.size());
-    if (count == 0) break;
-    if (count > 0) error = write_all(STDOUT_FILENO, {block.data(), static_cast<std::size_t>(count)});
-    if (count < 0 && errno != EINTR && errno != EAGAIN) error = errno;
+  for (;;) {
+    const Result<std::size_t> count = link.receive(block);
+    if (!count) return std::unexpected(count.error());
+    if (*count == 0) return {};
+    if (Result<void> written = write_output({block.data(), *count}); !written) return written;
   }
-  return error;
 }
 
 /// Shows the reader an end while the input goes on. Both may be one socket, which closing would leave open.
@@ -160,33 +124,39 @@ void end_output() {
 }
 
 /// A thread for each direction, so that a reader who stalls one does not stall the other.
-int relay(int link, std::string_view first) {
+int relay(Link& link) {
   const bool typed = isatty(STDIN_FILENO) != 0;
-  int send_error = 0;
-  std::thread sender([&] { send_error = send_input(link); });
-  const int receive_error = receive_output(link, first);
-  if (receive_error != 0 || typed) shutdown(link, SHUT_RDWR);
+  Result<void> sent;
+  std::thread sender([&] { sent = send_input(link); });
+  const Result<void> received = receive_output(link);
+  if (!received || typed) shutdown(link.socket(), SHUT_RDWR);
   end_output();
   sender.join();
-  const int error = receive_error != 0 ? receive_error : send_error;
-  return error == 0 ? exit_done : fail(exit_failed, "the tunnel was cut: " + describe(error));
+  const Result<void>& outcome = received ? sent : received;
+  return outcome ? exit_done : fail(exit_failed, "the tunnel was cut: " + outcome.error());
 }
 
 int tunnel(const Arguments& arguments) {
   const auto destination = destination_from(arguments);
   if (!destination) return fail(exit_usage, destination.error());
-  const auto proxy = proxy_from_environment();
+  const Result<ProxyInUse> proxy =
+      ProxyInUse::from({"HTTPS_PROXY", "https_proxy"})
+          .value_or(std::unexpected(
+              R"(HTTPS_PROXY is not set; use "hallpass run", or evaluate "hallpass grant create --env")"));
   if (!proxy) return fail(exit_usage, proxy.error());
   // A closed standard descriptor would be taken by the socket.
   if (fcntl(STDIN_FILENO, F_GETFD) < 0 || fcntl(STDOUT_FILENO, F_GETFD) < 0) {
     return fail(exit_usage, "standard input and output must be open");
   }
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
-  const auto link = dial(proxy->proxy);
-  if (!link) return fail(exit_failed, link.error());
-  const auto first = open_tunnel(link->get(), *destination, proxy->authorization);
-  if (!first) return fail(exit_failed, first.error());
-  return relay(link->get(), *first);
+  http::Exchange opening(
+      proxy->route({.method = "CONNECT", .url = "http://" + destination->text(), .patience = tunnel_patience}));
+  while (opening.advance(tunnel_patience)) {
+  }
+  if (const auto& fault = opening.fault()) return fail(exit_failed, proxy->explain(*fault));
+  if (opening.reply().status / 100 != 2) return fail(exit_failed, opening.reply().status_line);
+  Link link(opening);
+  return relay(link);
 }
 
 }  // namespace

@@ -1,11 +1,9 @@
 #include "cli/console/site.hpp"
 
 #include <fmt/core.h>
-#include <sys/socket.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <cstdio>
 
 #include "cli/admin_client.hpp"
@@ -27,7 +25,6 @@ constexpr std::array assets{
 
 constexpr std::string_view session_path = "/session";
 constexpr std::string_view events_path = "/v1/events";
-constexpr std::size_t piece_size = std::size_t{256} << 10;
 
 /// What the page does, and no more: a stolen session can neither issue a grant nor learn a token.
 constexpr auto relayed = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -72,16 +69,6 @@ wire::LocalReply guarded(wire::LocalReply reply) {
 
 bool shows(const wire::RequestHead& head, const std::optional<TokenHash>& secret) {
   return secret && control::same_hash(*secret, hash_token(control::bearer_token(head)));
-}
-
-/// Reads up to the end of a reply's head, and no further.
-std::string read_head(int socket) {
-  std::string head;
-  char byte = 0;
-  while (!head.ends_with("\r\n\r\n") && head.size() < wire::max_head_size && ::recv(socket, &byte, 1, 0) == 1) {
-    head += byte;
-  }
-  return head;
 }
 
 }  // namespace
@@ -151,20 +138,20 @@ wire::LocalReply ConsoleSite::relay(const control::AdminRequest& request) const 
 }
 
 Result<control::Feed> ConsoleSite::relay_events(const control::AdminRequest& request) const {
-  Result<Descriptor> connected = connect_admin(state_dir_);
-  if (!connected) return std::unexpected(connected.error());
-  const auto socket = std::make_shared<Descriptor>(std::move(*connected));
-  const std::string call = fmt::format("GET {} HTTP/1.1\r\nHost: localhost\r\n\r\n", request.target);
-  if (::send(socket->get(), call.data(), call.size(), MSG_NOSIGNAL) < 0 ||
-      !read_head(socket->get()).starts_with("HTTP/1.1 200 ")) {
-    return std::unexpected("the server did not open the stream of events");
+  const AdminSocket socket(state_dir_);
+  http::Request call = socket.request("GET", request.target);
+  const auto deadline = std::chrono::steady_clock::now() + std::exchange(call.patience, {});
+  const auto events = std::make_shared<http::Exchange>(std::move(call));
+  while (events->reply().status == 0 && std::chrono::steady_clock::now() < deadline &&
+         events->advance(std::chrono::seconds(1))) {
   }
-  return [socket](const std::function<void(control::Piece)>& deliver) {
-    std::string text(piece_size, '\0');
-    const ssize_t size = ::recv(socket->get(), text.data(), text.size(), MSG_DONTWAIT);
-    const bool ended = size == 0 || (size < 0 && errno != EAGAIN && errno != EINTR);
-    text.resize(size > 0 ? static_cast<std::size_t>(size) : 0);
-    deliver({.text = std::move(text), .more = size > 0, .last = ended});
+  if (const auto& fault = events->fault()) return std::unexpected(socket.explain(*fault));
+  if (events->reply().status != 200) return std::unexpected("the server did not open the stream of events");
+  return [events](const std::function<void(control::Piece)>& deliver) {
+    const bool goes_on = events->advance({});
+    std::string text = std::exchange(events->reply().body, {});
+    const bool more = !text.empty();
+    deliver({.text = std::move(text), .more = more, .last = !goes_on});
   };
 }
 

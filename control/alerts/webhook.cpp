@@ -33,11 +33,6 @@ std::string body_of(const boost::json::object& event) {
   return body;
 }
 
-std::string host_field(const config::WebhookTarget& target) {
-  return target.destination.port == (target.tls ? 443 : 80) ? target.destination.host.text()
-                                                            : target.destination.text();
-}
-
 }  // namespace
 
 std::string webhook_signature(std::string_view key, std::string_view id, std::int64_t timestamp,
@@ -127,12 +122,13 @@ void Webhook::try_first(std::unique_lock<std::mutex>& lock) {
 Result<void> Webhook::post(const Message& message, const config::WebhookTarget& target,
                            const dns::ResolverOptions& dns) {
   const std::int64_t timestamp = std::chrono::floor<std::chrono::seconds>(clock_.now()).time_since_epoch().count();
-  const std::string request = fmt::format(
-      "POST {} HTTP/1.1\r\nHost: {}\r\nUser-Agent: hallpass\r\nContent-Type: application/json\r\n"
-      "Content-Length: {}\r\nConnection: close\r\nwebhook-id: {}\r\nwebhook-timestamp: {}\r\n"
-      "webhook-signature: {}\r\n\r\n{}",
-      target.path, host_field(target), message.body.size(), message.id, timestamp,
-      webhook_signature(target.key, message.id, timestamp, message.body), message.body);
+  const http::Request request{
+      .method = "POST",
+      .fields = {"Content-Type: application/json", "webhook-id: " + message.id,
+                 fmt::format("webhook-timestamp: {}", timestamp),
+                 "webhook-signature: " + webhook_signature(target.key, message.id, timestamp, message.body)},
+      .body = message.body,
+      .patience = limits_.attempt};
   const Time deadline = steady_clock::now() + limits_.attempt;
   const Result<int> status =
       exchange_with(target, dns, request, [&] { return steady_clock::now() >= std::min(deadline, stop_by_.load()); });

@@ -20,7 +20,7 @@ constexpr std::size_t copy_piece = std::size_t{64} * 1024;
 constexpr Duration patience_with_one_of_many = std::chrono::seconds(5);
 
 /// Only for code that has a connection or a result, which shows that the library is there.
-const Library& pq() { return *library(); }
+const Libpq& pq() { return *shared_library<Libpq>(); }
 
 int poll_for(std::span<pollfd> descriptors, Duration patience) {
   const auto deadline = std::chrono::steady_clock::now() + patience;
@@ -134,7 +134,7 @@ Connection::Connection(std::string address, Options options)
     : address_(std::move(address)), options_(std::move(options)) {}
 
 Result<void> Connection::connect() {
-  if (library() == nullptr) return describe("libpq.so.5 cannot be loaded; install libpq5");
+  if (shared_library<Libpq>() == nullptr) return describe("libpq.so.5 cannot be loaded; install libpq5");
   Result<AddressParts> parts = parts_of(address_);
   if (!parts) return describe(parts.error());
   password_ = parts->password;

@@ -2,6 +2,8 @@
 
 #include <libpq-fe.h>
 
+#include "base/shared_library.hpp"
+
 namespace hallpass::postgres {
 
 // clang-format off
@@ -13,15 +15,6 @@ namespace hallpass::postgres {
   F(PQsetSingleRowMode) F(PQsetnonblocking) F(PQsocket) F(PQstatus)
 // clang-format on
 
-struct Library {
-// NOLINTNEXTLINE(bugprone-macro-parentheses): the argument is a member's name.
-#define HALLPASS_DECLARE(name) decltype(&::name) name = nullptr;
-  HALLPASS_LIBPQ_FUNCTIONS(HALLPASS_DECLARE)
-#undef HALLPASS_DECLARE
-};
-
-/// libpq, or null if it is not installed. It brings Kerberos, LDAP and GnuTLS along, so it is loaded at its first use
-/// and not at the start of every command.
-const Library* library();
+HALLPASS_SHARED_LIBRARY(Libpq, "libpq.so.5", HALLPASS_LIBPQ_FUNCTIONS);
 
 }  // namespace hallpass::postgres

@@ -86,12 +86,33 @@ TEST_F(Webhooks, GoOverTlsOnlyToTheNamedAndTrustedHost) {
   write_file(directory / "good.pem", identity.certificate_pem());
   write_file(directory / "other.pem", TlsIdentity("hook.test").certificate_pem());
   aim("other.test", site.port(), directory / "good.pem").send("alert.raised", {});
-  EXPECT_TRUE(lost("hostname mismatch"));
+  EXPECT_TRUE(lost("target host name 'other.test'"));
   aim("hook.test", site.port(), directory / "other.pem").send("alert.raised", {});
   EXPECT_TRUE(lost("self-signed"));
   EXPECT_TRUE(site.requests().empty());
   aim("hook.test", site.port(), directory / "good.pem").send("alert.raised", {});
   EXPECT_TRUE(eventually([&] { return site.requests().size() == 1; }));
+}
+
+TEST_F(Webhooks, FollowNoRedirect) {
+  const Website elsewhere;
+  const Origin moving([&](Connection& peer) {
+    peer.read_message();
+    peer.send(fmt::format("HTTP/1.1 307 Moved\r\nLocation: http://{}:{}/\r\n\r\n", origin_address, elsewhere.port()));
+  });
+  aim("hook.test", moving.port()).send("alert.raised", {});
+  EXPECT_TRUE(lost("it answered 307"));
+  EXPECT_TRUE(elsewhere.requests().empty());
+}
+
+TEST_F(Webhooks, WaitForNoBody) {
+  const Origin stalling([](Connection& peer) {
+    peer.read_message();
+    peer.send("HTTP/1.1 500 No\r\nContent-Length: 10\r\n\r\n").read_to_end();
+  });
+  limits = {.attempt = 1h, .retries = {}};
+  aim("hook.test", stalling.port()).send("alert.raised", {});
+  EXPECT_TRUE(lost("it answered 500"));
 }
 
 TEST_F(Webhooks, GiveUpOnASilentReceiver) {

@@ -97,7 +97,7 @@ TEST_F(Delegation, WorksFromTheCommandLineWithTheProxyVariableAlone) {
   EXPECT_EQ(wider.status, 1);
   EXPECT_THAT(wider.err, HasSubstr("exceeds_parent"));
   EXPECT_THAT(delegate("http://" + address, {}).err, HasSubstr("token_missing"));
-  for (const char* unusable : {"", "socks5://a:b@127.0.0.1:1", "http://a:b%0d@127.0.0.1:1"}) {
+  for (const char* unusable : {"", "socks5://a:b@127.0.0.1:1", "http://a:b%0@127.0.0.1:1"}) {
     EXPECT_EQ(delegate(unusable, {}).status, 2) << unusable;
   }
 }

@@ -67,6 +67,65 @@ TEST_F(DropIn, ConnectFailsWhenItsTunnelIsCutThoughItsInputIsOpen) {
   EXPECT_THAT(process.err(), HasSubstr("the tunnel was cut"));
 }
 
+TEST_F(DropIn, ConnectAndDelegateIgnoreTheOtherProxyVariables) {
+  start();
+  const Origin origin(echo);
+  const DeadPort dead(DeadPort::Manner::refuses);
+  const std::string others =
+      fmt::format("export no_proxy='*' http_proxy={0} ALL_PROXY={0}; ", at(dead, origin_address));
+  EXPECT_EQ(shell(others + fmt::format(R"(echo hi | "$HALLPASS" connect site.test {})", origin.port())).out, "hi\n");
+  EXPECT_THAT(shell(others + R"("$HALLPASS" delegate --task t --allow other.test)").err, HasSubstr("exceeds_parent"));
+  EXPECT_EQ(shell(others + R"(unset no_proxy; "$HALLPASS" health)").out, "ready\n");
+}
+
+class OverTls : public DropIn {
+ protected:
+  void SetUp() override {
+    const Outcome made = run(
+        {.arguments = {"openssl", "req", "-x509", "-newkey", "ed25519", "-nodes", "-subj", "/CN=proxy", "-addext",
+                       "subjectAltName=IP:127.0.0.1", "-keyout", server.folder() / "key.pem", "-out", certificate}});
+    ASSERT_EQ(made.status, 0) << made.err;
+    start({.listen = "{address: '127.0.0.1:0', tls: {cert_file: cert.pem, key_file: key.pem}}"});
+    ASSERT_THAT(pass.proxy_url, testing::StartsWith("https://"));
+  }
+
+  Command trusting(Command command) const {
+    command.environment["SSL_CERT_FILE"] = certificate;
+    return command;
+  }
+
+  const std::string certificate = server.folder() / "cert.pem";
+};
+
+TEST_F(OverTls, ConnectEndsEachDirectionOnItsOwnAndTrustsNoStranger) {
+  const Origin origin([](Connection& peer) { peer.send(checksum(peer.read_to_end())).send(noise(3'000'000)); });
+  const std::string input = "data" + noise(3'000'000);
+  const Outcome refused = run(connect(pass.proxy_url, "site.test", origin.port()));
+  EXPECT_EQ(refused.status, 1);
+  EXPECT_THAT(refused.err, AllOf(HasSubstr("cannot reach the proxy"), HasSubstr("self-signed")));
+  const Outcome outcome = run(trusting(connect(pass.proxy_url, "site.test", origin.port(), input)));
+  EXPECT_EQ(outcome.status, 0) << outcome.err;
+  EXPECT_TRUE(outcome.out == checksum(input) + noise(3'000'000));
+}
+
+TEST_F(OverTls, ConnectFailsWhenItsTunnelIsCut) {
+  const Origin origin([](Connection& peer) { echo(peer.send("hello")); });
+  Process process(trusting({.arguments = {"sh", "-c", R"(mkfifo in; exec "$0" connect site.test "$1" <>in)",
+                                          hallpass_binary(), std::to_string(origin.port())},
+                            .environment = {{"https_proxy", pass.proxy_url}}}));
+  ASSERT_TRUE(eventually([&] { return process.out() == "hello"; })) << process.err();
+  server.admin("DELETE", "/v1/grants/" + pass.id);
+  EXPECT_EQ(process.wait(patience), 1);
+  EXPECT_THAT(process.err(), HasSubstr("the tunnel was cut"));
+}
+
+TEST_F(OverTls, DelegateGivesTheChildTheSameScheme) {
+  const Pass parent = issue("lead", R"("delegation_depth": 1)");
+  const Outcome made = run(trusting({.arguments = {hallpass_binary(), "delegate", "--task", "sub", "--env"},
+                                     .environment = {{"HTTPS_PROXY", parent.proxy_url}}}));
+  EXPECT_THAT(made.out, HasSubstr("export HTTPS_PROXY='https://sub:hp_")) << made.err;
+}
+
 TEST_F(DropIn, ConnectKeepsTheBytesBehindTheProxysAnswer) {
   const Origin proxy([](Connection& peer) { peer.send("HTTP/1.0 200 OK\r\n\r\n" + peer.read_head().line()); });
   const Outcome outcome = run(connect(at(proxy, origin_address), "2001:db8::1", 22));

@@ -43,16 +43,17 @@ std::vector<Fields> parse_lines(std::string_view json_lines) {
 
 void ServerProcess::configure(const ServerOptions& options, std::uint16_t dns_port) {
   options_ = options;
-  write_file(config_file(), fmt::format("listen: 127.0.0.1:0\n"
-                                        "state_dir: {}\n"
-                                        "threads: 2\n"
-                                        "dns: {{servers: ['127.0.0.1:{}']}}\n"
-                                        "policy: {{internal: [{}], {}}}\n"
-                                        "timeouts: {{{}}}\n"
-                                        "audit: {{{}}}\n"
-                                        "profiles: {{{}}}\n{}",
-                                        state_dir().string(), dns_port, options.internal, options.policy,
-                                        options.timeouts, options.audit, options.profiles, options.more));
+  write_file(config_file(),
+             fmt::format("listen: {}\n"
+                         "state_dir: {}\n"
+                         "threads: 2\n"
+                         "dns: {{servers: ['127.0.0.1:{}']}}\n"
+                         "policy: {{internal: [{}], {}}}\n"
+                         "timeouts: {{{}}}\n"
+                         "audit: {{{}}}\n"
+                         "profiles: {{{}}}\n{}",
+                         options.listen, state_dir().string(), dns_port, options.internal, options.policy,
+                         options.timeouts, options.audit, options.profiles, options.more));
 }
 
 void ServerProcess::start() {

@@ -28,6 +28,7 @@ struct Pass {
 
 /// Each string is the inside of a YAML flow mapping or list.
 struct ServerOptions {
+  std::string listen = "127.0.0.1:0";
   std::string internal = "{networks: [127.0.0.2/32, 127.0.0.4/32]}";
   std::string policy;
   std::string timeouts = "drain: 100ms";
