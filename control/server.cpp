@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <condition_variable>
-#include <future>
 #include <iterator>
 #include <mutex>
 
@@ -19,13 +18,13 @@
 #include "control/containment/containment.hpp"
 #include "control/credentials/environment.hpp"
 #include "control/credentials/inspection.hpp"
-#include "control/fleet/replica.hpp"
 #include "control/fleet/shipping.hpp"
 #include "control/grants/configured_grants.hpp"
 #include "control/state_directory.hpp"
 #include "proxy/gateway/ruleset.hpp"
 #include "proxy/net/thread.hpp"
 #include "proxy/proxy.hpp"
+#include "store/postgres/shared_store.hpp"
 #include "store/sqlite/sqlite_store.hpp"
 
 namespace hallpass::control {
@@ -86,19 +85,14 @@ std::vector<std::string> keys_needing_restart(const config::Settings& running, c
   return keys;
 }
 
-struct Stored {
-  std::vector<Grant> grants;
-  Instant high_water;
-};
+Result<std::unique_ptr<store::Database>> open_database(const config::Settings& settings, const ServerOptions& options) {
+  if (options.open_store) return options.open_store();
+  const config::Fleet& fleet = settings.fleet;
+  if (fleet.enabled()) return postgres::SharedStore::open(fleet.postgres, fleet.node, patience_with(fleet));
+  return sqlite::open(options.embedded ? "" : settings.state_dir / "grants.db");
+}
 
-Result<Stored> read_store(Store& store, const Clock& clock, const ServerOptions& options) {
-  Stored stored;
-  const Result<void> loaded = store.load([&](Grant grant) { stored.grants.push_back(std::move(grant)); });
-  if (!loaded) return std::unexpected(loaded.error());
-  const Result<std::optional<Instant>> high_water = store.high_water();
-  if (!high_water) return std::unexpected(high_water.error());
-  stored.high_water = high_water->value_or(Instant());
-
+void keep_time(const store::Contents& stored, const Clock& clock, const ServerOptions& options) {
   // With no live grant there is nothing to revive, and a clock that once ran ahead by mistake may be right again.
   const bool any_live = std::ranges::any_of(stored.grants, [](const Grant& grant) { return !has_ended(grant.state); });
   if (any_live && options.advance_clock) {
@@ -108,7 +102,6 @@ Result<Stored> read_store(Store& store, const Clock& clock, const ServerOptions&
     }
     options.advance_clock(stored.high_water);
   }
-  return stored;
 }
 
 }  // namespace
@@ -122,17 +115,17 @@ class Server::State {
     if (Result<void> opened = open_state(options); !opened) return opened;
     log_->enter(audit::server_record("started"));
     apply(started_with_);
-    if (Result<void> listening = listen(options.embedded); !listening) {
-      task_api_.close();
-      runs_.reset();
-      proxy_.reset();
-      log_->enter(audit::server_record("start_failed", listening.error()));
-      return listening;
-    }
-    grants_->start();
-    containment_->start();
-    thread_.start();
-    return {};
+    containment_->restore(Unsettled::from(log_->take_unsettled()));
+    Result<void> listening = listen(options.embedded);
+    if (listening) thread_.start();
+    if (listening && !options.embedded) listening = open_admin_socket();
+    if (listening) return {};
+    thread_.stop();
+    task_api_.close();
+    runs_.reset();
+    proxy_.reset();
+    log_->enter(audit::server_record("start_failed", listening.error()));
+    return listening;
   }
 
   const std::vector<Endpoint>& endpoints() const { return proxy_->endpoints(); }
@@ -140,22 +133,18 @@ class Server::State {
   const AdminApi& admin_api() const { return *admin_api_; }
 
   Result<StartedRun> start_run(GrantSpec spec, const std::string& actor, Descriptor listener) {
-    // Shared, because the loop may still be inside set_value when the caller wakes.
-    const auto outcome = std::make_shared<std::promise<Result<StartedRun>>>();
-    auto started = outcome->get_future();
-    thread_.call([&] {
-      runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [this, outcome](const auto& created) {
-        if (!created) return outcome->set_value(std::unexpected(created.error().detail));
-        outcome->set_value(StartedRun{created->grant, created->token,
-                                      grants_->outfitter().outfit(grants_->lineage(created->grant.id))});
+    return thread_.await<Result<StartedRun>>([&](auto answer) {
+      runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [this, answer](const auto& created) {
+        if (!created) return answer(std::unexpected(created.error().detail));
+        answer(StartedRun{created->grant, created->token,
+                          grants_->outfitter().outfit(grants_->lineage(created->grant.id))});
       });
     });
-    return started.get();
   }
 
   bool has_ended(const std::string& grant) const {
     const auto known = registry_.grant(grant);
-    return !known || control::has_ended(known->grant.state_at(clock_.now()));
+    return !known || hallpass::has_ended(known->grant.state_at(clock_.now()));
   }
 
   std::vector<std::string> reload(const Result<config::Settings>& loaded) {
@@ -206,12 +195,10 @@ class Server::State {
     admin_http_.reset();
     access_.reset();
     events_.reset();
-    containment_->alerts().deliver();
-    Result<void> stored = grants_->finish();
     task_api_.close();
     // The proxy's last act is to record the connections that it resets.
     proxy_.reset();
-    if (Result<void> contained = containment_->finish(); stored) stored = std::move(contained);
+    Result<void> stored = containment_->finish();
     log_->enter(audit::server_record("stopped", stored ? "" : stored.error()));
     return stored;
   }
@@ -220,36 +207,25 @@ class Server::State {
   /// The store comes first, because it may move the clock that stamps the log.
   Result<void> open_state(const ServerOptions& options) {
     const std::filesystem::path& path = started_with_.state_dir;
-    const config::Fleet& fleet = started_with_.fleet;
-    postgres::SharedStore* shared = nullptr;
-    // A `run` of its own answers to nobody else, whatever file it was given.
-    if (fleet.enabled() && !options.embedded) {
-      auto store = postgres::SharedStore::open(fleet.postgres, fleet.node);
-      if (!store) return std::unexpected(store.error());
-      shared = store->get();
-      store_ = std::move(*store);
-    } else {
-      auto store = options.open_store ? options.open_store(started_with_) : open_sqlite_store(path / "grants.db");
-      if (!store) return std::unexpected(store.error());
-      store_ = std::move(*store);
-    }
-    Result<Stored> stored = read_store(*store_, clock_, options);
+    auto database = open_database(started_with_, options);
+    if (!database) return std::unexpected(database.error());
+    database_ = std::move(*database);
+    Result<store::Contents> stored = database_->load();
     if (!stored) return std::unexpected(stored.error());
+    keep_time(*stored, clock_, options);
 
     audit::LogOptions for_log = log_options(started_with_);
-    for_log.is_shipped = started_with_.fleet.enabled() && !options.embedded;
+    for_log.is_shipped = started_with_.fleet.enabled();
     auto log = audit::Log::open(path / "audit", for_log, clock_);
     if (!log) return std::unexpected(log.error());
     log_ = std::move(*log);
     if (for_log.is_shipped) shipper_ = start_shipping(started_with_, *log_, clock_);
 
-    auto recheck = [this](std::vector<std::string> ids) { proxy_->recheck(std::move(ids)); };
-    const GrantServices services{loop_, *store_, registry_, *log_, clock_, recheck};
-    grants_ = std::make_unique<GrantService>(services);
-    if (shared != nullptr) replica_ = std::make_unique<Replica>(fleet, *shared, *grants_);
-    containment_ = std::make_unique<Containment>(services, *grants_, [this] { proxy_->recheck_all(); }, path / "audit");
-    for (Grant& grant : stored->grants) grants_->restore(std::move(grant), stored->high_water);
-    return containment_->restore();
+    const GrantServices services{loop_, registry_, *log_, clock_};
+    grants_ = std::make_unique<GrantService>(services, *database_, *stored, started_with_.fleet);
+    containment_ = std::make_unique<Containment>(services, *grants_, path / "audit");
+    documents_ = std::move(stored->documents);
+    return containment_->restore(documents_);
   }
 
   void apply(const config::Settings& settings) {
@@ -258,7 +234,6 @@ class Server::State {
     drain_timeout_ = settings.timeouts.drain;
   }
 
-  /// The admin socket comes last: callers take it as the sign that the proxy is there and has caught up with its fleet.
   Result<void> listen(bool embedded) {
     if (!embedded) {
       auto access = Access::open(started_with_, loop_, *log_);
@@ -272,7 +247,6 @@ class Server::State {
       task_api_.submit(std::move(request), std::move(respond));
     };
     Services services = containment_->with_hooks({registry_, *log_, clock_, serve_task});
-    services.fleet = replica_.get();
     if (access_) services.other_listeners = access_->endpoints();
     const std::optional<GatewaySettings>& gateway = started_with_.gateway;
     if (gateway) {
@@ -290,23 +264,29 @@ class Server::State {
     grants_->set_outfitter(outfitter_for(started_with_, for_proxy->inspection.get()));
     task_api_.connect(*grants_, embedded ? nullptr : &containment_->approvals(),
                       [this](const std::optional<Endpoint>& local) { return authority_at(local); });
-    const std::string shared = addresses.empty() ? "" : advertised(endpoints().front(), started_with_.listen.front());
-    runs_ = std::make_unique<Runs>(loop_, *grants_, *proxy_, clock_, shared);
+    runs_ = std::make_unique<Runs>(loop_, *grants_, *proxy_, clock_, shared_authority());
     runs_->configure(started_with_.catalog, started_with_.policy.max_ttl);
-    if (embedded) return {};
-    Result<void> issued = issue_configured_grants(started_with_.grants, *grants_, *store_, clock_, shared);
-    if (!issued) return issued;
-    if (replica_) {
-      replica_->start({[this](const postgres::News& news) { containment_->adopt(news); },
-                       [this](const std::string& when, std::string detail) {
-                         containment_->alerts().announce(when, std::move(detail));
-                       },
-                       [this] { proxy_->recheck_all(); }});
-    }
+    return {};
+  }
 
+  std::string shared_authority() const {
+    return endpoints().empty() ? "" : advertised(endpoints().front(), started_with_.listen.front());
+  }
+
+  /// Callers take it as the sign that the proxy is there and has caught up with its fleet.
+  Result<void> open_admin_socket() {
+    thread_.await<bool>([this](auto heard) { grants_->catch_up(heard); });
+    Result<void> issued = issue_configured_grants(started_with_.grants, std::exchange(documents_, {}), thread_,
+                                                  *grants_, clock_, shared_authority());
+    if (!issued) return issued;
     Result<Descriptor> socket = directory_.open_admin_socket();
     if (!socket) return std::unexpected(socket.error());
-    admin_api_ = std::make_unique<AdminApi>(*grants_, clock_, shared, [this] { return readiness(); });
+    thread_.call([&] { serve_admin_api(std::move(*socket)); });
+    return {};
+  }
+
+  void serve_admin_api(Descriptor socket) {
+    admin_api_ = std::make_unique<AdminApi>(*grants_, clock_, shared_authority(), [this] { return readiness(); });
     admin_api_->add(
         {"POST", runs_route, Scope::issue, [this](const Call& call) { runs_->handle(call.request, call.respond); }});
     containment_->add_routes(*admin_api_);
@@ -316,8 +296,7 @@ class Server::State {
     auto serve_admin = [this](const AdminRequest& request, const Respond& respond) {
       admin_api_->handle(request, respond);
     };
-    admin_http_ = std::make_unique<AdminHttp>(loop_, std::move(*socket), serve_admin, started_with_.timeouts.request);
-    return {};
+    admin_http_ = std::make_unique<AdminHttp>(loop_, std::move(socket), serve_admin, started_with_.timeouts.request);
   }
 
   /// The "host:port" of the proxy for a client that has reached it at `local`.
@@ -342,9 +321,7 @@ class Server::State {
   Reason readiness() const {
     if (draining_) return Reason::shutdown;
     if (!log_->writable()) return Reason::audit_unavailable;
-    // A short outage of the database must not take every node out of its load balancer at once.
-    if (replica_) return replica_->is_stale() ? Reason::store_unavailable : Reason::allowed;
-    return grants_->store_writable() ? Reason::allowed : Reason::store_unavailable;
+    return grants_->link().is_ready() ? Reason::allowed : Reason::store_unavailable;
   }
 
   void end_drain() {
@@ -357,14 +334,14 @@ class Server::State {
   const config::Settings started_with_;
   const Clock& clock_;
   StateDirectory directory_;
-  std::unique_ptr<Store> store_;
+  std::unique_ptr<store::Database> database_;
+  std::vector<Document> documents_;
   std::unique_ptr<audit::Log> log_;
   std::unique_ptr<audit::fleet::Shipper> shipper_;
   Registry registry_;
   net::Thread thread_{"control"};
   net::Loop& loop_ = thread_.loop();
   std::unique_ptr<GrantService> grants_;
-  std::unique_ptr<Replica> replica_;
   std::unique_ptr<Containment> containment_;
   TaskApi task_api_{loop_, registry_, clock_};
 

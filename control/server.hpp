@@ -10,7 +10,7 @@
 #include "base/files/descriptor.hpp"
 #include "config/settings.hpp"
 #include "control/credentials/environment.hpp"
-#include "store/store.hpp"
+#include "store/database.hpp"
 
 namespace hallpass::control {
 
@@ -19,9 +19,9 @@ class AdminApi;
 struct ServerOptions {
   /// Moves the clock forward to a time that an earlier run has seen: SystemClock::advance_to.
   std::function<void(Instant)> advance_clock;
-  /// Unset: SQLite, in the state directory.
-  std::function<Result<std::unique_ptr<Store>>(const config::Settings&)> open_store;
-  /// For `run`: no admin socket, and `listen` may be empty.
+  /// Unset: the one that the settings name.
+  std::function<Result<std::unique_ptr<store::Database>>()> open_store;
+  /// For `run`: no admin socket, no store but its memory, and `listen` may be empty.
   bool embedded = false;
 };
 

@@ -54,9 +54,11 @@ Result<std::unique_ptr<Proxy>> Proxy::start(const std::vector<Endpoint>& listen,
   return std::unique_ptr<Proxy>(new Proxy(std::move(state)));
 }
 
-Proxy::Proxy(std::unique_ptr<State> state) : state_(std::move(state)) {}
+Proxy::Proxy(std::unique_ptr<State> state) : state_(std::move(state)) {
+  state_->shared.services.registry.subscribe(this);
+}
 
-Proxy::~Proxy() = default;
+Proxy::~Proxy() { state_->shared.services.registry.subscribe(nullptr); }
 
 const std::vector<Endpoint>& Proxy::endpoints() const { return state_->endpoints; }
 

@@ -13,7 +13,8 @@
 namespace hallpass {
 
 /// The listeners and the workers behind them. Call it from one thread, which is none of its own.
-class Proxy {
+/// It watches the registry while it lives.
+class Proxy final : Registry::Watcher {
  public:
   /// Accepts connections when it returns. `threads` of 0 is one for each core. Raises the descriptor limit.
   static Result<std::unique_ptr<Proxy>> start(const std::vector<Endpoint>& listen, unsigned threads,
@@ -27,12 +28,7 @@ class Proxy {
   /// One for each worker. They live as long as the proxy, and any thread may read them.
   std::vector<const Statistics*> statistics() const;
 
-  /// Has every worker decide again the open connections of these grants, by id, and reset those that fail.
-  /// Name descendants too. It does not wait for the workers.
-  void recheck(std::vector<std::string> grants);
-  /// The same for every open connection: call it after publishing a policy.
-  void recheck_all();
-  /// New settings, and `recheck_all`.
+  /// New settings. Every open connection is decided again.
   void reconfigure(const ProxySettings& settings);
 
   /// Serves a listening, non-blocking socket whose connections have the token `owner` without showing it.
@@ -51,6 +47,9 @@ class Proxy {
  private:
   struct State;
   explicit Proxy(std::unique_ptr<State> state);
+  void recheck(std::vector<std::string> grants) override;
+  void recheck_all() override;
+
   std::unique_ptr<State> state_;
 };
 

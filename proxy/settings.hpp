@@ -55,6 +55,10 @@ struct Services {
   audit::Log& log;
   const Clock& clock;
   TaskHandler task_api;
+  /// Has the store set a part of a budget aside, without blocking. `done` is called once, on any thread, unless the
+  /// server stops first: with `allowed` if there was credit again, which others may have taken since, and else with
+  /// `quota_exceeded` or `store_unavailable`.
+  std::function<void(Want, std::function<void(Reason)> done)> lease;
   // These are called on workers, must not block, and may be empty.
   /// A connection wanted more bytes than this grant had left. It and its descendants should be re-checked.
   std::function<void(const std::string& grant)> on_overrun;

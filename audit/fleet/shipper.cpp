@@ -158,9 +158,9 @@ class Shipper::State {
   const std::filesystem::path directory_;
   const Clock& clock_;
   const ShipperOptions options_;
-  postgres::Signal finishing_;
-  postgres::Signal finished_;
-  postgres::Signal give_up_;
+  Signal finishing_;
+  Signal finished_;
+  Signal give_up_;
   Connection database_;
 
   Position position_;

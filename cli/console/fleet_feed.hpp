@@ -26,7 +26,7 @@ class FleetFeed {
   explicit FleetFeed(const std::string& address);
   void read(Cursor& cursor);
 
-  postgres::Signal stop_;
+  Signal stop_;
   postgres::Connection database_;
   std::shared_ptr<Cursor> latest_;
   net::Thread reading_{"feed"};

@@ -18,10 +18,11 @@ constexpr std::size_t longest_detail = 8192;
 
 }  // namespace
 
-Alerts::Alerts(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook)
-    : services_(services), grants_(grants), ledger_(ledger), webhook_(webhook), watch_([this] {
-        services_.loop.post([this] { deliver(); });
-      }) {}
+Alerts::Alerts(const GrantServices& services, GrantService& grants, Webhook& webhook)
+    : services_(services),
+      grants_(grants),
+      webhook_(webhook),
+      watch_([this] { services_.loop.post([this] { deliver(); }); }) {}
 
 /// A document that cannot be read costs no more than a repeated alert.
 void Alerts::restore(const Document& document) {
@@ -73,7 +74,7 @@ void Alerts::deliver() {
     act(alert);
     for (std::string contact : alert.contacts) {
       mask_tokens(contact);
-      ledger_.put({.kind = Document::Kind::contact, .key = std::move(contact), .body = "{}"});
+      grants_.replica().keep({.kind = Document::Kind::contact, .key = std::move(contact), .body = "{}"});
     }
   }
 }

@@ -6,14 +6,14 @@
 
 #include "control/alerts/alert_watch.hpp"
 #include "control/alerts/webhook.hpp"
-#include "control/grants/ledger.hpp"
+#include "control/grants/grant_service.hpp"
 
 namespace hallpass::control {
 
 /// Acts on alerts, records them and sends them on. It belongs to the control thread, except where noted.
 class Alerts {
  public:
-  Alerts(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook);
+  Alerts(const GrantServices& services, GrantService& grants, Webhook& webhook);
 
   void configure(const std::vector<config::AlertRule>& rules) { watch_.configure(rules); }
   void restore(const Document& document);
@@ -42,7 +42,6 @@ class Alerts {
 
   const GrantServices& services_;
   GrantService& grants_;
-  Ledger& ledger_;
   Webhook& webhook_;
   AlertWatch watch_;
   std::uint64_t ticks_ = 0;

@@ -98,7 +98,7 @@ void revoke_task(const Call& call) {
   auto done = [&grants = call.api.grants, task = call.name, respond = call.respond, answer = answer_with_ids(call)](
                   const std::vector<std::string>& ids, bool durable) {
     // A mistyped name must not look like a task that has been stopped. A node that is cut off cannot tell.
-    if (!ids.empty() || grants.knows_task(task) || (!durable && grants.fleet() != nullptr)) return answer(ids, durable);
+    if (!ids.empty() || grants.knows_task(task) || (!durable && grants.link().is_shared())) return answer(ids, durable);
     respond(not_found(fmt::format("there is no grant for the task {}", task)));
   };
   call.api.grants.revoke_task(call.name, call.request.actor, std::move(done));
@@ -201,7 +201,7 @@ void AdminApi::handle(const AdminRequest& request, const Respond& respond) const
       return respond(problem(Reason::bad_request, "this call takes no query parameters"));
     }
     const Call call{*this, request, *target, std::string(*segment), respond};
-    return grants.fleet() != nullptr ? serve_in_fleet(route, call) : route.serve(call);
+    return grants.link().is_shared() ? serve_in_fleet(route, call) : route.serve(call);
   }
   if (methods.empty() && request.scope == Scope::probe) {
     return respond(not_found("this port serves /metrics, /healthz and /readyz alone"));

@@ -5,8 +5,6 @@
 
 #include <limits>
 
-#include "control/fleet/replica.hpp"
-
 // No label takes its value from a request, so a task can neither add series nor put text into them.
 namespace hallpass::control {
 namespace {
@@ -95,7 +93,7 @@ void add_backlog(std::vector<MetricFamily>& families, const audit::fleet::Backlo
                            std::chrono::duration<double>(backlog.age).count()));
 }
 
-void add_replica(std::vector<MetricFamily>& families, const Replica& replica) {
+void add_replica(std::vector<MetricFamily>& families, const StoreLink& replica) {
   families.push_back(gauge("hallpass_store_silence_seconds",
                            "Time since this node last heard from the fleet's database.",
                            std::chrono::duration<double>(replica.silence()).count()));
@@ -108,7 +106,7 @@ void add_replica(std::vector<MetricFamily>& families, const Replica& replica) {
 void add_metrics_route(AdminApi& api, std::vector<const Statistics*> workers, const audit::fleet::Shipper* shipper) {
   api.add({"GET", "/metrics", Scope::probe, [workers = std::move(workers), shipper](const Call& call) {
              std::vector<MetricFamily> families = collect(call.api, workers);
-             if (const Replica* replica = call.api.grants.fleet()) add_replica(families, *replica);
+             if (call.api.grants.link().is_shared()) add_replica(families, call.api.grants.link());
              if (shipper != nullptr) add_backlog(families, shipper->backlog());
              call.respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
                            .body = prometheus::TextSerializer().Serialize(families),

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "store/store.hpp"
+#include "store/changes.hpp"
 
 namespace hallpass::control {
 

@@ -35,10 +35,8 @@ Approval decided(Approval approval, ApprovalState state, std::string actor, Inst
 
 }  // namespace
 
-Approvals::Approvals(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook)
-    : services_(services), grants_(grants), ledger_(ledger), webhook_(webhook) {
-  if (grants.fleet() != nullptr) positions_.share();
-}
+Approvals::Approvals(const GrantServices& services, GrantService& grants, Webhook& webhook)
+    : services_(services), grants_(grants), webhook_(webhook), positions_(grants.link().is_shared()) {}
 
 Result<void> Approvals::restore(const Document& document) {
   Result<Approval> approval = Approval::from(document);
@@ -58,7 +56,7 @@ void Approvals::adopt(const Document& document) {
     pending_.erase(known->second);
     all_.at(known->second) = std::move(*stored);
   } else if (!pending_.contains(known->second)) {
-    ledger_.put(all_.at(known->second).document());
+    grants_.replica().keep(all_.at(known->second).document());
   }
 }
 
@@ -72,14 +70,14 @@ void Approvals::tick() {
 
 void Approvals::ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish, Done done) {
   const auto asked = std::make_shared<Approval>();
-  auto work_out = [this, asked, grant, token,
-                   wish = std::move(wish)]() -> std::expected<std::optional<Document>, Objection> {
+  auto work_out = [this, asked, grant, token, wish = std::move(wish)](Draft& commit) -> Written {
     Outcome approval = prepare(grant, token, wish);
     if (!approval) return std::unexpected(std::move(approval.error()));
     *asked = std::move(*approval);
-    return by_id_.contains(asked->id) ? std::nullopt : std::optional(asked->document());
+    if (!by_id_.contains(asked->id)) commit.add(asked->document());
+    return {};
   };
-  auto then = [this, asked, done = std::move(done)](const GrantService::Written& written) {
+  auto then = [this, asked, done = std::move(done)](const Written& written) {
     if (!written) return done(std::unexpected(written.error()));
     if (!by_id_.contains(asked->id)) {
       add(*asked);
@@ -87,7 +85,7 @@ void Approvals::ask(const std::string& grant, const std::optional<TokenHash>& to
     }
     done(*asked);
   };
-  grants_.write({std::move(work_out), std::move(then)});
+  grants_.replica().submit({std::move(work_out), std::move(then)});
 }
 
 /// A new request, or the same one that is pending.
@@ -166,7 +164,7 @@ void Approvals::approve(const std::string& id, const std::string& actor, Done do
   const Approval approved = decided(all_.at(position), ApprovalState::approved, actor, services_.clock.now());
   committing_.insert(position);
   auto then = [this, position, approved, done = std::move(done)](const auto& added) {
-    conclude(position, approved, added ? GrantService::Written() : std::unexpected(added.error()), done);
+    conclude(position, approved, added ? Written() : std::unexpected(added.error()), done);
   };
   // One commit holds the rules and the answer, so no crash lets a request be approved twice.
   grants_.add_rules(approved.grant, specs_of(approved.wish), actor, std::move(then), {approved.document()},
@@ -177,26 +175,20 @@ void Approvals::reject(const std::string& id, const std::string& actor, Done don
   const Position position = by_id_.at(id);
   if (auto open = check_open(position); !open) return done(std::unexpected(std::move(open.error())));
   const Approval rejected = decided(all_.at(position), ApprovalState::rejected, actor, services_.clock.now());
-  if (grants_.fleet() == nullptr) {
-    settle(position, rejected);
-    ledger_.put(rejected.document());
-    ledger_.save();
-    return done(rejected);
-  }
   // Another node may be approving it, and only the database can say which answer came first.
   committing_.insert(position);
-  auto work_out = [this, rejected]() -> std::expected<std::optional<Document>, Objection> {
-    if (auto pending = check_pending(rejected.id); !pending) return std::unexpected(std::move(pending.error()));
-    return rejected.document();
+  auto work_out = [this, rejected](Draft& commit) {
+    Written pending = check_pending(rejected.id);
+    if (pending) commit.add(rejected.document());
+    return pending;
   };
-  auto then = [this, position, rejected, done = std::move(done)](const GrantService::Written& written) {
+  auto then = [this, position, rejected, done = std::move(done)](const Written& written) {
     conclude(position, rejected, written, done);
   };
-  grants_.write({std::move(work_out), std::move(then)});
+  grants_.replica().submit({std::move(work_out), std::move(then)});
 }
 
-void Approvals::conclude(Position position, const Approval& answered, const GrantService::Written& stored,
-                         const Done& done) {
+void Approvals::conclude(Position position, const Approval& answered, const Written& stored, const Done& done) {
   committing_.erase(position);
   if (!stored) return done(std::unexpected(stored.error()));
   if (by_id_.contains(answered.id)) settle(by_id_.at(answered.id), answered);
@@ -261,7 +253,7 @@ void Approvals::add(Approval approval) {
 }
 
 void Approvals::forget(Position position) {
-  ledger_.put({.kind = Document::Kind::approval, .key = all_.at(position).id});
+  grants_.replica().keep({.kind = Document::Kind::approval, .key = all_.at(position).id});
   drop(position);
 }
 
@@ -283,7 +275,7 @@ void Approvals::expire_if_due(Position position, Instant now) {
   const auto known = grants_.find(approval.grant);
   if (now < approval.expires_at && known && !has_ended(known->grant.state_at(now))) return;
   Approval expired = decided(approval, ApprovalState::expired, "hallpass", std::min(now, approval.expires_at));
-  ledger_.put(expired.document());
+  grants_.replica().keep(expired.document());
   settle(position, std::move(expired));
 }
 

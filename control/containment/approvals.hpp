@@ -11,7 +11,7 @@
 
 #include "control/alerts/webhook.hpp"
 #include "control/containment/approval.hpp"
-#include "control/grants/ledger.hpp"
+#include "control/grants/grant_service.hpp"
 #include "control/grants/positions.hpp"
 
 namespace hallpass::control {
@@ -35,7 +35,7 @@ class Approvals {
     std::optional<std::uint64_t> next;
   };
 
-  Approvals(const GrantServices& services, GrantService& grants, Ledger& ledger, Webhook& webhook);
+  Approvals(const GrantServices& services, GrantService& grants, Webhook& webhook);
 
   Result<void> restore(const Document& document);
   /// Takes up what a node of the fleet has stored. That node has recorded it.
@@ -61,7 +61,7 @@ class Approvals {
 
   Outcome prepare(const std::string& grant, const std::optional<TokenHash>& token, Wish wish);
   std::expected<void, Objection> check_pending(const std::string& id) const;
-  void conclude(Position position, const Approval& answered, const GrantService::Written& stored, const Done& done);
+  void conclude(Position position, const Approval& answered, const Written& stored, const Done& done);
   std::expected<Approval, Objection> draft(const std::string& grant, Wish wish) const;
   std::expected<void, Objection> make_room(const std::string& root);
   std::expected<void, Objection> check_open(Position position) const;
@@ -74,7 +74,6 @@ class Approvals {
 
   const GrantServices& services_;
   GrantService& grants_;
-  Ledger& ledger_;
   Webhook& webhook_;
   Positions positions_;
   std::map<Position, Approval> all_;

@@ -1,62 +1,40 @@
 #include "control/containment/containment.hpp"
 
-#include <spdlog/spdlog.h>
-
-#include "control/fleet/replica.hpp"
-
 namespace hallpass::control {
-namespace {
 
-/// With the time of one commit, this bounds the spending that a crash can lose.
-constexpr Duration tick_interval = std::chrono::seconds(1);
-/// Lets the uses of a busy rule share a commit.
-constexpr Duration use_delay{5};
-
-}  // namespace
-
-Containment::Containment(GrantServices services, GrantService& grants, std::function<void()> recheck_all,
-                         std::filesystem::path log_directory)
-    : services_(std::move(services)),
+Containment::Containment(const GrantServices& services, GrantService& grants, std::filesystem::path log_directory)
+    : services_(services),
       grants_(grants),
       log_directory_(std::move(log_directory)),
-      ledger_(grants, services_.registry),
       webhook_(services_.log, services_.clock),
-      lockdown_(services_, grants, ledger_, std::move(recheck_all)),
-      alerts_(services_, grants, ledger_, webhook_),
-      approvals_(services_, grants, ledger_, webhook_),
-      tick_timer_(services_.loop),
-      use_timer_(services_.loop),
-      rest_timer_(services_.loop) {
-  services_.registry.on_use([this] { save_soon(); });
+      lockdown_(services_, grants.replica()),
+      alerts_(services_, grants, webhook_),
+      approvals_(services_, grants, webhook_),
+      tick_timer_(services_.loop) {
+  grants.link().subscribe(*this);
+  tick_timer_.after(Duration::zero(), [this] { tick(); });
 }
 
-Result<void> Containment::restore() {
-  Result<void> spent = services_.store.load_spending([this](const std::string& id, const Spending& spending) {
-    const auto known = grants_.find(id);
-    if (known && grants_.fleet() != nullptr) {
-      known->usage->set_elsewhere(spending);
-    } else if (known) {
-      known->usage->add(spending);
-    }
-  });
-  if (!spent) return spent;
-  Result<void> understood;
-  const Result<void> loaded = services_.store.load_documents([&](const Document& document) {
-    if (understood) understood = restore(document);
-  });
-  return loaded ? understood : loaded;
-}
-
-Result<void> Containment::restore(const Document& document) {
-  if (document.kind == Document::Kind::lockdown) return lockdown_.restore(document);
-  if (document.kind == Document::Kind::approval) return approvals_.restore(document);
-  alerts_.restore(document);
+Result<void> Containment::restore(const std::vector<Document>& stored) {
+  for (const Document& document : stored) {
+    Result<void> understood;
+    if (document.kind == Document::Kind::lockdown) understood = lockdown_.restore(document);
+    if (document.kind == Document::Kind::approval) understood = approvals_.restore(document);
+    if (!understood) return understood;
+    alerts_.restore(document);
+  }
   return {};
 }
 
-void Containment::adopt(const postgres::News& news) {
-  const bool rewound = news.extent == postgres::News::Extent::all_after_rewind;
-  for (const postgres::DocumentEntry& entry : news.documents) {
+void Containment::restore(const Unsettled& unsettled) {
+  for (const auto& [grant, actor] : unsettled.revoked) grants_.replica().revoke({grant}, actor);
+  for (const auto& [grant, actor] : unsettled.suspended) grants_.replica().suspend(grant, actor);
+  if (unsettled.lockdown) lockdown_.impose(*unsettled.lockdown, [](bool) {});
+}
+
+void Containment::adopt(const store::News& news) {
+  const bool rewound = news.extent == store::News::Extent::all_after_rewind;
+  for (const store::DocumentEntry& entry : news.documents) {
     const Document& document = entry.document;
     if (document.kind == Document::Kind::lockdown) {
       lockdown_.adopt(document, rewound);
@@ -76,6 +54,10 @@ void Containment::configure(const config::Settings& settings) {
 }
 
 Services Containment::with_hooks(Services services) {
+  services.lease = [this](Want want, std::function<void(Reason)> done) {
+    grants_.link().leases().ask(std::move(want), std::move(done));
+  };
+  if (grants_.link().is_shared()) services.fleet = &grants_.link();
   services.on_decision = [this](const Ruling& ruling) { alerts_.observe(ruling); };
   services.on_overrun = [this](const std::string& grant) {
     services_.loop.post([this, grant] { grants_.recheck(grant); });
@@ -88,46 +70,29 @@ Services Containment::with_hooks(Services services) {
   return services;
 }
 
-void Containment::start() {
-  services_.loop.post([this] { tick(); });
-}
-
 Result<void> Containment::finish() {
-  ledger_.collect();
-  bool saved = true;
-  while (saved && !ledger_.is_saved()) saved = ledger_.save();
-  if (!saved) spdlog::warn("the latest spending could not be stored, so budgets will be counted from an earlier state");
-  Result<void> shared = grants_.fleet() != nullptr ? grants_.fleet()->finish() : Result<void>();
+  alerts_.deliver();
+  report_spending();
+  Result<void> stored = grants_.link().finish();
   webhook_.stop();
-  if (lockdown_.is_stored()) return shared;
-  return std::unexpected("the lockdown could not be stored; repeat it after the next start");
+  if (lockdown_.is_stored()) return stored;
+  return std::unexpected("the lockdown could not be stored; the next start tries again");
 }
 
 void Containment::tick() {
-  tick_timer_.after(tick_interval, [this] { tick(); });
+  tick_timer_.after(std::chrono::seconds(1), [this] { tick(); });
   alerts_.tick(log_directory_);
   approvals_.tick();
-  save_spending();
+  report_spending();
 }
 
-/// Runs on a worker.
-void Containment::save_soon() {
-  if (use_unsaved_.exchange(true)) return;
-  services_.loop.post([this] {
-    use_timer_.after(use_delay, [this] {
-      use_unsaved_ = false;
-      save_spending();
-    });
-  });
-}
-
-void Containment::save_spending() {
-  for (const auto& used : ledger_.collect()) alerts_.measure(*used);
-  save_rest();
-}
-
-void Containment::save_rest() {
-  if (ledger_.save() && !ledger_.is_saved()) rest_timer_.after(Duration::zero(), [this] { save_rest(); });
+void Containment::report_spending() {
+  std::vector<std::string> spenders;
+  for (const auto& used : services_.registry.take_used()) {
+    alerts_.measure(*used);
+    spenders.push_back(used->grant.id);
+  }
+  if (!spenders.empty()) grants_.link().leases().report(std::move(spenders));
 }
 
 }  // namespace hallpass::control

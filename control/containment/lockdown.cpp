@@ -7,7 +7,6 @@
 
 #include "audit/record/json_record.hpp"
 #include "audit/record/records.hpp"
-#include "control/fleet/replica.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -50,37 +49,31 @@ void Lockdown::publish(Policy policy) {
 
 void Lockdown::impose(const std::string& actor, std::function<void(bool)> done) {
   ++impositions_;
-  if (!state_.on) {
-    change_to({true, actor, services_.clock.now()});
-    recheck_all_();
-    ledger_.put(state_.document());
-  }
-  Replica* fleet = grants_.fleet();
-  if (fleet == nullptr) return done(is_stored() || ledger_.save());
-  // Another node may have lifted it a moment ago.
-  restate();
-  fleet->when_stored(std::move(done));
+  const State imposed = state_.on ? state_ : State{true, actor, services_.clock.now()};
+  // Also if it is on already, since a lifting may be on its way.
+  replica_.keep(imposed.document());
+  if (!state_.on) change_to(imposed);
+  replica_.when_stored(std::move(done));
 }
 
-void Lockdown::lift(const std::string& actor, std::function<void(GrantService::Written)> done) {
+void Lockdown::lift(const std::string& actor, std::function<void(Written)> done) {
   const State lifted{false, actor, services_.clock.now()};
   const auto stays = [](Reason reason, const std::string& why) {
     return std::unexpected(Objection{reason, why + ", so the lockdown stays"});
   };
   const auto overtaken = [this, before = impositions_] { return impositions_ != before; };
-  auto prepare = [this, lifted, stays, overtaken]() -> std::expected<std::optional<Document>, Objection> {
-    if (!state_.on || overtaken()) return std::nullopt;
+  auto prepare = [this, lifted, stays, overtaken](Draft& commit) -> Written {
+    if (!state_.on || overtaken()) return {};
     if (!services_.log.writable()) return stays(Reason::audit_unavailable, "the audit log cannot be written");
-    // The ledger goes first, or a lockdown that it still holds would later overwrite this.
-    if (!ledger_.save()) return stays(Reason::store_unavailable, "the store cannot be written");
-    return lifted.document();
+    commit.add(lifted.document());
+    return {};
   };
-  auto then = [this, lifted, stays, overtaken, done = std::move(done)](GrantService::Written written) {
+  auto then = [this, lifted, stays, overtaken, done = std::move(done)](Written written) {
     if (written && overtaken()) written = stays(Reason::lockdown, "it was imposed again meanwhile");
     if (written && state_.on) change_to(lifted);
     done(std::move(written));
   };
-  grants_.write({std::move(prepare), std::move(then)});
+  replica_.submit({std::move(prepare), std::move(then)});
 }
 
 void Lockdown::adopt(const Document& document, bool rewound) {
@@ -92,20 +85,20 @@ void Lockdown::adopt(const Document& document, bool rewound) {
     return;
   }
   change_to(std::move(stored));
-  if (state_.on) recheck_all_();
 }
 
 void Lockdown::restate() {
-  if (state_.on) ledger_.put(state_.document());
+  if (state_.on) replica_.keep(state_.document());
 }
 
-bool Lockdown::is_stored() const { return !ledger_.holds(Document::Kind::lockdown, only_key); }
+bool Lockdown::is_stored() const { return !replica_.outbox().has(Document::Kind::lockdown, only_key); }
 
 void Lockdown::change_to(State state) {
   state_ = std::move(state);
   const char* event = state_.on ? "lockdown_on" : "lockdown_off";
   services_.log.enter(audit::make_record("server", {{"event", event}, {"actor", state_.actor}}));
   publish(services_.registry.policy()->policy);
+  if (state_.on) services_.registry.recheck_all();
   spdlog::warn("the lockdown was {} by {}", state_.on ? "imposed" : "lifted", state_.actor);
 }
 

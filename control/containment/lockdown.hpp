@@ -6,15 +6,14 @@
 #include <optional>
 #include <string>
 
-#include "control/grants/ledger.hpp"
+#include "control/replica/store_link.hpp"
 
 namespace hallpass::control {
 
 /// The switch that refuses and cuts everything. It is part of the published policy, so replay sees it too.
 class Lockdown {
  public:
-  Lockdown(const GrantServices& services, GrantService& grants, Ledger& ledger, std::function<void()> recheck_all)
-      : services_(services), grants_(grants), ledger_(ledger), recheck_all_(std::move(recheck_all)) {}
+  Lockdown(const GrantServices& services, Replica& replica) : services_(services), replica_(replica) {}
 
   Result<void> restore(const Document& document);
   /// Records the operator's policy and puts it in force, with the switch as it stands.
@@ -23,7 +22,7 @@ class Lockdown {
   /// Holds at once. `done` learns whether it is durable, too.
   void impose(const std::string& actor, std::function<void(bool)> done);
   /// Holds only once it is stored and recorded.
-  void lift(const std::string& actor, std::function<void(GrantService::Written)> done);
+  void lift(const std::string& actor, std::function<void(Written)> done);
 
   /// Takes up what a node of the fleet has stored. A database that has gone back in time lifts nothing.
   void adopt(const Document& document, bool rewound);
@@ -48,9 +47,7 @@ class Lockdown {
   void change_to(State state);
 
   const GrantServices& services_;
-  GrantService& grants_;
-  Ledger& ledger_;
-  std::function<void()> recheck_all_;
+  Replica& replica_;
   State state_;
   std::uint64_t impositions_ = 0;
 };

@@ -2,8 +2,6 @@
 
 #include <memory>
 
-#include "control/fleet/replica.hpp"
-
 namespace hallpass::control {
 namespace {
 
@@ -62,7 +60,7 @@ void serve_in_fleet(const Route& route, const Call& call) {
                                                         call.target,
                                                         call.name,
                                                         call.respond});
-  Replica& fleet = *call.api.grants.fleet();
+  GrantService& fleet = call.api.grants;
   fleet.catch_up([&fleet, kept, pattern = route.pattern, reads = route.method == "GET"](bool heard) {
     const bool lifts_lockdown = !reads && pattern == "/v1/lockdown";
     if (!heard && (lifts_lockdown || names_the_unknown(pattern, *kept))) {

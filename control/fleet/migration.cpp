@@ -10,42 +10,6 @@
 #include "store/sqlite/sqlite_store.hpp"
 
 namespace hallpass::control {
-namespace {
-
-/// Keeps each statement small.
-constexpr std::size_t items_in_commit = 1000;
-
-/// Grants come first, since spending and documents are stored only for those that are there.
-Result<std::vector<Commit>> read_everything(const std::filesystem::path& file, Migrated& counts) {
-  const auto opened = open_sqlite_store(file);
-  if (!opened) return std::unexpected(opened.error());
-  Store& store = **opened;
-  const Result<std::optional<Instant>> high_water = store.high_water();
-  if (!high_water) return std::unexpected(high_water.error());
-
-  std::vector<Commit> commits;
-  std::size_t items = 0;
-  const auto next = [&]() -> Commit& {
-    if (items++ % items_in_commit == 0) commits.push_back({.time = high_water->value_or(Instant())});
-    return commits.back();
-  };
-  Result<void> read = store.load([&](Grant grant) {
-    next().put.push_back(std::move(grant));
-    ++counts.grants;
-  });
-  if (read)
-    read = store.load_spending([&](const auto& id, const auto& spent) { next().spent.emplace_back(id, spent); });
-  if (read) {
-    read = store.load_documents([&](const Document& document) {
-      next().documents.push_back(document);
-      ++counts.documents;
-    });
-  }
-  if (!read) return std::unexpected(read.error());
-  return commits;
-}
-
-}  // namespace
 
 Result<Migrated> migrate_store(const config::Settings& settings) {
   const std::filesystem::path file = settings.state_dir / "grants.db";
@@ -56,12 +20,18 @@ Result<Migrated> migrate_store(const config::Settings& settings) {
   const Result<StateDirectory> claimed = StateDirectory::claim(settings.state_dir, settings.admin_group);
   if (!claimed) return std::unexpected(claimed.error());
 
-  Migrated migrated{.old_store = settings.state_dir / "grants.db.migrated"};
-  const Result<std::vector<Commit>> commits = read_everything(file, migrated);
-  if (!commits) return std::unexpected(commits.error());
+  const Result<store::Contents> contents = [&]() -> Result<store::Contents> {
+    // Closed before it is renamed, so that its write-ahead log is in it.
+    const auto opened = sqlite::open(file);
+    return opened ? (*opened)->load() : std::unexpected(opened.error());
+  }();
+  if (!contents) return std::unexpected(contents.error());
+  const Migrated migrated{.grants = contents->grants.size(),
+                          .documents = contents->documents.size(),
+                          .old_store = settings.state_dir / "grants.db.migrated"};
   const auto shared = postgres::SharedStore::open(settings.fleet.postgres, settings.fleet.node);
   if (!shared) return std::unexpected(shared.error());
-  if (Result<void> imported = (*shared)->import(*commits); !imported) return std::unexpected(imported.error());
+  if (Result<void> imported = (*shared)->import(*contents); !imported) return std::unexpected(imported.error());
 
   std::filesystem::rename(file, migrated.old_store, error);
   if (!error) return migrated;

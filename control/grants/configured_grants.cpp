@@ -43,8 +43,8 @@ std::string token_in(const std::filesystem::path& file, const Grant& grant) {
 
 class Issuer {
  public:
-  Issuer(GrantService& grants, const Clock& clock, std::string_view authority)
-      : grants_(grants), clock_(clock), authority_(authority) {}
+  Issuer(net::Thread& control, GrantService& grants, const Clock& clock, std::string_view authority)
+      : control_(control), grants_(grants), clock_(clock), authority_(authority) {}
 
   Result<void> issue(const config::ConfiguredGrant& item) {
     const Changed created = commit(
@@ -57,7 +57,8 @@ class Issuer {
 
   /// For a task that has had its grant, which `mark` says.
   Result<void> continue_with(const config::ConfiguredGrant& item, const std::string& mark) {
-    const auto live = live_grant(item.spec.task);
+    Book::Known live;
+    control_.call([&] { live = live_grant(item.spec.task); });
     if (!live) {
       spdlog::warn("the grant of task {} has ended, and a restart does not renew it; name a new task in \"grants\"",
                    item.spec.task);
@@ -80,12 +81,8 @@ class Issuer {
   using Changed = Result<GrantService::Changed>;
 
   Changed commit(const std::function<void(GrantService::Done)>& submit) {
-    const auto outcome = std::make_shared<Changed>(std::unexpected("the store did not answer"));
-    submit([outcome](std::expected<GrantService::Changed, Objection> changed) {
-      *outcome = changed ? Changed(std::move(*changed)) : Changed(std::unexpected(changed.error().detail));
-    });
-    grants_.commit_now();
-    return *outcome;
+    auto changed = control_.await<std::expected<GrantService::Changed, Objection>>(submit);
+    return changed ? Changed(std::move(*changed)) : std::unexpected(changed.error().detail);
   }
 
   /// An operator or a parent may have given another grant the same task name.
@@ -103,11 +100,13 @@ class Issuer {
   }
 
   Result<void> write(const config::ConfiguredGrant& item, const Grant& grant, std::string_view token) const {
-    const Outfit outfit = grants_.outfitter().outfit(grants_.lineage(grant.id));
+    Outfit outfit;
+    control_.call([&] { outfit = grants_.outfitter().outfit(grants_.lineage(grant.id)); });
     return write_public_file(item.env_file,
                              shell_exports(proxy_environment(proxy_url(grant.task, token, authority_), outfit)));
   }
 
+  net::Thread& control_;
   GrantService& grants_;
   const Clock& clock_;
   std::string_view authority_;
@@ -115,15 +114,14 @@ class Issuer {
 
 }  // namespace
 
-Result<void> issue_configured_grants(std::span<const config::ConfiguredGrant> items, GrantService& grants, Store& store,
+Result<void> issue_configured_grants(std::span<const config::ConfiguredGrant> items,
+                                     const std::vector<Document>& stored, net::Thread& control, GrantService& grants,
                                      const Clock& clock, std::string_view authority) {
-  if (items.empty()) return {};
   std::map<std::string, std::string> marks;
-  Result<void> loaded = store.load_documents([&](const Document& document) {
+  for (const Document& document : stored) {
     if (document.kind == Document::Kind::configured_grant) marks.emplace(document.key, document.body);
-  });
-  if (!loaded) return loaded;
-  Issuer issuer(grants, clock, authority);
+  }
+  Issuer issuer(control, grants, clock, authority);
   for (const config::ConfiguredGrant& item : items) {
     const auto mark = marks.find(item.spec.task);
     const Result<void> done = mark == marks.end() ? issuer.issue(item) : issuer.continue_with(item, mark->second);

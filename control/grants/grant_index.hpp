@@ -10,11 +10,9 @@
 #include <vector>
 
 #include "control/grants/positions.hpp"
-#include "grants/terms/grant.hpp"
+#include "store/changes.hpp"
 
 namespace hallpass::control {
-
-inline bool has_ended(GrantState state) { return state == GrantState::expired || state == GrantState::revoked; }
 
 /// It begins with the second, so that new grants lie side by side in a store's index, and a commit writes few pages.
 std::string new_grant_id(Instant now);
@@ -35,8 +33,7 @@ class GrantIndex {
     std::string id;
   };
 
-  /// Makes a cursor hold at other nodes too. Call it while the index is empty.
-  void share_positions() { positions_.share(); }
+  explicit GrantIndex(bool shared) : positions_(shared) {}
 
   /// Adds a grant or replaces it. Rules that lapsed up to `settled` have been dealt with.
   void put(const Grant& grant, Instant settled);

@@ -35,6 +35,11 @@ struct Spending {
   std::uint64_t bytes_down = 0;
   std::map<std::string, std::uint64_t> uses;  ///< By the text of each rule that has `max_uses`.
 
+  std::uint64_t& of(const Budget& budget) {
+    if (!budget.rule.empty()) return uses[budget.rule];
+    if (budget.counter == Counter::requests) return requests;
+    return budget.counter == Counter::bytes_up ? bytes_up : bytes_down;
+  }
   bool operator==(const Spending&) const = default;
 };
 

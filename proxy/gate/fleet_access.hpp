@@ -14,7 +14,7 @@
 
 namespace hallpass {
 
-/// A budget of which this node has no credit left.
+/// A budget of which this server has no credit left.
 struct Want {
   std::string grant;
   Budget budget;
@@ -31,16 +31,13 @@ struct Shortfall {
 };
 
 /// What the workers of one node need of the state that it shares with others. Any thread may call it, and no call
-/// blocks. Each `done` is called once, on any thread, unless the server stops first.
+/// blocks. `done` is called once, on any thread, unless the server stops first.
 class FleetAccess {
  public:
   using Time = std::chrono::steady_clock::time_point;
 
   /// `done(true)`: the registry has all that any node had answered before this call.
   virtual void catch_up(std::function<void(bool)> done) = 0;
-  /// `allowed` if there was credit again, which others may have taken since; else `quota_exceeded` or
-  /// `store_unavailable`.
-  virtual void lease(Want want, std::function<void(Reason)> done) = 0;
 
   /// It is a deadline and no flag, so that a node which was frozen serves nothing when it thaws.
   bool is_stale() const { return std::chrono::steady_clock::now() >= fresh_until_.load(); }

@@ -1,4 +1,4 @@
-// The part of the gate that waits for what other nodes know.
+// The part of the gate that waits for the store: for what other nodes know, and for credit.
 #include <utility>
 
 #include "proxy/gate/gate.hpp"
@@ -29,7 +29,7 @@ net::Task<bool> Gate::catch_up(net::Fiber& fiber) {
 
 net::Task<bool> Gate::obtain_credit(net::Fiber& fiber, Shortfall& shortfall) {
   net::Delivery<Reason> outcome(fiber);
-  services_.fleet->lease(*shortfall.wanted, from_any_thread(loop_, outcome));
+  services_.lease(*shortfall.wanted, from_any_thread(loop_, outcome));
   while (!outcome.value()) co_await fiber.woken();
   if (*outcome.value() == Reason::quota_exceeded) shortfall.used_up.push_back(*shortfall.wanted);
   shortfall.unreachable = *outcome.value() == Reason::store_unavailable;

@@ -29,7 +29,7 @@ std::uint64_t Permit::Traffic::most() {
     if (limit == 0) continue;
     const std::uint64_t left = limit - std::min(limit, published->usage->spent(counter_));
     most = std::min(most, left);
-    if (permit_.books_.services.fleet == nullptr || left == 0) continue;
+    if (left == 0) continue;
     const std::int64_t credit = published->usage->credit(counter_).load();
     if (credit <= 0 && !refused_) {
       ask_for_credit(*published, limit);
@@ -51,7 +51,7 @@ void Permit::Traffic::ask_for_credit(const PublishedGrant& payer, std::uint64_t 
       permit_.holder_->go_on();
     });
   };
-  permit_.books_.services.fleet->lease({payer.grant.id, {counter_}, limit}, std::move(done));
+  permit_.books_.services.lease({payer.grant.id, {counter_}, limit}, std::move(done));
 }
 
 bool Permit::Traffic::charge(std::uint64_t bytes) {
@@ -67,12 +67,10 @@ bool Permit::Traffic::charge(std::uint64_t bytes) {
     permit_.end_ = Reason::quota_exceeded;
     return false;
   }
-  if (permit_.books_.services.fleet != nullptr) {
-    for (const auto& payer : grants) {
-      if (byte_limit(payer->grant, counter_) != 0) payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes);
-    }
-    refused_ = false;
+  for (const auto& payer : grants) {
+    if (byte_limit(payer->grant, counter_) != 0) payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes);
   }
+  refused_ = false;
   bytes_ += bytes;
   Statistics& statistics = permit_.books_.statistics;
   (counter_ == Counter::bytes_up ? statistics.bytes_up : statistics.bytes_down).add(bytes);
@@ -103,7 +101,6 @@ Reason Permit::take_limits(Shortfall& shortfall) {
   for (const auto& published : grants) {
     if (is_used_up(*published, Counter::bytes_up)) return refuse_for(Reason::quota_exceeded, "max_bytes_up");
     if (is_used_up(*published, Counter::bytes_down)) return refuse_for(Reason::quota_exceeded, "max_bytes_down");
-    if (books_.services.fleet == nullptr) continue;
     // The first bytes of a request are sent without waiting.
     for (const Counter counter : {Counter::bytes_up, Counter::bytes_down}) {
       const std::uint64_t limit = byte_limit(published->grant, counter);
@@ -156,19 +153,9 @@ Reason Permit::take_uses(Shortfall& shortfall) {
   return Reason::allowed;
 }
 
-/// Takes a request or a use. In a fleet the credit alone decides, since this node's totals lag behind the others'.
+/// Takes a request or a use. The credit alone decides, since this node's totals may lag behind other nodes'.
 Reason Permit::take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
-  Usage& usage = *payer.usage;
-  if (books_.services.fleet != nullptr && limit != 0) {
-    std::atomic<std::int64_t>& credit = usage.credit(budget);
-    std::int64_t left = credit.load();
-    do {
-      if (left <= 0) return lack(payer, budget, limit, shortfall);
-    } while (!credit.compare_exchange_weak(left, left - 1));
-    limit = std::numeric_limits<std::uint64_t>::max();
-  }
-  const bool taken = budget.rule.empty() ? usage.spend(budget.counter, 1, limit) : usage.take_use(budget.rule, limit);
-  return taken ? Reason::allowed : Reason::quota_exceeded;
+  return payer.usage->take(budget, limit != 0) ? Reason::allowed : lack(payer, budget, limit, shortfall);
 }
 
 Reason Permit::lack(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
@@ -205,16 +192,11 @@ void Permit::give_back() {
   const auto& grants = ruling_.authority.grants;
   for (std::size_t i = 0; i < connections_taken_; ++i) grants[i]->usage->return_connection();
   // A request that got as far as DNS stays counted, since a query alone can carry data out.
-  const bool leased = books_.services.fleet != nullptr;
   for (std::size_t i = 0; i < requests_taken_ && !ruling_.limit.empty(); ++i) {
-    if (leased && grants[i]->grant.limits.max_requests != 0) ++grants[i]->usage->credit(Counter::requests);
-    grants[i]->usage->refund(Counter::requests, 1);
+    grants[i]->usage->give_back({Counter::requests}, grants[i]->grant.limits.max_requests != 0);
   }
   if (ever_connected_) return;
-  for (const Use& use : uses_) {
-    if (leased) ++grants[use.grant]->usage->credit({.rule = use.rule});
-    grants[use.grant]->usage->return_use(use.rule);
-  }
+  for (const Use& use : uses_) grants[use.grant]->usage->give_back({.rule = use.rule}, true);
 }
 
 }  // namespace hallpass

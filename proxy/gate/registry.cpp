@@ -73,7 +73,7 @@ std::shared_ptr<Usage> Registry::new_usage(const std::string& id) {
     const std::lock_guard lock(used_mutex_);
     used_.push_back(id);
   };
-  return std::make_shared<Usage>(std::move(on_change), on_use_);
+  return std::make_shared<Usage>(std::move(on_change));
 }
 
 std::vector<std::shared_ptr<const PublishedGrant>> Registry::take_used() {
@@ -90,6 +90,14 @@ std::vector<std::shared_ptr<const PublishedGrant>> Registry::take_used() {
     }
   }
   return used;
+}
+
+void Registry::recheck(std::vector<std::string> grants) const {
+  if (watcher_ != nullptr) watcher_->recheck(std::move(grants));
+}
+
+void Registry::recheck_all() const {
+  if (watcher_ != nullptr) watcher_->recheck_all();
 }
 
 bool Registry::knows(const TokenHash& token) const {

@@ -52,9 +52,19 @@ struct Authority {
 };
 
 /// The policy and the grants in force. The control thread writes and any thread reads; a change is seen by every
-/// worker once the call returns. Open connections are told with Proxy::recheck.
+/// worker once the call returns.
 class Registry {
  public:
+  /// Whoever holds the open connections.
+  class Watcher {
+   public:
+    virtual void recheck(std::vector<std::string> grants) = 0;
+    virtual void recheck_all() = 0;
+
+   protected:
+    ~Watcher() = default;
+  };
+
   /// Must be called before the proxy starts.
   void publish(Policy policy, std::uint64_t record);
   /// Adds a grant or replaces its earlier version, whose token stops working if it differs.
@@ -71,8 +81,14 @@ class Registry {
 
   /// The grants whose Usage has changed since the last call. Read it after this returns.
   std::vector<std::shared_ptr<const PublishedGrant>> take_used();
-  /// `notice` is called on a worker when a rule with `max_uses` was used. Set it before any grant is published.
-  void on_use(std::function<void()> notice) { on_use_ = std::move(notice); }
+
+  /// Has the open connections of these grants decided again, and reset if they fail. Name descendants too. It does not
+  /// wait for the workers.
+  void recheck(std::vector<std::string> grants) const;
+  /// The same for every open connection: call it after publishing a policy.
+  void recheck_all() const;
+  /// Null ends it. Not while the control thread runs.
+  void subscribe(Watcher* watcher) { watcher_ = watcher; }
 
  private:
   struct FirstBytes {
@@ -82,7 +98,7 @@ class Registry {
   std::shared_ptr<Usage> new_usage(const std::string& id);
   void release_address(const Grant& grant);
 
-  std::function<void()> on_use_;
+  Watcher* watcher_ = nullptr;
   std::mutex used_mutex_;
   std::vector<std::string> used_;
   mutable std::shared_mutex mutex_;

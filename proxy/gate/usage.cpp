@@ -56,38 +56,36 @@ bool Usage::overrun(Counter counter) { return !overrun_[static_cast<std::size_t>
 
 bool Usage::is_overrun(Counter counter) const { return overrun_[static_cast<std::size_t>(counter)].load(); }
 
-bool Usage::take_use(const std::string& rule, std::uint64_t max_uses) {
-  {
-    const std::lock_guard lock(mutex_);
-    std::uint64_t& uses = uses_[rule];
-    if (uses >= max_uses) return false;
-    ++uses;
+bool Usage::take(const Budget& budget, bool leased) {
+  if (leased) {
+    std::atomic<std::int64_t>& own = credit(budget);
+    std::int64_t left = own.load();
+    do {
+      if (left <= 0) return false;
+    } while (!own.compare_exchange_weak(left, left - 1));
   }
-  changed();
-  if (on_use_) on_use_();
+  count(budget, 1);
   return true;
 }
 
-void Usage::return_use(const std::string& rule) {
-  {
+void Usage::give_back(const Budget& budget, bool leased) {
+  if (leased) ++credit(budget);
+  count(budget, -1);
+}
+
+void Usage::count(const Budget& budget, int step) {
+  if (budget.rule.empty()) {
+    total(budget.counter) += step;
+  } else {
     const std::lock_guard lock(mutex_);
-    --uses_[rule];
+    uses_[budget.rule] += step;
   }
   changed();
-  if (on_use_) on_use_();
 }
 
 Spending Usage::spending() const {
   const std::lock_guard lock(mutex_);
   return {total(Counter::requests), total(Counter::bytes_up), total(Counter::bytes_down), uses_};
-}
-
-void Usage::add(const Spending& earlier) {
-  total(Counter::requests) += earlier.requests;
-  total(Counter::bytes_up) += earlier.bytes_up;
-  total(Counter::bytes_down) += earlier.bytes_down;
-  const std::lock_guard lock(mutex_);
-  for (const auto& [rule, uses] : earlier.uses) uses_[rule] += uses;
 }
 
 /// Needs the lock.

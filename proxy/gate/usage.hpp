@@ -28,10 +28,8 @@ struct RecentDenial {
 /// What one grant and its descendants have used, across all workers. Throughout, a limit of 0 is no limit.
 class Usage {
  public:
-  /// `on_change` is called at the first change after each `mark_seen`, and `on_use` after each use that is taken
-  /// or given back.
-  explicit Usage(std::function<void()> on_change = {}, std::function<void()> on_use = {})
-      : on_change_(std::move(on_change)), on_use_(std::move(on_use)) {}
+  /// `on_change` is called at the first change after each `mark_seen`.
+  explicit Usage(std::function<void()> on_change = {}) : on_change_(std::move(on_change)) {}
 
   /// Takes one request from a bucket that holds one second's worth.
   bool take_request(std::uint64_t per_second, Instant now);
@@ -50,17 +48,15 @@ class Usage {
   bool overrun(Counter counter);
   bool is_overrun(Counter counter) const;
 
-  /// `rule` is the text of a rule with `max_uses`.
-  bool take_use(const std::string& rule, std::uint64_t max_uses);
-  void return_use(const std::string& rule);
+  /// Counts one request, or one use of a rule. One that is `leased` needs credit.
+  bool take(const Budget& budget, bool leased);
+  void give_back(const Budget& budget, bool leased);
 
   Spending spending() const;
-  /// Adds what was spent in an earlier run.
-  void add(const Spending& earlier);
-  /// In a fleet: takes what other nodes and earlier runs have spent into the totals, in place of the last such figures.
+  /// Takes what other nodes and earlier runs have spent into the totals, in place of the last such figures.
   void set_elsewhere(const Spending& now);
   Spending own_spending() const;
-  /// In a fleet: what is left of this node's leases of a budget. Bytes can overdraw it.
+  /// What is left of this server's leases of a budget. Bytes can overdraw it.
   std::atomic<std::int64_t>& credit(Counter counter) { return credits_[static_cast<std::size_t>(counter)]; }
   std::atomic<std::int64_t>& credit(const Budget& budget);
   void mark_seen() { changed_.store(false); }
@@ -70,7 +66,7 @@ class Usage {
   std::vector<RecentDenial> recent_denials() const;
 
  private:
-  /// Made at its first use, which a server outside a fleet never has.
+  /// Made at its first use, which most grants never have.
   struct Shared {
     Spending elsewhere;
     std::map<std::string, std::atomic<std::int64_t>> use_credits;
@@ -78,6 +74,7 @@ class Usage {
 
   Shared& shared();
   std::atomic<std::uint64_t>& total(Counter counter) const { return totals_[static_cast<std::size_t>(counter)]; }
+  void count(const Budget& budget, int step);
   void changed();
 
   std::atomic<std::int64_t> bucket_full_at_ns_{0};
@@ -87,7 +84,6 @@ class Usage {
   std::array<std::atomic<bool>, 3> overrun_{};
   std::atomic<bool> changed_{false};
   std::function<void()> on_change_;
-  std::function<void()> on_use_;
 
   mutable std::mutex mutex_;
   std::map<std::string, std::uint64_t> uses_;

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <future>
 #include <memory>
 #include <thread>
 
@@ -22,6 +23,15 @@ class Thread {
   void stop();
   /// Runs `work` on the loop and waits for it. For other threads, between `start` and `stop`.
   void call(const std::function<void()>& work);
+  /// The same for `work` that answers later, by calling the function that it is given.
+  template <class T, class Work>
+  T await(const Work& work) {
+    // Shared, because the loop may still be inside set_value when the caller wakes.
+    const auto answer = std::make_shared<std::promise<T>>();
+    std::future<T> answered = answer->get_future();
+    call([&] { work([answer](T value) { answer->set_value(std::move(value)); }); });
+    return answered.get();
+  }
 
  private:
   const char* name_;

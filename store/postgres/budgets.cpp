@@ -1,18 +1,19 @@
 #include "store/postgres/budgets.hpp"
 
 #include <algorithm>
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 
-#include "store/postgres/entries.hpp"
+#include "base/text/encodings.hpp"
 #include "store/postgres/schema.hpp"
+#include "store/uses.hpp"
 
 namespace hallpass::postgres {
 namespace {
 
 namespace json = boost::json;
 
-using Totals = std::map<std::string, Spending>;
+using store::Lease;
+using store::LeaseRequest;
 
 /// A rule may be too long for an index, so its hash stands for it.
 std::string key_of(const Budget& budget) {
@@ -20,13 +21,11 @@ std::string key_of(const Budget& budget) {
 }
 
 json::object report_row(const std::string& grant, const Spending& spending) {
-  json::object uses;
-  for (const auto& [rule, count] : spending.uses) uses[rule] = count;
   return {{"grant_id", grant},
           {"requests", static_cast<std::int64_t>(spending.requests)},
           {"bytes_up", static_cast<std::int64_t>(spending.bytes_up)},
           {"bytes_down", static_cast<std::int64_t>(spending.bytes_down)},
-          {"uses", json::serialize(uses)}};
+          {"uses", store::uses_as_json(spending)}};
 }
 
 json::object lease_row(const LeaseRequest& request) {
@@ -42,15 +41,7 @@ Result<void> add_row(Totals& totals, const Rows& row) {
   sum.requests += static_cast<std::uint64_t>(row.number(0, 2));
   sum.bytes_up += static_cast<std::uint64_t>(row.number(0, 3));
   sum.bytes_down += static_cast<std::uint64_t>(row.number(0, 4));
-  json::error_code error;
-  const json::value uses = json::parse(row.text(0, 5), error);
-  if (!error && uses.is_object()) {
-    for (const auto& use : uses.get_object()) {
-      if (!error) sum.uses[use.key()] += use.value().to_number<std::uint64_t>(error);
-    }
-    if (!error) return {};
-  }
-  return std::unexpected("PostgreSQL: the spending of grant " + grant + " is damaged");
+  return store::add_uses(row.text(0, 5), grant, sum);
 }
 
 Result<Totals> read_totals(Connection& connection, const std::string& sql, const Parameters& parameters) {
@@ -71,14 +62,14 @@ Result<Rows> lease_as(Connection& connection, const std::string& holder, std::in
 
 }  // namespace
 
-Budgets::Budgets(std::string address, const std::string& node, Duration patience)
+SharedBudgets::SharedBudgets(std::string address, const std::string& node, Duration patience)
     : holder_(new_id(node + "/")),
       connection_(std::move(address), {.patience = patience,
-                                       .stop = &stop_,
+                                       .stop = &stop,
                                        .application = "hallpass " + node,
                                        .prologue = std::string(session_settings)}) {}
 
-Result<std::vector<Lease>> Budgets::lease(const std::vector<LeaseRequest>& requests) {
+Result<std::vector<Lease>> SharedBudgets::lease(const std::vector<LeaseRequest>& requests) {
   json::array rows;
   for (const LeaseRequest& request : requests) rows.emplace_back(lease_row(request));
   Result<Rows> answers = lease_as(connection_, holder_, ++turn_, rows);
@@ -91,7 +82,7 @@ Result<std::vector<Lease>> Budgets::lease(const std::vector<LeaseRequest>& reque
   return leases;
 }
 
-Result<Totals> Budgets::report(const std::map<std::string, std::optional<Spending>>& own) {
+Result<Totals> SharedBudgets::report(const std::map<std::string, std::optional<Spending>>& own) {
   json::array rows;
   for (const auto& [grant, spending] : own) {
     rows.emplace_back(spending ? report_row(grant, *spending) : json::object{{"grant_id", grant}});
@@ -99,20 +90,14 @@ Result<Totals> Budgets::report(const std::map<std::string, std::optional<Spendin
   return report_as(connection_, holder_, rows);
 }
 
-Result<void> load_all_spending(Connection& connection,
-                               const std::function<void(const std::string&, const Spending&)>& each) {
-  Result<Totals> totals = read_totals(connection, "SELECT * FROM hallpass_spending", {});
-  if (!totals) return std::unexpected(std::move(totals.error()));
-  for (const auto& [grant, spending] : *totals) each(grant, spending);
-  return {};
+Result<Totals> load_all_spending(Connection& connection) {
+  return read_totals(connection, "SELECT * FROM hallpass_spending", {});
 }
 
-Result<void> store_earlier_spending(Connection& connection,
-                                    const std::vector<std::pair<std::string, Spending>>& spent) {
-  if (spent.empty()) return {};
+Result<void> store_earlier_spending(Connection& connection, const Totals& spent) {
   json::array reports;
   json::array leases;
-  for (const auto& [grant, spending] : Totals(spent.rbegin(), spent.rend())) {
+  for (const auto& [grant, spending] : spent) {
     reports.emplace_back(report_row(grant, spending));
     const auto add = [&leases, &id = grant](Budget budget, std::uint64_t amount) {
       const auto taken = static_cast<std::int64_t>(std::min(amount, largest_budget));

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 #include <poll.h>
-#include <sys/eventfd.h>
 #include <unistd.h>
 
 #include <algorithm>
@@ -21,16 +20,6 @@ constexpr Duration patience_with_one_of_many = std::chrono::seconds(5);
 
 /// Only for code that has a connection or a result, which shows that the library is there.
 const Libpq& pq() { return *shared_library<Libpq>(); }
-
-int poll_for(std::span<pollfd> descriptors, Duration patience) {
-  const auto deadline = std::chrono::steady_clock::now() + patience;
-  for (;;) {
-    const auto left = std::chrono::ceil<Duration>(deadline - std::chrono::steady_clock::now()).count();
-    const int timeout = static_cast<int>(std::clamp<std::int64_t>(left, 0, INT32_MAX));
-    const int ready = ::poll(descriptors.data(), descriptors.size(), timeout);
-    if (ready >= 0 || errno != EINTR) return ready;
-  }
-}
 
 std::int64_t to_number(std::string_view text) {
   std::int64_t number = 0;
@@ -81,22 +70,6 @@ Result<AddressParts> parts_of(const std::string& address) {
 }
 
 }  // namespace
-
-Signal::Signal() : descriptor_(::eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK)) {}
-
-Signal::~Signal() { ::close(descriptor_); }
-
-void Signal::raise() const { ::eventfd_write(descriptor_, 1); }
-
-void Signal::clear() const {
-  eventfd_t count = 0;
-  ::eventfd_read(descriptor_, &count);
-}
-
-bool Signal::wait(Duration patience) const {
-  pollfd own{descriptor_, POLLIN, 0};
-  return poll_for({&own, 1}, patience) > 0;
-}
 
 void Rows::Release::operator()(pg_result* result) const { pq().PQclear(result); }
 

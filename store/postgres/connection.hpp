@@ -9,30 +9,13 @@
 #include <string_view>
 #include <vector>
 
+#include "base/signal.hpp"
 #include "base/units.hpp"
 
 struct pg_conn;
 struct pg_result;
 
 namespace hallpass::postgres {
-
-/// Wakes a thread that waits in a Connection. It stays raised until it is cleared. Any thread may use it.
-class Signal {
- public:
-  Signal();
-  ~Signal();
-  Signal(const Signal&) = delete;
-  Signal& operator=(const Signal&) = delete;
-
-  void raise() const;
-  void clear() const;
-  /// Whether it is raised, now or within `patience`.
-  bool wait(Duration patience) const;
-  int descriptor() const { return descriptor_; }
-
- private:
-  int descriptor_;
-};
 
 /// The answer to one statement, as text. NULL reads as an empty text, and as 0.
 class Rows {

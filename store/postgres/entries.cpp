@@ -1,6 +1,6 @@
 #include "store/postgres/entries.hpp"
 
-#include <fmt/format.h>
+#include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
@@ -10,6 +10,7 @@
 #include <charconv>
 #include <map>
 
+#include "base/text/encodings.hpp"
 #include "grants/terms/json.hpp"
 
 namespace hallpass::postgres {
@@ -72,8 +73,6 @@ void arrange(std::vector<Entry>& entries, Order& order) {
 }
 
 }  // namespace
-
-std::string to_hex(const TokenHash& hash) { return fmt::format("{:02x}", fmt::join(hash, "")); }
 
 json::array to_rows(const std::vector<GrantEntry>& entries) {
   UniqueRows rows;

@@ -5,10 +5,15 @@
 #include <utility>
 #include <vector>
 
-#include "store/postgres/shared_store.hpp"
+#include "store/changes.hpp"
+#include "store/postgres/connection.hpp"
 
 // Grants and documents as rows of hallpass_entries.
 namespace hallpass::postgres {
+
+using store::DocumentEntry;
+using store::GrantEntry;
+using store::News;
 
 inline constexpr std::string_view entry_columns =
     "kind, key, position, body, owner, state, ended_ms, token_hash, event, actor, node";
@@ -16,8 +21,6 @@ inline constexpr std::string_view entry_columns =
 /// Of two with one key, the later holds, in the place of the earlier.
 boost::json::array to_rows(const std::vector<GrantEntry>& entries);
 boost::json::array to_rows(const std::vector<DocumentEntry>& entries);
-
-std::string to_hex(const TokenHash& hash);
 
 /// Takes rows with `entry_columns` in any order. Sorting here lets the server send the first row at once.
 class EntryReader {

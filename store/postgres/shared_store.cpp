@@ -7,7 +7,6 @@
 #include <unordered_map>
 #include <utility>
 
-#include "store/postgres/budgets.hpp"
 #include "store/postgres/entries.hpp"
 #include "store/postgres/schema.hpp"
 
@@ -15,6 +14,9 @@ namespace hallpass::postgres {
 namespace {
 
 namespace json = boost::json;
+
+using store::Hold;
+using store::Mark;
 
 constexpr std::size_t most_written_marks = 64;
 constexpr Duration patience_at_start = std::chrono::seconds(30);
@@ -27,9 +29,20 @@ std::unexpected<std::string> failure(Result<T>& result) {
   return std::unexpected(std::move(result.error()));
 }
 
-/// Gives each of the commit's grants its family, as far as the commit shows it.
-std::vector<GrantEntry> entries_of(const std::vector<Grant>& grants,
-                                   std::unordered_map<std::string, std::string>& roots) {
+/// Calls `write` with the items, some at a time.
+template <class Items, class Write>
+Result<void> in_parts(const Items& items, Write write) {
+  for (auto first = items.begin(); first != items.end();) {
+    const auto last = std::ranges::next(first, store::most_in_write, items.end());
+    if (Result<void> written = write(Items(first, last)); !written) return written;
+    first = last;
+  }
+  return {};
+}
+
+/// A parent stands before its children.
+std::vector<GrantEntry> entries_of(const std::vector<Grant>& grants) {
+  std::unordered_map<std::string, std::string> roots;
   std::vector<GrantEntry> entries;
   for (const Grant& grant : grants) {
     std::string family = grant.parent.empty() ? grant.id : roots.try_emplace(grant.parent, grant.parent).first->second;
@@ -42,17 +55,19 @@ std::vector<GrantEntry> entries_of(const std::vector<Grant>& grants,
 }  // namespace
 
 // LISTEN is refused by a standby, whose lag would otherwise pass for silence.
-SharedStore::SharedStore(std::string address, std::string node)
-    : node_(std::move(node)),
-      connection_(std::move(address), {.patience = patience_at_start,
-                                       .stop = &stop_,
-                                       .application = "hallpass " + node_,
-                                       .prologue = std::string(session_settings) + "LISTEN hallpass_changes"}) {}
+SharedStore::SharedStore(const std::string& address, const std::string& node, Duration patience)
+    : node_(node),
+      patience_(patience),
+      connection_(address, {.patience = patience_at_start,
+                            .stop = &stop,
+                            .application = "hallpass " + node,
+                            .prologue = std::string(session_settings) + "LISTEN hallpass_changes"}),
+      budgets_(address, node, patience) {}
 
-Result<std::unique_ptr<SharedStore>> SharedStore::open(std::string address, std::string node) {
-  std::unique_ptr<SharedStore> store(new SharedStore(std::move(address), std::move(node)));
+Result<std::unique_ptr<SharedStore>> SharedStore::open(const std::string& address, const std::string& node,
+                                                       Duration patience) {
+  std::unique_ptr<SharedStore> store(new SharedStore(address, node, patience));
   if (Result<void> ready = prepare_schema(store->connection_); !ready) return failure(ready);
-  // Before anything is loaded: what changes meanwhile then comes twice, and not never.
   Result<Mark> head = store->read_head();
   if (!head) return failure(head);
   store->position_ = std::move(*head);
@@ -65,58 +80,37 @@ Result<Mark> SharedStore::read_head() {
   return Mark{head->number(0, 0), std::string(head->text(0, 1))};
 }
 
-Result<void> SharedStore::load(const std::function<void(Grant)>& each) {
-  EntryReader reader;
-  Result<void> read =
-      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind = 0 AND body <> ''", entry_columns),
-                         {}, [&](const Rows& row) { return reader.take(row); });
-  if (!read) return read;
-  for (GrantEntry& entry : reader.finish().grants) each(std::move(entry.grant));
-  return {};
+std::optional<std::uint64_t> SharedStore::session() const {
+  return connection_.is_open() ? std::optional(connection_.sessions()) : std::nullopt;
 }
 
-Result<void> SharedStore::load_documents(const std::function<void(const Document&)>& each) {
-  EntryReader reader;
-  Result<void> read =
-      connection_.stream(fmt::format("SELECT {} FROM hallpass_entries WHERE kind > 0 AND body <> ''", entry_columns),
-                         {}, [&](const Rows& row) { return reader.take(row); });
-  if (!read) return read;
-  for (const DocumentEntry& entry : reader.finish().documents) each(entry.document);
-  return {};
-}
-
-Result<void> SharedStore::load_spending(const std::function<void(const std::string&, const Spending&)>& each) {
-  return load_all_spending(connection_, each);
-}
-
-Result<std::optional<Instant>> SharedStore::high_water() {
+Result<store::Contents> SharedStore::load() {
+  Result<News> all = read_all(News::Extent::all_after_gap);
+  if (!all) return failure(all);
+  Result<Totals> spending = load_all_spending(connection_);
+  if (!spending) return failure(spending);
   Result<Rows> head = connection_.query("SELECT high_water_ms FROM hallpass_head");
   if (!head) return failure(head);
-  if (head->is_null(0, 0)) return std::optional<Instant>();
-  return Instant(Duration(head->number(0, 0)));
+  store::Contents contents{
+      .spending = std::move(*spending), .high_water = Instant(Duration(head->number(0, 0))), .position = position_};
+  contents.grants.reserve(all->grants.size());
+  for (GrantEntry& entry : all->grants) contents.grants.push_back(std::move(entry.grant));
+  for (DocumentEntry& entry : all->documents) contents.documents.push_back(std::move(entry.document));
+  connection_.set_patience(patience_);
+  return contents;
 }
 
-Result<void> SharedStore::overwrite(const Commit& changes, Roots& roots) {
+Result<void> SharedStore::import(const store::Contents& contents) {
+  const auto force = [&](const char* kind, json::array rows) -> Result<void> {
+    const json::object request{
+        {"node", node_}, {"time", milliseconds(contents.high_water)}, {"forced", true}, {kind, std::move(rows)}};
+    Result<bool> written = write(json::serialize(request));
+    if (!written) return failure(written);
+    return {};
+  };
   std::vector<DocumentEntry> documents;
-  documents.reserve(changes.documents.size());
-  for (const Document& document : changes.documents) documents.push_back({document});
-  const json::object request{{"node", node_},
-                             {"time", milliseconds(changes.time)},
-                             {"forced", true},
-                             {"grants", to_rows(entries_of(changes.put, roots))},
-                             {"documents", to_rows(documents)},
-                             {"pruned", json::array(changes.remove.begin(), changes.remove.end())}};
-  Result<Rows> written = connection_.query("SELECT * FROM hallpass_write($1)", {json::serialize(request)});
-  if (!written) return failure(written);
-  return store_earlier_spending(connection_, changes.spent);
-}
-
-Result<void> SharedStore::commit(const Commit& changes) {
-  Roots roots;
-  return connection_.transaction([&] { return overwrite(changes, roots); });
-}
-
-Result<void> SharedStore::import(const std::vector<Commit>& commits) {
+  documents.reserve(contents.documents.size());
+  for (const Document& document : contents.documents) documents.push_back({document});
   return connection_.transaction([&]() -> Result<void> {
     Result<Rows> taken = connection_.execute(
         "SELECT FROM hallpass_head FOR UPDATE; SELECT FROM hallpass_entries WHERE kind IN (0, 1) AND body <> '' LIMIT "
@@ -124,11 +118,12 @@ Result<void> SharedStore::import(const std::vector<Commit>& commits) {
     if (!taken) return failure(taken);
     // A second import would bring back what the fleet has revoked since the first.
     if (!taken->empty()) return std::unexpected("the database is in use by a fleet already; migrate into an empty one");
-    Roots roots;
-    for (const Commit& changes : commits) {
-      if (Result<void> written = overwrite(changes, roots); !written) return written;
-    }
-    return {};
+    // Grants come first, since spending and documents are stored only for those that are there.
+    Result<void> done =
+        in_parts(entries_of(contents.grants), [&](const auto& some) { return force("grants", to_rows(some)); });
+    if (done) done = in_parts(documents, [&](const auto& some) { return force("documents", to_rows(some)); });
+    if (!done) return done;
+    return in_parts(contents.spending, [&](const Totals& some) { return store_earlier_spending(connection_, some); });
   });
 }
 
@@ -141,7 +136,7 @@ Result<bool> SharedStore::write(const std::string& request) {
   return true;
 }
 
-Result<void> SharedStore::keep(const Upkeep& upkeep, Instant now) {
+Result<void> SharedStore::keep(const store::Upkeep& upkeep, Instant now) {
   json::array holds;
   for (const Hold& hold : upkeep.holds) {
     holds.emplace_back(json::object{
@@ -157,7 +152,7 @@ Result<void> SharedStore::keep(const Upkeep& upkeep, Instant now) {
   return {};
 }
 
-Result<bool> SharedStore::propose(const Proposal& proposal, Instant now) {
+Result<bool> SharedStore::propose(const store::Proposal& proposal, Instant now) {
   return write(json::serialize(json::object{{"node", node_},
                                             {"time", milliseconds(now)},
                                             {"base", proposal.base.revision},

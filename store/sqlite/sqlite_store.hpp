@@ -3,11 +3,11 @@
 #include <filesystem>
 #include <memory>
 
-#include "store/store.hpp"
+#include "store/database.hpp"
 
-namespace hallpass {
+namespace hallpass::sqlite {
 
-/// Opens the database, or creates it with mode 0600. Refuses one of another program or of a newer hallpass.
-Result<std::unique_ptr<Store>> open_sqlite_store(const std::filesystem::path& file);
+/// The database of a server that is alone, where no proposal meets a conflict. Without a file, it lives in memory.
+Result<std::unique_ptr<store::Database>> open(const std::filesystem::path& file);
 
-}  // namespace hallpass
+}  // namespace hallpass::sqlite

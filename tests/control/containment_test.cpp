@@ -55,7 +55,7 @@ TEST_F(Containment, SpendingIsStoredOnceTheStoreWorksAgain) {
   tunnel(issued);
   ASSERT_TRUE(eventually([&] { return admin("GET", "/readyz").status() == 503; }));
   disk.failing = false;
-  EXPECT_TRUE(eventually([&] { return disk.spent(issued["id"]).bytes_down == 4; }));
+  EXPECT_TRUE(eventually([&] { return disk.contents().spending[issued["id"]].bytes_down == 4; }));
 }
 
 TEST_F(Containment, AnOverrunCutsTheIdleConnectionsOfTheFamily) {

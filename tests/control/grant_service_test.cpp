@@ -5,6 +5,7 @@
 #include <csignal>
 
 #include "proxy/net/thread.hpp"
+#include "store/sqlite/sqlite_store.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {
@@ -33,39 +34,46 @@ class FullDisk {
 };
 
 /// The service without a proxy or a socket, so that a test can put several calls into one turn of the thread.
-class GrantService : public testing::Test {
+class GrantService : public testing::Test, Registry::Watcher {
  protected:
   GrantService() {
     registry.publish(Policy(), 0);
-    service.configure({}, 24h);
-    service.start();
-    thread.start();
+    registry.subscribe(this);
   }
   ~GrantService() override { thread.stop(); }
 
-  /// Runs `calls` in one turn, and waits for their commit.
+  /// Runs `calls` in one turn, and waits for their answers. The first starts the service on the grants restored so far.
   void together(const std::function<void()>& calls) {
+    if (!service) start();
     thread.call(calls);
-    thread.call([] {});
+    EXPECT_TRUE(eventually([&] { return unanswered == 0; }));
+    log->flush();
   }
 
+  void restore(Grant grant) { earlier.grants.push_back({std::move(grant)}); }
   void restore(const std::string& id, const std::string& parent = {}, Duration ttl = 1h) {
     Grant grant = draft_grant({.task = "task-" + id, .ttl = ttl}, {}, {}, clock.now()).value();
     grant.id = id;
     grant.parent = parent;
     grant.delegation_depth = 1;
     grant.token_hash = hash_token(id);
-    thread.call([&] { service.restore(grant, clock.now()); });
+    restore(std::move(grant));
   }
 
   control::GrantService::Done note() {
-    return [this](const auto& changed) { outcomes.emplace_back(changed ? "changed" : name(changed.error().reason)); };
+    ++unanswered;
+    return [this](const auto& changed) {
+      outcomes.emplace_back(changed ? "changed" : name(changed.error().reason));
+      --unanswered;
+    };
   }
 
   control::GrantService::Revoked note_revoked() {
+    ++unanswered;
     return [this](const std::vector<std::string>& ids, bool durable) {
       revoked = ids;
       outcomes.emplace_back(durable ? "durable" : "not durable");
+      --unanswered;
     };
   }
 
@@ -74,26 +82,39 @@ class GrantService : public testing::Test {
   TempDir directory;
   ManualClock clock;
   Disk disk;
-  std::unique_ptr<Store> store = disk.open();
+  std::unique_ptr<store::Database> database = disk.open();
   std::unique_ptr<audit::Log> log = audit::Log::open(directory / "audit", {}, clock).value();
   Registry registry;
   std::vector<std::string> outcomes;
   std::vector<std::string> revoked;
   std::vector<std::string> rechecked;
   net::Thread thread{"control"};
-  control::GrantService service{
-      {thread.loop(), *store, registry, *log, clock,
-       [this](const std::vector<std::string>& ids) { rechecked.insert(rechecked.end(), ids.begin(), ids.end()); }}};
+  std::optional<control::GrantService> service;
+
+ private:
+  void start() {
+    ASSERT_TRUE(database->propose(earlier, clock.now()));
+    disk.commits_of_grants = 0;
+    store::Contents contents = database->load().value();
+    service.emplace(control::GrantServices{thread.loop(), registry, *log, clock}, *database, contents, config::Fleet());
+    service->configure({}, 24h);
+    thread.start();
+  }
+  void recheck(std::vector<std::string> ids) override { rechecked.insert(rechecked.end(), ids.begin(), ids.end()); }
+  void recheck_all() override {}
+
+  store::Proposal earlier;
+  std::atomic<int> unanswered = 0;
 };
 
 TEST_F(GrantService, ADelegationFailsIfARevocationOrARotationOvertakesIt) {
   restore("revoked");
   restore("rotated");
   together([&] {
-    service.delegate("revoked", hash_token("revoked"), {.task = "sub"}, note());
-    service.revoke("revoked", "tester", note_revoked());
-    service.rotate("rotated", "tester", note());
-    service.delegate("rotated", hash_token("rotated"), {.task = "sub"}, note());
+    service->delegate("revoked", hash_token("revoked"), {.task = "sub"}, note());
+    service->revoke("revoked", "tester", note_revoked());
+    service->rotate("rotated", "tester", note());
+    service->delegate("rotated", hash_token("rotated"), {.task = "sub"}, note());
   });
   EXPECT_THAT(outcomes, UnorderedElementsAre("durable", "grant_revoked", "changed", "token_invalid"));
 }
@@ -101,7 +122,7 @@ TEST_F(GrantService, ADelegationFailsIfARevocationOrARotationOvertakesIt) {
 TEST_F(GrantService, AnAddressHasOneLiveGrantEvenWithinOneCommit) {
   const Address sandbox = Address::parse("10.200.0.5").value_or(Address());
   const auto create = [&](const char* address = "10.200.0.5") {
-    service.create({.task = "box", .ttl = 1h, .sandbox_address = Address::parse(address)}, "tester", note());
+    service->create({.task = "box", .ttl = 1h, .sandbox_address = Address::parse(address)}, "tester", note());
   };
   together([&] {
     for (const char* address : {"10.200.0.5", "::ffff:10.200.0.5", "10.200.0.6"}) create(address);
@@ -110,10 +131,10 @@ TEST_F(GrantService, AnAddressHasOneLiveGrantEvenWithinOneCommit) {
 
   outcomes.clear();
   const std::string holder = registry.holder_of(sandbox, clock.now())->grant.id;
-  together([&] { service.suspend(holder, "tester", note_revoked()); });
+  together([&] { service->suspend(holder, "tester", note_revoked()); });
   together(create);
-  together([&] { service.resume(holder, "tester", note()); });
-  together([&] { service.revoke(holder, "tester", note_revoked()); });
+  together([&] { service->resume(holder, "tester", note()); });
+  together([&] { service->revoke(holder, "tester", note_revoked()); });
   together(create);
   clock.advance(1h);
   together(create);
@@ -126,12 +147,12 @@ TEST_F(GrantService, OfTwoStoredGrantsWithOneAddressTheLaterHoldsIt) {
     Grant grant = draft_grant({.task = id, .sandbox_address = sandbox}, {}, {}, clock.now() - age).value();
     grant.id = id;
     grant.state = state;
-    thread.call([&] { service.restore(grant, clock.now()); });
+    restore(grant);
   };
   stored_as("later", GrantState::active, 1min);
   stored_as("earlier", GrantState::suspended, 2min);
-  together([&] { service.resume("earlier", "tester", note()); });
-  together([&] { service.revoke("earlier", "tester", note_revoked()); });
+  together([&] { service->resume("earlier", "tester", note()); });
+  together([&] { service->revoke("earlier", "tester", note_revoked()); });
   EXPECT_THAT(outcomes, ElementsAre("address_in_use", "durable"));
   const auto holder = registry.holder_of(sandbox, clock.now());
   EXPECT_EQ(holder ? holder->grant.id : "nobody", "later");
@@ -140,12 +161,12 @@ TEST_F(GrantService, OfTwoStoredGrantsWithOneAddressTheLaterHoldsIt) {
 TEST_F(GrantService, BoundsLiveChildrenEvenWithinOneCommit) {
   restore("root");
   together([&] {
-    for (int i = 0; i < 70; ++i) service.delegate("root", {}, {.task = "sub"}, note());
+    for (int i = 0; i < 70; ++i) service->delegate("root", {}, {.task = "sub"}, note());
   });
   EXPECT_EQ(std::ranges::count(outcomes, "changed"), 64);
   EXPECT_EQ(std::ranges::count(outcomes, "quota_exceeded"), 6);
-  together([&] { service.revoke_task("sub", "tester", note_revoked()); });
-  together([&] { service.delegate("root", {}, {.task = "sub"}, note()); });
+  together([&] { service->revoke_task("sub", "tester", note_revoked()); });
+  together([&] { service->delegate("root", {}, {.task = "sub"}, note()); });
   EXPECT_EQ(outcomes.back(), "changed");
 }
 
@@ -154,10 +175,10 @@ TEST_F(GrantService, BoundsDescendantsWhetherLiveOrEnded) {
   restore("left", "root");
   restore("right", "root");
   for (int i = 0; i < 997; ++i) restore(std::to_string(i), "left");
-  together([&] { service.revoke("left", "tester", note_revoked()); });
+  together([&] { service->revoke("left", "tester", note_revoked()); });
   together([&] {
-    service.delegate("right", {}, {.task = "sub"}, note());
-    service.delegate("root", {}, {.task = "sub"}, note());
+    service->delegate("right", {}, {.task = "sub"}, note());
+    service->delegate("root", {}, {.task = "sub"}, note());
   });
   EXPECT_THAT(outcomes, UnorderedElementsAre("durable", "changed", "quota_exceeded"));
 }
@@ -166,7 +187,7 @@ TEST_F(GrantService, AChildCannotTakeTheNameOfAnotherOfTheOperatorsTasks) {
   restore("mine");
   restore("theirs");
   const auto named = [&](const std::string& parent, const std::string& task) {
-    together([&] { service.delegate(parent, {}, {.task = task}, note()); });
+    together([&] { service->delegate(parent, {}, {.task = task}, note()); });
     return outcomes.back();
   };
   EXPECT_EQ(named("mine", "task-theirs"), "bad_request");
@@ -175,16 +196,16 @@ TEST_F(GrantService, AChildCannotTakeTheNameOfAnotherOfTheOperatorsTasks) {
   EXPECT_EQ(named("theirs", "worker"), "changed");
 
   // A name that a child took first neither stops the operator from using it, nor shields that grant.
-  together([&] { service.create({.task = "worker"}, "tester", note()); });
-  together([&] { service.revoke_task("worker", "tester", note_revoked()); });
+  together([&] { service->create({.task = "worker"}, "tester", note()); });
+  together([&] { service->revoke_task("worker", "tester", note_revoked()); });
   EXPECT_EQ(revoked.size(), 3U);
   EXPECT_EQ(named("mine", "worker"), "bad_request");
 }
 
 TEST_F(GrantService, ChangesOfOneTurnShareACommitAndEachHasItsOwnRecord) {
   together([&] {
-    for (int i = 0; i < 50; ++i) service.create({.task = "job"}, "tester", note());
-    service.create({.task = "greedy", .ttl = 1000h}, "tester", note());
+    for (int i = 0; i < 50; ++i) service->create({.task = "job"}, "tester", note());
+    service->create({.task = "greedy", .ttl = 1000h}, "tester", note());
   });
   EXPECT_EQ(disk.commits_of_grants, 1);
   EXPECT_EQ(std::ranges::count(outcomes, "changed"), 50);
@@ -198,10 +219,10 @@ TEST_F(GrantService, ChangesOfOneTurnShareACommitAndEachHasItsOwnRecord) {
 TEST_F(GrantService, ChangesToOneGrantInOneCommitAllHold) {
   restore("a");
   together([&] {
-    service.add_rules("a", {{.text = "one.test"}}, "tester", note());
-    service.rotate("a", "tester", note());
-    service.extend("a", 2h, "tester", note());
-    service.add_rules("a", {{.text = "two.test"}}, "tester", note());
+    service->add_rules("a", {{.text = "one.test"}}, "tester", note());
+    service->rotate("a", "tester", note());
+    service->extend("a", 2h, "tester", note());
+    service->add_rules("a", {{.text = "two.test"}}, "tester", note());
   });
   EXPECT_EQ(disk.commits_of_grants, 1);
   for (const Grant& grant : {stored("a"), registry.grant("a")->grant}) {
@@ -214,8 +235,8 @@ TEST_F(GrantService, ChangesToOneGrantInOneCommitAllHold) {
 TEST_F(GrantService, AWaitingChangeNeverUndoesARevocation) {
   restore("a");
   together([&] {
-    service.extend("a", 2h, "tester", note());
-    service.revoke("a", "tester", note_revoked());
+    service->extend("a", 2h, "tester", note());
+    service->revoke("a", "tester", note_revoked());
     EXPECT_EQ(registry.grant("a")->grant.state, GrantState::revoked);
     EXPECT_THAT(rechecked, ElementsAre("a"));
     EXPECT_THAT(outcomes, IsEmpty());
@@ -227,21 +248,24 @@ TEST_F(GrantService, AWaitingChangeNeverUndoesARevocation) {
 
 TEST_F(GrantService, AChangeThatCannotBeStoredIsNeitherPublishedNorRecorded) {
   restore("a");
+  together([] {});
   disk.failing = true;
-  together([&] { service.add_rules("a", {{.text = "one.test"}}, "tester", note()); });
+  together([&] { service->add_rules("a", {{.text = "one.test"}}, "tester", note()); });
   EXPECT_THAT(outcomes, ElementsAre("store_unavailable"));
   EXPECT_TRUE(registry.grant("a")->grant.allow.empty());
   EXPECT_THAT(events(directory.path(), "grant"), IsEmpty());
 }
 
 TEST_F(GrantService, WithoutALogRevocationWorksAndNothingWidens) {
+  // A store in memory, so that only the log finds the disk full.
+  database = sqlite::open({}).value();
   restore("a");
+  together([] {});
   {
     const FullDisk full;
-    together([&] {
-      service.revoke("a", "tester", note_revoked());
-      service.create({.task = "job"}, "tester", note());
-    });
+    together([&] { service->revoke("a", "tester", note_revoked()); });
+    ASSERT_TRUE(eventually([&] { return !log->writable(); }));
+    together([&] { service->create({.task = "job"}, "tester", note()); });
   }
   EXPECT_THAT(outcomes, ElementsAre("durable", "audit_unavailable"));
   ASSERT_TRUE(eventually([&] { return log->writable(); }));
@@ -254,7 +278,7 @@ TEST_F(GrantService, RevocationTakesDescendantsAndSparesAncestorsAndSiblings) {
   restore("sibling", "root");
   restore("grandchild", "child");
   restore("great-grandchild", "grandchild");
-  together([&] { service.revoke_task("task-child", "tester", note_revoked()); });
+  together([&] { service->revoke_task("task-child", "tester", note_revoked()); });
   EXPECT_THAT(revoked, ElementsAre("child", "grandchild", "great-grandchild"));
   EXPECT_EQ(rechecked, revoked);
   EXPECT_EQ(stored("great-grandchild").state, GrantState::revoked);
@@ -264,7 +288,7 @@ TEST_F(GrantService, RevocationTakesDescendantsAndSparesAncestorsAndSiblings) {
 TEST_F(GrantService, AChangeToAParentRechecksItsDescendants) {
   restore("root");
   restore("child", "root");
-  together([&] { service.extend("root", 1min, "tester", note()); });
+  together([&] { service->extend("root", 1min, "tester", note()); });
   EXPECT_THAT(rechecked, UnorderedElementsAre("root", "child"));
   clock.advance(1min);
   EXPECT_TRUE(eventually([&] { return stored("child").state == GrantState::expired; }));
@@ -272,9 +296,9 @@ TEST_F(GrantService, AChangeToAParentRechecksItsDescendants) {
 
 TEST_F(GrantService, TheLapseOfARuleRaisesTheStoredTime) {
   restore("a");
-  together([&] { service.add_rules("a", {{.text = "one.test", .ttl = 1min}}, "tester", note()); });
+  together([&] { service->add_rules("a", {{.text = "one.test", .ttl = 1min}}, "tester", note()); });
   clock.advance(1min);
-  EXPECT_TRUE(eventually([&] { return disk.high_water() == clock.now(); }));
+  EXPECT_TRUE(eventually([&] { return disk.contents().high_water == clock.now(); }));
   EXPECT_EQ(stored("a").state, GrantState::active);
 }
 
@@ -284,10 +308,11 @@ TEST_F(GrantService, ManyGrantsExpireAtOnceAndArePrunedAfterTheirTime) {
   restore("late", {}, 2h);
   const auto listed = [&](std::optional<GrantState> state) {
     std::size_t size = 0;
-    thread.call([&] { size = service.list({.state = state, .limit = 5000}).grants.size(); });
+    thread.call([&] { size = service->list({.state = state, .limit = 5000}).grants.size(); });
     return size;
   };
 
+  together([] {});
   clock.advance(24h);
   ASSERT_TRUE(eventually([&] { return stored("late").state == GrantState::expired; }));
   EXPECT_EQ(listed(GrantState::expired), count + 1U);
@@ -295,7 +320,7 @@ TEST_F(GrantService, ManyGrantsExpireAtOnceAndArePrunedAfterTheirTime) {
 
   clock.advance(1min);
   ASSERT_TRUE(eventually([&] { return listed(std::nullopt) == 1; }));
-  EXPECT_FALSE(disk.find("999"));
+  EXPECT_TRUE(eventually([&] { return !disk.find("999"); }));
   EXPECT_TRUE(registry.by_token(hash_token("999")).grants.empty());
   EXPECT_TRUE(disk.find("late"));
 }

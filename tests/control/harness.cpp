@@ -7,66 +7,57 @@
 #include <set>
 #include <sstream>
 
+#include "store/sqlite/sqlite_store.hpp"
+
 namespace hallpass::test {
 
-class Disk::View final : public Store {
+class Disk::View final : public store::Database, store::Budgets {
  public:
-  explicit View(Disk& disk) : disk_(disk) {}
+  explicit View(Disk& disk) : disk_(disk), real_(sqlite::open(disk.directory_ / "grants.db").value()) {}
 
-  Result<void> load(const std::function<void(Grant)>& each) override {
-    const std::scoped_lock lock(disk_.mutex_);
-    for (const auto& [id, grant] : disk_.grants_) each(grant);
-    return {};
+  Result<store::Contents> load() override { return real_->load(); }
+  Result<void> keep(const store::Upkeep& upkeep, Instant now) override {
+    return fails() ? full() : real_->keep(upkeep, now);
   }
-
-  Result<void> load_spending(const std::function<void(const std::string&, const Spending&)>& each) override {
-    const std::scoped_lock lock(disk_.mutex_);
-    for (const auto& [id, spending] : disk_.spent_) each(id, spending);
-    return {};
+  Result<bool> propose(const store::Proposal& proposal, Instant now) override {
+    if (fails()) return full();
+    if (!proposal.grants.empty()) ++disk_.commits_of_grants;
+    return real_->propose(proposal, now);
   }
-
-  Result<void> load_documents(const std::function<void(const Document&)>& each) override {
-    const std::scoped_lock lock(disk_.mutex_);
-    for (const auto& [key, document] : disk_.documents_) {
-      if (!document.body.empty()) each(document);
-    }
-    return {};
+  Result<store::News> follow() override { return real_->follow(); }
+  void await_news(Duration longest, const Signal& wake) override {
+    real_->await_news(std::min(longest, Duration(20)), wake);
   }
-
-  Result<std::optional<Instant>> high_water() override { return disk_.high_water(); }
-
-  Result<void> commit(const Commit& changes) override {
-    if (disk_.failing) return std::unexpected("the disk is full");
-    const std::scoped_lock lock(disk_.mutex_);
-    if (!changes.put.empty()) ++disk_.commits_of_grants;
-    for (const Grant& grant : changes.put) disk_.grants_[grant.id] = grant;
-    for (const std::string& id : changes.remove) disk_.grants_.erase(id);
-    for (const auto& [id, spending] : changes.spent) disk_.spent_[id] = spending;
-    for (const Document& document : changes.documents) disk_.documents_[{document.kind, document.key}] = document;
-    disk_.high_water_ = std::max(disk_.high_water_.value_or(changes.time), changes.time);
-    return {};
-  }
+  std::optional<std::uint64_t> session() const override { return real_->session(); }
+  store::Budgets& budgets() override { return *this; }
 
  private:
+  Result<std::vector<store::Lease>> lease(const std::vector<store::LeaseRequest>& requests) override {
+    return fails() ? full() : real_->budgets().lease(requests);
+  }
+  Result<std::map<std::string, Spending>> report(const std::map<std::string, std::optional<Spending>>& own) override {
+    return fails() ? full() : real_->budgets().report(own);
+  }
+
+  bool fails() {
+    while (disk_.hanging && !Database::stop.wait(Duration(5)) && !Budgets::stop.wait({})) {
+    }
+    return disk_.failing || disk_.hanging;
+  }
+  static std::unexpected<std::string> full() { return std::unexpected<std::string>("the disk is full"); }
+
   Disk& disk_;
+  std::unique_ptr<store::Database> real_;
 };
 
-std::unique_ptr<Store> Disk::open() { return std::make_unique<View>(*this); }
+std::unique_ptr<store::Database> Disk::open() { return std::make_unique<View>(*this); }
+
+store::Contents Disk::contents() const { return sqlite::open(directory_ / "grants.db").value()->load().value(); }
 
 std::optional<Grant> Disk::find(const std::string& id) const {
-  const std::scoped_lock lock(mutex_);
-  const auto found = grants_.find(id);
-  return found == grants_.end() ? std::nullopt : std::optional(found->second);
-}
-
-Spending Disk::spent(const std::string& id) const {
-  const std::scoped_lock lock(mutex_);
-  return spent_.contains(id) ? spent_.at(id) : Spending();
-}
-
-std::optional<Instant> Disk::high_water() const {
-  const std::scoped_lock lock(mutex_);
-  return high_water_;
+  const std::vector<Grant> grants = contents().grants;
+  const auto found = std::ranges::find(grants, id, &Grant::id);
+  return found == grants.end() ? std::nullopt : std::optional(*found);
 }
 
 std::string member(const boost::json::value& object, std::string_view name) {
@@ -142,7 +133,7 @@ std::string ServerTest::start_failure() {
 }
 
 void ServerTest::use_disk() {
-  options.open_store = [this](const config::Settings&) { return disk.open(); };
+  options.open_store = [this] { return disk.open(); };
 }
 
 Connection ServerTest::dial_admin() const { return Connection::dial_unix(server->admin_socket()); }

@@ -5,8 +5,6 @@
 
 #include <atomic>
 #include <boost/json/value.hpp>
-#include <map>
-#include <mutex>
 
 #include "control/server.hpp"
 #include "tests/support/connection.hpp"
@@ -17,26 +15,21 @@
 
 namespace hallpass::test {
 
-/// A store whose contents the test can see, and which fails on demand.
+/// A SQLite store whose contents the test can see, and whose writes fail or hang on demand.
 class Disk {
  public:
   /// The disk must outlive the store.
-  std::unique_ptr<Store> open();
+  std::unique_ptr<store::Database> open();
+  store::Contents contents() const;
   std::optional<Grant> find(const std::string& id) const;
-  Spending spent(const std::string& id) const;
-  std::optional<Instant> high_water() const;
 
   std::atomic<bool> failing = false;
+  std::atomic<bool> hanging = false;
   std::atomic<int> commits_of_grants = 0;
 
  private:
   class View;
-
-  mutable std::mutex mutex_;
-  std::map<std::string, Grant> grants_;
-  std::map<std::string, Spending> spent_;
-  std::map<std::pair<Document::Kind, std::string>, Document> documents_;
-  std::optional<Instant> high_water_;
+  TempDir directory_;
 };
 
 /// A member of an object: a string as it is, anything else as JSON, "" if it is missing.

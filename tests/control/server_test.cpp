@@ -152,6 +152,64 @@ TEST_F(Server, StoppingNamesARevocationThatWasNeverStored) {
   EXPECT_THAT(stopped.error(), HasSubstr(id));
 }
 
+TEST_F(Server, RestraintsThatOnlyTheLogHasHoldAfterARestart) {
+  use_disk();
+  start();
+  const Reply revoked = grant("one");
+  const Reply suspended = grant("two");
+  const Reply resumed = grant("three");
+  admin("POST", "/v1/grants/" + resumed["id"] + "/suspend");
+  admin("POST", "/v1/grants/" + resumed["id"] + "/resume");
+  disk.failing = true;
+  admin("DELETE", "/v1/tasks/one");
+  admin("POST", "/v1/grants/" + suspended["id"] + "/suspend");
+  admin("POST", "/v1/lockdown");
+  // Also through a run that cannot store them either.
+  start();
+  server.reset();
+  disk.failing = false;
+  start();
+  EXPECT_EQ(try_connect(resumed), "403 lockdown");
+  EXPECT_EQ(admin("DELETE", "/v1/lockdown").outcome(), "200");
+  EXPECT_EQ(try_connect(revoked), "403 grant_revoked");
+  EXPECT_EQ(try_connect(suspended), "403 grant_suspended");
+  EXPECT_EQ(try_connect(resumed), "200");
+  EXPECT_EQ(disk.find(revoked["id"])->state, GrantState::revoked);
+}
+
+TEST_F(Server, AStoreThatHangsDelaysNoRestraintAndNoProbe) {
+  use_disk();
+  start();
+  const std::vector<Reply> issued{grant("one"), grant("two"), grant("three")};
+  const std::vector<std::pair<std::string, std::string>> calls{
+      {"DELETE /v1/tasks/one", "403 grant_revoked"},
+      {"POST /v1/grants/" + issued[1]["id"] + "/suspend", "403 grant_suspended"},
+      {"POST /v1/lockdown", "403 lockdown"}};
+  disk.hanging = true;
+  std::vector<Connection> callers;
+  for (std::size_t i = 0; i < calls.size(); ++i) {
+    Connection open = tunnel(issued[i]);
+    callers.emplace_back(dial_admin()).send(calls[i].first + " HTTP/1.1\r\nHost: x\r\n\r\n");
+    EXPECT_TRUE(open.ends_in_reset());
+    EXPECT_EQ(try_connect(issued[i]), calls[i].second);
+    EXPECT_EQ(admin("GET", "/healthz").outcome(), "200");
+  }
+  disk.hanging = false;
+  for (Connection& caller : callers) EXPECT_EQ(caller.read_head().status(), 200);
+}
+
+TEST_F(Server, OnlyAGrantWithABudgetNeedsTheStoreToSpend) {
+  use_disk();
+  start();
+  const Reply unlimited = grant();
+  const Reply budgeted = grant("job", R"(,"limits":{"max_requests":5})");
+  disk.failing = true;
+  EXPECT_EQ(try_connect(unlimited), "200");
+  EXPECT_EQ(try_connect(budgeted), "503 store_unavailable");
+  disk.failing = false;
+  EXPECT_TRUE(eventually([&] { return try_connect(budgeted) == "200"; }));
+}
+
 TEST_F(Server, ANarrowingReloadCutsTunnels) {
   start();
   const Reply issued = grant();

@@ -48,7 +48,7 @@ class RunningProxy : public testing::Test {
   void revoke(Grant grant) {
     grant.state = GrantState::revoked;
     registry.publish(grant, std::nullopt);
-    proxy->recheck({grant.id});
+    registry.recheck({grant.id});
   }
 
   Connection ask(const std::string& token, std::uint16_t port) {

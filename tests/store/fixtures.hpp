@@ -6,7 +6,7 @@
 #include <vector>
 
 #include "grants/issue.hpp"
-#include "store/store.hpp"
+#include "store/database.hpp"
 
 namespace hallpass {
 
@@ -26,15 +26,30 @@ inline Grant make_grant(const std::string& id) {
   return grant;
 }
 
-inline std::vector<Grant> grants(Store& store) {
-  std::vector<Grant> all;
-  EXPECT_TRUE(store.load([&](Grant grant) { all.push_back(std::move(grant)); }));
+inline Result<bool> put(store::Database& database, const std::vector<Grant>& grants,
+                        const std::vector<Document>& documents = {}, Instant now = noon) {
+  store::Proposal proposal{.base = database.follow().value().head};
+  for (const Grant& grant : grants) proposal.grants.push_back({grant, grant.id, "created", "tester"});
+  for (const Document& document : documents) proposal.documents.push_back({document});
+  return database.propose(proposal, now);
+}
+
+inline void hold(store::Database& database, const std::string& id, GrantState state, Instant at = noon) {
+  const Result<void> kept = database.keep({.holds = {{id, state, at, "tester"}}}, noon);
+  ASSERT_TRUE(kept) << kept.error();
+}
+
+inline std::vector<Grant> grants(store::Database& database) { return database.load().value().grants; }
+
+inline std::vector<std::string> states(store::Database& database) {
+  std::vector<std::string> all;
+  for (const Grant& grant : grants(database)) all.push_back(grant.id + " " + std::string(name(grant.state)));
   return all;
 }
 
-inline std::vector<std::string> ids(Store& store) {
+inline std::vector<std::string> ids(store::Database& database) {
   std::vector<std::string> all;
-  for (const Grant& grant : grants(store)) all.push_back(grant.id);
+  for (const Grant& grant : grants(database)) all.push_back(grant.id);
   return all;
 }
 

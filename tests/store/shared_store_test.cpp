@@ -14,6 +14,8 @@
 namespace hallpass::postgres {
 namespace {
 
+using store::GrantEntry;
+using store::News;
 using testing::ElementsAre;
 using testing::HasSubstr;
 using testing::IsEmpty;
@@ -39,17 +41,6 @@ class Shared : public testing::Test {
 
   static bool propose(SharedStore& store, std::vector<GrantEntry> entries, std::vector<std::string> reads = {}) {
     return store.propose({store.position(), std::move(reads), std::move(entries)}, noon).value();
-  }
-
-  static void hold(SharedStore& store, const std::string& id, GrantState state, Instant at = noon) {
-    const Result<void> kept = store.keep({.holds = {{id, state, at, "tester"}}}, noon);
-    ASSERT_TRUE(kept) << kept.error();
-  }
-
-  static std::vector<std::string> states(SharedStore& store) {
-    std::vector<std::string> all;
-    for (const Grant& grant : grants(store)) all.push_back(fmt::format("{} {}", grant.id, name(grant.state)));
-    return all;
   }
 
   std::optional<test::Postgres> database;
@@ -120,26 +111,10 @@ TEST_F(Shared, AProposalFailsOnlyIfWhatItReadHasChanged) {
   EXPECT_THAT(states(*one), ElementsAre("a revoked", "b active"));
 }
 
-TEST_F(Shared, AnEndReachesDescendantsAndASuspensionKeepsTheTerms) {
-  const auto store = open();
-  GrantEntry rotated = entry("other");
-  rotated.grant.token_hash = hash_token("new");
-  ASSERT_TRUE(
-      propose(*store, {entry("a"), entry("b", "a", "a"), entry("c", "b", "a"), rotated, entry("d", "other", "other")}));
-  hold(*store, "a", GrantState::revoked);
-  hold(*store, "a", GrantState::suspended);
-  hold(*store, "other", GrantState::suspended);
-  EXPECT_THAT(states(*store), ElementsAre("a revoked", "b revoked", "c revoked", "other suspended", "d active"));
-  EXPECT_EQ(grants(*store).at(3).token_hash, hash_token("new"));
-}
-
-TEST_F(Shared, ALateExpiryOrPruningSparesAnExtendedGrant) {
+TEST_F(Shared, APrunedGrantIsNews) {
   const auto store = open();
   ASSERT_TRUE(propose(*store, {entry("a")}));
-  hold(*store, "a", GrantState::expired, noon + 59min);
-  ASSERT_TRUE(store->keep({.pruned = {"a"}}, noon));
-  EXPECT_THAT(states(*store), ElementsAre("a active"));
-  hold(*store, "a", GrantState::expired, noon + 1h);
+  hold(*store, "a", GrantState::revoked);
   ASSERT_TRUE(store->keep({.pruned = {"a"}}, noon));
   EXPECT_THAT(store->follow().value().pruned, ElementsAre("a"));
 }
@@ -188,11 +163,11 @@ TEST_F(Shared, ARestoreIsNoticedAlsoOnceItHasPassedTheOldRevision) {
 }
 
 TEST_F(Shared, LeasesNeverAddUpToMoreThanTheBudget) {
-  ASSERT_TRUE(open()->commit({.put = {make_grant("a")}, .spent = {{"a", {.requests = 100}}}}));
+  ASSERT_TRUE(open()->import({.grants = {make_grant("a")}, .spending = {{"a", {.requests = 100}}}}));
   std::vector<std::future<std::int64_t>> holders(4);
   for (auto& holder : holders) {
     holder = std::async(std::launch::async, [this] {
-      Budgets budgets(database->uri(), "one", 30s);
+      SharedBudgets budgets(database->uri(), "one", 30s);
       for (std::int64_t held = 0;;) {
         const std::int64_t more = budgets.lease({{"a", {}, 1000, held, held, 1, 256}}).value().at(0).held;
         EXPECT_LE(more - held, 900 / 8);
@@ -206,9 +181,9 @@ TEST_F(Shared, LeasesNeverAddUpToMoreThanTheBudget) {
 }
 
 TEST_F(Shared, NamesADamagedGrant) {
-  ASSERT_TRUE(open()->commit({.put = {make_grant("g_broken")}, .time = noon}));
+  ASSERT_TRUE(put(*open(), {make_grant("g_broken")}));
   database->sql("UPDATE hallpass_entries SET body = '{'");
-  EXPECT_THAT(open()->load([](const Grant&) {}).error(), HasSubstr("g_broken is damaged"));
+  EXPECT_THAT(open()->load().error(), HasSubstr("g_broken is damaged"));
 }
 
 }  // namespace

@@ -33,9 +33,9 @@ class Outsider {
 
 class SqliteStore : public testing::Test {
  protected:
-  std::unique_ptr<Store> open() const { return open_sqlite_store(file).value(); }
+  std::unique_ptr<store::Database> open() const { return sqlite::open(file).value(); }
   std::string refusal() const {
-    const auto opened = open_sqlite_store(file);
+    const auto opened = sqlite::open(file);
     return opened ? "it opened" : opened.error();
   }
 
@@ -47,7 +47,7 @@ TEST_F(SqliteStore, ItsFilesArePrivateWhateverTheUmask) {
   const mode_t before = ::umask(0);
   const auto store = open();
   ::umask(before);
-  ASSERT_TRUE(store->commit({.put = {make_grant("a")}, .time = noon}));
+  ASSERT_TRUE(put(*store, {make_grant("a")}));
   for (const char* name : {"grants.db", "grants.db-wal", "grants.db-shm"}) {
     EXPECT_EQ(std::filesystem::status(directory / name).permissions(), std::filesystem::perms{0600}) << name;
   }
@@ -55,10 +55,10 @@ TEST_F(SqliteStore, ItsFilesArePrivateWhateverTheUmask) {
 
 TEST_F(SqliteStore, ACommitIsInTheFilesWithoutACleanClose) {
   const auto store = open();
-  ASSERT_TRUE(store->commit({.put = {make_grant("a")}, .time = noon}));
+  ASSERT_TRUE(put(*store, {make_grant("a")}));
   const test::TempDir crashed;
   for (const char* name : {"grants.db", "grants.db-wal"}) std::filesystem::copy(directory / name, crashed / name);
-  EXPECT_THAT(ids(*open_sqlite_store(crashed / "grants.db").value()), ElementsAre("a"));
+  EXPECT_THAT(ids(*sqlite::open(crashed / "grants.db").value()), ElementsAre("a"));
 }
 
 TEST_F(SqliteStore, RefusesANewerSchema) {
@@ -80,9 +80,9 @@ TEST_F(SqliteStore, RefusesAFileThatIsNoDatabaseAndLeavesItAlone) {
 }
 
 TEST_F(SqliteStore, NamesADamagedGrant) {
-  ASSERT_TRUE(open()->commit({.put = {make_grant("g_broken")}, .time = noon}));
+  ASSERT_TRUE(put(*open(), {make_grant("g_broken")}));
   Outsider(file).run("UPDATE grants SET terms = '{'");
-  const Result<void> loaded = open()->load([](const Grant&) {});
+  const auto loaded = open()->load();
   ASSERT_FALSE(loaded);
   EXPECT_THAT(loaded.error(), HasSubstr("g_broken is damaged"));
 }
@@ -91,11 +91,11 @@ TEST_F(SqliteStore, FailsWhileLockedAndWorksAgainAfterwards) {
   const auto store = open();
   Outsider outsider(file);
   outsider.run("BEGIN IMMEDIATE");
-  const Result<void> refused = store->commit({.put = {make_grant("a")}, .time = noon});
+  const Result<bool> refused = put(*store, {make_grant("a")});
   ASSERT_FALSE(refused);
   EXPECT_THAT(refused.error(), HasSubstr("locked"));
   outsider.run("ROLLBACK");
-  EXPECT_TRUE(store->commit({.put = {make_grant("b")}, .time = noon}));
+  EXPECT_TRUE(put(*store, {make_grant("b")}));
   EXPECT_THAT(ids(*store), ElementsAre("b"));
 }
 
@@ -103,10 +103,10 @@ TEST_F(SqliteStore, ACommitThatFailsHalfwayLeavesNothing) {
   const auto store = open();
   Outsider(file).run(
       "CREATE TRIGGER refuse BEFORE INSERT ON grants WHEN new.id = 'b' BEGIN SELECT raise(ABORT, 'no room'); END");
-  EXPECT_FALSE(store->commit({.put = {make_grant("a"), make_grant("b")}, .time = noon}));
+  EXPECT_FALSE(put(*store, {make_grant("a"), make_grant("b")}));
   EXPECT_THAT(ids(*store), IsEmpty());
-  EXPECT_EQ(store->high_water().value(), std::nullopt);
-  EXPECT_TRUE(store->commit({.put = {make_grant("a")}, .time = noon}));
+  EXPECT_EQ(store->load()->high_water, Instant());
+  EXPECT_TRUE(put(*store, {make_grant("a")}));
 }
 
 }  // namespace

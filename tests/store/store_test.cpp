@@ -1,4 +1,4 @@
-// What every Store must do.
+// What every database must do.
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
@@ -22,9 +22,9 @@ class AnyStore : public testing::TestWithParam<std::string> {
     database.emplace();
   }
 
-  std::unique_ptr<Store> open() const {
+  std::unique_ptr<store::Database> open() const {
     if (database) return postgres::SharedStore::open(database->uri(), "one").value();
-    return open_sqlite_store(directory / "grants.db").value();
+    return sqlite::open(directory / "grants.db").value();
   }
 
   test::TempDir directory;
@@ -41,7 +41,7 @@ TEST_P(AnyStore, GivesBackAWholeGrantAfterReopening) {
   grant.issued_by = "uid:0(root)";
   grant.state = GrantState::revoked;
   grant.ended_at = noon + 1min;
-  ASSERT_TRUE(open()->commit({.put = {grant}, .time = noon}));
+  ASSERT_TRUE(put(*open(), {grant}));
 
   const std::vector<Grant> loaded = grants(*open());
   ASSERT_EQ(loaded.size(), 1U);
@@ -52,38 +52,96 @@ TEST_P(AnyStore, GivesBackAWholeGrantAfterReopening) {
 TEST_P(AnyStore, KeepsSpendingAndDocumentsUntilTheirGrantGoes) {
   using enum Document::Kind;
   const Spending spent{7, UINT64_MAX, 0, {{"db.example.com:5432", 2}}};
-  ASSERT_TRUE(open()->commit(
-      {.put = {make_grant("a"), make_grant("b")},
-       .spent = {{"a", {}}, {"b", spent}},
-       .documents = {
-           {approval, "x", "a", "1"}, {lockdown, "x", "", "2"}, {approval, "y", "b", "3"}, {contact, "z", "", "4"}}}));
-  ASSERT_TRUE(open()->commit(
-      {.remove = {"b"}, .spent = {{"a", spent}}, .documents = {{approval, "x", "a", "5"}, {contact, "z"}}}));
+  const auto first = open();
+  ASSERT_TRUE(
+      put(*first, {make_grant("a"), make_grant("b")},
+          {{approval, "x", "a", "1"}, {lockdown, "x", "", "2"}, {approval, "y", "b", "3"}, {contact, "z", "", "4"}}));
+  ASSERT_TRUE(first->budgets().report({{"a", Spending()}, {"b", spent}}));
+  hold(*first, "b", GrantState::revoked);
+  ASSERT_TRUE(first->keep({.documents = {{{approval, "x", "a", "5"}}, {{contact, "z"}}}, .pruned = {"b"}}, noon));
+  ASSERT_TRUE(first->keep({.documents = {{{approval, "late", "b", "6"}}}}, noon));
+  ASSERT_TRUE(first->budgets().report({{"a", spent}, {"b", spent}}));
 
-  std::map<std::string, Spending> spending;
+  const store::Contents stored = open()->load().value();
   std::vector<std::string> bodies;
-  ASSERT_TRUE(open()->load_spending([&](const std::string& id, const Spending& each) { spending[id] = each; }));
-  ASSERT_TRUE(open()->load_documents([&](const Document& each) { bodies.push_back(each.body); }));
-  EXPECT_TRUE((spending == std::map<std::string, Spending>{{"a", spent}}));
+  bodies.reserve(stored.documents.size());
+  for (const Document& document : stored.documents) bodies.push_back(document.body);
+  EXPECT_TRUE((stored.spending == std::map<std::string, Spending>{{"a", spent}}));
   EXPECT_THAT(bodies, ElementsAre("5", "2"));
 }
 
 TEST_P(AnyStore, KeepsTheOrderOfCreationThroughReplacementsAndRemovals) {
   const auto store = open();
-  ASSERT_TRUE(store->commit({.put = {make_grant("c"), make_grant("a"), make_grant("b")}, .time = noon}));
+  ASSERT_TRUE(put(*store, {make_grant("c"), make_grant("a"), make_grant("b")}));
   Grant rotated = make_grant("c");
   rotated.token_hash = hash_token("new");
-  ASSERT_TRUE(store->commit({.put = {make_grant("c"), rotated}, .remove = {"a", "unknown"}, .time = noon}));
+  ASSERT_TRUE(put(*store, {make_grant("c"), rotated}));
+  hold(*store, "a", GrantState::revoked);
+  ASSERT_TRUE(store->keep({.pruned = {"a", "unknown"}}, noon));
 
   EXPECT_THAT(ids(*store), ElementsAre("c", "b"));
   EXPECT_EQ(grants(*store).at(0).token_hash, hash_token("new"));
 }
 
 TEST_P(AnyStore, TheHighWaterTimeNeverFalls) {
-  EXPECT_EQ(open()->high_water().value(), std::nullopt);
-  ASSERT_TRUE(open()->commit({.time = noon}));
-  ASSERT_TRUE(open()->commit({.time = noon - 1h}));
-  EXPECT_EQ(open()->high_water().value(), noon);
+  // PostgreSQL takes no time that is ahead of its own.
+  const Instant past(Duration(1'000'000'000'000));
+  EXPECT_EQ(open()->load()->high_water, Instant());
+  ASSERT_TRUE(put(*open(), {make_grant("a")}, {}, past));
+  ASSERT_TRUE(put(*open(), {make_grant("b")}, {}, past - 1h));
+  EXPECT_EQ(open()->load()->high_water, past);
+}
+
+TEST_P(AnyStore, AnEndReachesDescendantsAndASuspensionKeepsTheTerms) {
+  const auto child = [](const char* id, const char* parent) {
+    Grant grant = make_grant(id);
+    grant.parent = parent;
+    return grant;
+  };
+  Grant rotated = make_grant("other");
+  rotated.token_hash = hash_token("new");
+  ASSERT_TRUE(put(*open(), {make_grant("a"), child("b", "a"), rotated, child("d", "other")}));
+  const auto store = open();
+  ASSERT_TRUE(store->load());
+  ASSERT_TRUE(put(*store, {child("c", "b")}));
+  hold(*store, "a", GrantState::revoked);
+  hold(*store, "a", GrantState::suspended);
+  hold(*store, "other", GrantState::suspended);
+  const store::News news = store->follow().value();
+  EXPECT_TRUE(std::ranges::any_of(news.grants, [](const store::GrantEntry& entry) {
+    return entry.grant.id == "c" && entry.grant.state == GrantState::revoked;
+  }));
+  EXPECT_THAT(states(*store), ElementsAre("a revoked", "b revoked", "other suspended", "d active", "c revoked"));
+  EXPECT_EQ(grants(*store).at(2).token_hash, hash_token("new"));
+}
+
+TEST_P(AnyStore, ALateExpiryOrPruningSparesAnExtendedGrant) {
+  const auto store = open();
+  ASSERT_TRUE(put(*store, {make_grant("a")}));
+  hold(*store, "a", GrantState::expired, noon + 59min);
+  ASSERT_TRUE(store->keep({.pruned = {"a"}}, noon));
+  EXPECT_THAT(states(*store), ElementsAre("a active"));
+  hold(*store, "a", GrantState::expired, noon + 1h);
+  ASSERT_TRUE(store->keep({.pruned = {"a"}}, noon));
+  EXPECT_THAT(states(*store), ElementsAre());
+}
+
+TEST_P(AnyStore, WhatOneRunHasLeasedStaysTakenUnlessItIsGivenBack) {
+  ASSERT_TRUE(put(*open(), {make_grant("a")}));
+  for (const Budget& budget : {Budget{Counter::bytes_down}, Budget{.rule = "db.example.com:5432"}}) {
+    const auto lease = [&](store::Database& run, std::int64_t held, std::int64_t need, std::int64_t wish = 0) {
+      return run.budgets().lease({{"a", budget, 1000, held, 0, need, wish}}).value().at(0).held;
+    };
+    const auto crashes = open();
+    EXPECT_EQ(lease(*crashes, 0, 1, 500), 125);
+    // A report that lags must not give it back.
+    ASSERT_TRUE(crashes->budgets().report({{"a", Spending()}}));
+    const auto stops = open();
+    EXPECT_EQ(lease(*stops, 0, 5000), 875);
+    EXPECT_EQ(lease(*stops, 75, 0), 75);
+    EXPECT_EQ(lease(*open(), 0, 5000), 800);
+    EXPECT_EQ(lease(*open(), 0, 1), 0);
+  }
 }
 
 }  // namespace

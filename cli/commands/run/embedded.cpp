@@ -14,16 +14,6 @@ namespace {
 /// One command does not need a worker for each core, and each would add to the start.
 constexpr unsigned default_threads = 2;
 
-/// Nothing of a run outlives it but its log.
-class NoStore final : public Store {
- public:
-  Result<void> load(const std::function<void(Grant)>&) override { return {}; }
-  Result<void> load_spending(const std::function<void(const std::string&, const Spending&)>&) override { return {}; }
-  Result<void> load_documents(const std::function<void(const Document&)>&) override { return {}; }
-  Result<std::optional<Instant>> high_water() override { return std::nullopt; }
-  Result<void> commit(const Commit&) override { return {}; }
-};
-
 /// stdout is the command's.
 void send_warnings_to_stderr() {
   auto logger = std::make_shared<spdlog::logger>("hallpass", std::make_shared<spdlog::sinks::stderr_sink_mt>());
@@ -41,6 +31,8 @@ class Embedded final : public Lease {
     if (!confined) settings.listen.push_back({.address = {Address::v4(std::array<std::uint8_t, 4>{127, 0, 0, 1}), 0}});
     if (settings.threads == 0) settings.threads = default_threads;
     settings.admin_group.clear();
+    // A `run` of its own answers to nobody else, whatever file it was given.
+    settings.fleet = {};
     settings.audit.to_stdout = false;
     // Two logs under one origin would look like one log that has forked.
     settings.audit.key_file.clear();
@@ -49,8 +41,7 @@ class Embedded final : public Lease {
     std::erase_if(settings.secrets, [](const auto& configured) { return configured.secret.value.empty(); });
 
     send_warnings_to_stderr();
-    const auto no_store = [](const config::Settings&) { return std::make_unique<NoStore>(); };
-    auto server = control::Server::start(settings, clock_, {.open_store = no_store, .embedded = true});
+    auto server = control::Server::start(settings, clock_, {.embedded = true});
     if (!server) return std::unexpected(server.error());
     server_ = std::move(*server);
     const auto run = server_->start_run(std::move(spec), fmt::format("uid:{}", ::getuid()), std::move(listener));

@@ -3,7 +3,6 @@
 #include <boost/json/array.hpp>
 
 #include "control/api/admin_request.hpp"
-#include "control/fleet/replica.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -70,11 +69,10 @@ void TaskApi::serve(const TaskRequest& request, const Respond& respond) const {
   }
   if (request.method == "POST" && path == "/v1/delegations") return delegate(request, respond);
   if (request.method == "POST" && path == approvals_path) return ask(request, respond);
-  Replica* fleet = grants_->fleet();
-  if (fleet != nullptr && path.starts_with("/v1/approvals/") &&
+  if (grants_->link().is_shared() && path.starts_with("/v1/approvals/") &&
       approvals_->find(std::string(path.substr(approvals_path.size() + 1))) == nullptr) {
     // Another node may have taken the request a moment ago.
-    return fleet->catch_up([this, request, respond, own = std::string(path)](bool) { respond(show(request, own)); });
+    return grants_->catch_up([this, request, respond, own = std::string(path)](bool) { respond(show(request, own)); });
   }
   respond(show(request, path));
 }

@@ -8,25 +8,24 @@
 #include <utility>
 #include <vector>
 
-#include "config/fleet.hpp"
-#include "control/fleet/database_thread.hpp"
 #include "proxy/gate/fleet_access.hpp"
 #include "proxy/gate/registry.hpp"
-#include "store/postgres/budgets.hpp"
+#include "store/database.hpp"
+#include "store/database_thread.hpp"
 
 namespace hallpass::control {
 
-/// The thread that keeps this node's share of the fleet's budgets. The database sets a part of a budget aside for the
-/// node before workers may spend it as credit, and gets back what lies unused. Any thread may call it.
+/// The thread that keeps this server's share of the budgets. The store sets a part of a budget aside before workers may
+/// spend it as credit, and gets back what lies unused. So neither a crash nor another node can have it spent twice.
+/// Any thread may call it.
 class Leases {
  public:
-  Leases(const config::Fleet& settings, Duration patience, const Registry& registry);
+  Leases(store::Budgets& budgets, const Registry& registry);
 
-  void start();
   /// Gives all credit back and reports what is left to report, once the workers have stopped.
   Result<void> finish();
 
-  /// As FleetAccess::lease.
+  /// As Services::lease.
   void ask(Want want, std::function<void(Reason)> done);
   /// These grants have spent something.
   void report(std::vector<std::string> grants);
@@ -34,6 +33,7 @@ class Leases {
   void refresh(std::vector<std::string> grants, std::function<void()> done);
   /// The database has lost some of what it was told.
   void restate();
+  bool is_failing() const { return failing_; }
 
  private:
   using Time = std::chrono::steady_clock::time_point;
@@ -49,7 +49,7 @@ class Leases {
     Time leased_at;
     std::pair<std::int64_t, std::int64_t> stored;  ///< `held` and `spent`, as the database has them.
     Time stored_at;
-    postgres::Lease others;  ///< The last answer.
+    store::Lease others;  ///< The last answer.
     std::vector<std::function<void(Reason)>> waiters;
     std::optional<Time> starved_since;  ///< While the rest of the budget lies unspent at other nodes.
     std::optional<Time> used_up_at;
@@ -67,24 +67,23 @@ class Leases {
   void run();
   void take(Inbox& inbox);
   Result<void> renew(bool giving_all_back);
-  std::optional<postgres::LeaseRequest> review(const Key& key, Account& account, Time now, bool giving_all_back) const;
-  static void settle(const Key& key, Account& account, const postgres::LeaseRequest& asked,
-                     const postgres::Lease& lease);
+  std::optional<store::LeaseRequest> review(const Key& key, Account& account, Time now, bool giving_all_back) const;
+  static void settle(const Key& key, Account& account, const store::LeaseRequest& asked, const store::Lease& lease);
   static void answer(Account& account, Reason reason);
   Result<void> exchange_reports(const std::vector<std::string>& viewed);
   void forget_pruned();
 
   const Registry& registry_;
-  postgres::Budgets budgets_;
+  store::Budgets& budgets_;
   std::map<Key, Account> accounts_;
   std::set<Key> active_;  ///< Accounts with credit, waiters, or something to store.
   std::set<std::string> unreported_;
   std::set<std::string> reported_;
+  std::atomic<bool> failing_ = false;
 
   // Under the thread's lock.
   Inbox inbox_;
-  bool failing_ = false;
-  DatabaseThread thread_{budgets_.stop()};
+  store::DatabaseThread thread_{budgets_.stop};
 };
 
 }  // namespace hallpass::control

@@ -6,9 +6,9 @@
 #include <mutex>
 #include <thread>
 
-#include "store/postgres/connection.hpp"
+#include "base/signal.hpp"
 
-namespace hallpass::control {
+namespace hallpass::store {
 
 /// A thread that waits either for work or for the database, and can be stopped in both. Its lock also guards what the
 /// owner hands to it. The owner declares it last, so that it stops before anything that it uses is destroyed.
@@ -17,7 +17,7 @@ class DatabaseThread {
   using Lock = std::unique_lock<std::mutex>;
 
   /// `interrupt` breaks off a wait for the database.
-  explicit DatabaseThread(const postgres::Signal& interrupt) : interrupt_(interrupt) {}
+  explicit DatabaseThread(const Signal& interrupt) : interrupt_(interrupt) {}
   ~DatabaseThread() { stop(); }
 
   void start(const char* name, std::function<void()> run);
@@ -31,11 +31,11 @@ class DatabaseThread {
   void rest(Lock& lock, std::chrono::steady_clock::time_point until, const std::function<bool()>& ready = {});
 
  private:
-  const postgres::Signal& interrupt_;
+  const Signal& interrupt_;
   std::mutex mutex_;
   std::condition_variable woken_;
   bool stopping_ = false;
   std::thread thread_;
 };
 
-}  // namespace hallpass::control
+}  // namespace hallpass::store

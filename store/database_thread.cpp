@@ -1,10 +1,10 @@
-#include "control/fleet/database_thread.hpp"
+#include "store/database_thread.hpp"
 
 #include <utility>
 
 #include "base/quiet_thread.hpp"
 
-namespace hallpass::control {
+namespace hallpass::store {
 
 void DatabaseThread::start(const char* name, std::function<void()> run) {
   thread_ = quiet_thread(name, std::move(run));
@@ -26,4 +26,4 @@ void DatabaseThread::rest(Lock& lock, std::chrono::steady_clock::time_point unti
   woken_.wait_until(lock, until, [&] { return stopping_ || (ready && ready()); });
 }
 
-}  // namespace hallpass::control
+}  // namespace hallpass::store

@@ -1,11 +1,9 @@
-#include "control/fleet/leases.hpp"
+#include "control/replica/leases.hpp"
 
 #include <spdlog/spdlog.h>
 
 #include <algorithm>
 #include <iterator>
-
-#include "control/grants/grant_index.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -25,16 +23,12 @@ constexpr std::int64_t most_requests = 256;
 constexpr std::int64_t least_bytes = std::int64_t{64} << 10;
 constexpr std::int64_t most_bytes = std::int64_t{32} << 20;
 constexpr std::size_t leases_in_statement = 256;
-constexpr std::size_t reports_in_statement = 1024;
 /// Unlike all that an account can hold, so that it is sent again.
 constexpr std::pair<std::int64_t, std::int64_t> in_doubt{-1, -1};
 
 }  // namespace
 
-Leases::Leases(const config::Fleet& settings, Duration patience, const Registry& registry)
-    : registry_(registry), budgets_(settings.postgres, settings.node, patience) {}
-
-void Leases::start() {
+Leases::Leases(store::Budgets& budgets, const Registry& registry) : registry_(registry), budgets_(budgets) {
   thread_.start("leases", [this] { run(); });
 }
 
@@ -138,7 +132,7 @@ void Leases::take(Inbox& inbox) {
 
 Result<void> Leases::renew(bool giving_all_back) {
   const Time now = std::chrono::steady_clock::now();
-  std::vector<postgres::LeaseRequest> requests;
+  std::vector<store::LeaseRequest> requests;
   for (auto key = active_.begin(); key != active_.end();) {
     Account& account = accounts_.at(*key);
     auto request = review(*key, account, now, giving_all_back);
@@ -148,14 +142,14 @@ Result<void> Leases::renew(bool giving_all_back) {
   }
   for (auto first = requests.begin(); first != requests.end();) {
     const auto last = first + std::min<std::ptrdiff_t>(requests.end() - first, leases_in_statement);
-    const Result<std::vector<postgres::Lease>> leases = budgets_.lease({first, last});
+    const Result<std::vector<store::Lease>> leases = budgets_.lease({first, last});
     if (!leases) {
       // The database may have set aside what was asked for, and no other node could have that.
       for (; first != last; ++first) accounts_.at({first->grant, first->budget}).stored = in_doubt;
       for (const Key& key : active_) answer(accounts_.at(key), Reason::store_unavailable);
       return std::unexpected(leases.error());
     }
-    for (const postgres::Lease& lease : *leases) {
+    for (const store::Lease& lease : *leases) {
       const Key key{first->grant, first->budget};
       settle(key, accounts_.at(key), *first++, lease);
     }
@@ -164,8 +158,8 @@ Result<void> Leases::renew(bool giving_all_back) {
 }
 
 /// What the database should be told or asked, if anything.
-std::optional<postgres::LeaseRequest> Leases::review(const Key& key, Account& account, Time now,
-                                                     bool giving_all_back) const {
+std::optional<store::LeaseRequest> Leases::review(const Key& key, Account& account, Time now,
+                                                  bool giving_all_back) const {
   const auto& [grant, budget] = key;
   std::atomic<std::int64_t>& credit = account.usage->credit(budget);
   std::int64_t left = credit.load();
@@ -185,7 +179,7 @@ std::optional<postgres::LeaseRequest> Leases::review(const Key& key, Account& ac
   }
   account.spent = account.held - left;
 
-  postgres::LeaseRequest request{grant, budget, account.total, account.held, account.spent};
+  store::LeaseRequest request{grant, budget, account.total, account.held, account.spent};
   if (!account.waiters.empty() && (!account.starved_since || now - account.stored_at >= review_interval / 2)) {
     const bool bytes = budget.counter != Counter::requests;
     request.need = bytes ? least_bytes : static_cast<std::int64_t>(account.waiters.size());
@@ -198,8 +192,7 @@ std::optional<postgres::LeaseRequest> Leases::review(const Key& key, Account& ac
   return std::nullopt;
 }
 
-void Leases::settle(const Key& key, Account& account, const postgres::LeaseRequest& asked,
-                    const postgres::Lease& lease) {
+void Leases::settle(const Key& key, Account& account, const store::LeaseRequest& asked, const store::Lease& lease) {
   const Time now = std::chrono::steady_clock::now();
   const bool others_moved = lease.others_spent != account.others.others_spent;
   account.usage->credit(key.second) += lease.held - account.held;
@@ -230,10 +223,10 @@ Result<void> Leases::exchange_reports(const std::vector<std::string>& viewed) {
   std::map<std::string, std::optional<Spending>> own;
   for (const std::string& grant : viewed) own[grant];
   auto rest = unreported_.begin();
-  for (std::size_t taken = 0; rest != unreported_.end() && taken < reports_in_statement; ++rest, ++taken) {
+  for (std::size_t taken = 0; rest != unreported_.end() && taken < store::most_in_write; ++rest, ++taken) {
     if (const auto known = registry_.grant(*rest)) own[*rest] = known->usage->own_spending();
   }
-  // With nothing to say, this still finds out whether the database is back.
+  // With nothing to say, this still finds out whether the store is back.
   if (!own.empty() || failing_) {
     Result<std::map<std::string, Spending>> others = budgets_.report(own);
     if (!others) return std::unexpected(std::move(others.error()));

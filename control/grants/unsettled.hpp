@@ -1,0 +1,20 @@
+#pragma once
+
+#include <map>
+#include <optional>
+#include <span>
+#include <string>
+
+namespace hallpass::control {
+
+/// The restraints that an earlier run recorded and may not have stored, each with its actor.
+struct Unsettled {
+  std::map<std::string, std::string> revoked;  ///< By grant.
+  std::map<std::string, std::string> suspended;
+  std::optional<std::string> lockdown;
+
+  /// `lines` are those of Log::take_unsettled.
+  static Unsettled from(std::span<const std::string> lines);
+};
+
+}  // namespace hallpass::control
