@@ -1,5 +1,8 @@
 #!/usr/bin/env python3
-"""Runs clang-tidy for scripts/lint, skipping each source that has passed before with the same inputs."""
+"""Runs clang-tidy for scripts/lint, on the batches that the build compiles.
+
+A batch is skipped if it has passed before with the same inputs.
+"""
 import argparse
 import functools
 import hashlib
@@ -15,8 +18,8 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parent.parent
 # g++ reports the compiler's warnings. Not parsing the templates that nothing uses saves a quarter of the time.
-TIDY = ["clang-tidy-19", "--quiet", "--extra-arg=-Wno-everything", "--extra-arg=-Wno-error",
-        "--extra-arg=-fdelayed-template-parsing"]
+TIDY = ["clang-tidy-19", "--quiet", "--config-file=.clang-tidy", "--extra-arg=-Wno-everything",
+        "--extra-arg=-Wno-error", "--extra-arg=-fdelayed-template-parsing"]
 KEEP_SECONDS = 30 * 24 * 3600
 INCLUDE = re.compile(rb'^\s*#\s*include\s*"([^"]+)"', re.MULTILINE)
 FINDING = re.compile(r"^(?=\S.*:\d+:\d+: (?:warning|error|fatal error): )", re.MULTILINE)
@@ -29,7 +32,7 @@ def included(file: Path) -> list[Path]:
 
 
 def inputs(source: Path) -> set[Path]:
-    """The source, and the project's headers that it includes at any depth."""
+    """The source, and the project's files that it includes at any depth."""
     found, pending = set(), [source]
     while pending:
         if (file := pending.pop()) not in found:
@@ -55,9 +58,8 @@ class Tidy:
     def mark(self, source: Path) -> Path:
         """The file whose presence says that the source has passed as it is now."""
         flags = [self.relative(word) for word in shlex.split(self.commands[source]) if not word.startswith("-W")]
-        configs = [folder / ".clang-tidy" for folder in source.parents if folder.is_relative_to(ROOT)]
         contents = [(self.relative(str(file)), hashlib.sha256(file.read_bytes()).hexdigest())
-                    for file in sorted(inputs(source)) + configs if file.is_file()]
+                    for file in sorted(inputs(source) | {ROOT / ".clang-tidy"})]
         return self.cache / hashlib.sha256(json.dumps([self.tool, flags, contents]).encode()).hexdigest()
 
     def has_passed(self, source: Path) -> bool:
@@ -68,7 +70,8 @@ class Tidy:
 
     def findings(self, source: Path) -> list[str]:
         mark = self.mark(source)
-        result = subprocess.run([*TIDY, "-p", self.build, source], capture_output=True, text=True, errors="replace")
+        result = subprocess.run([*TIDY, "-p", self.build, source], cwd=ROOT, capture_output=True, text=True,
+                                errors="replace")
         if result.returncode == 0:
             # A file that was saved meanwhile may not be the one that passed.
             if mark == self.mark(source):
@@ -94,7 +97,8 @@ def main() -> int:
     options.cache.mkdir(parents=True, exist_ok=True)
     tidy = Tidy(options.build.resolve(), options.cache, options.libraries)
     files = {file.resolve() for file in options.files}
-    unbuilt = sorted(file for file in files if file.suffix == ".cpp" and file not in tidy.commands)
+    built = set().union(*map(inputs, tidy.commands))
+    unbuilt = sorted(file for file in files - built if file.suffix == ".cpp")
     for file in unbuilt:
         print(tidy.relative(f"{file}: error: no target builds this file"))
 

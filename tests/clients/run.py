@@ -3,7 +3,8 @@
 
 usage: tests/clients/run.py [UNITTEST_OPTION...] [test_downloads.Curl ...]
 
-HALLPASS_BIN names the program under test; the default is build/hallpass.
+HALLPASS_BIN names the program under test; the default is build/hallpass. With HALLPASS_NO_SKIPS set, a skipped test
+is a failure.
 """
 import os
 import subprocess
@@ -38,7 +39,10 @@ def main() -> None:
     arguments = sys.argv[2:]
     if not any(word.startswith("test_") for word in arguments):
         arguments = ["discover", "--start-directory", str(Path(__file__).parent), *arguments]
-    unittest.main(module=None, argv=["run.py", *arguments])
+    result = unittest.main(module=None, argv=["run.py", *arguments], exit=False).result
+    if result.skipped and os.environ.get("HALLPASS_NO_SKIPS"):
+        sys.exit("\n".join(f"skipped {test}: {why}" for test, why in result.skipped))
+    sys.exit(not result.wasSuccessful())
 
 
 if __name__ == "__main__":
