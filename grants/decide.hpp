@@ -8,8 +8,7 @@
 #include "grants/reason.hpp"
 #include "grants/terms/policy.hpp"
 
-// The whole of a decision as pure functions. The live proxy, `check`, the re-check of open connections and replay
-// all call these, so they cannot disagree.
+// The steps of a decision that read rules, as pure functions. `judge` puts them in order.
 namespace hallpass {
 
 /// The grant that a token names, then its ancestors. Never empty.
@@ -69,6 +68,7 @@ struct Opening {
   /// The ClientHello is malformed, ambiguous or cut short, or its server name is no valid host. An origin may still
   /// find a name in it.
   bool unreadable = false;
+  bool not_http = false;  ///< It was read as HTTP, and is neither that nor TLS.
 };
 
 /// What a tunnel may carry: `allowed`, `sni_mismatch`, `protocol_mismatch`, or for the SNI of a tunnel to a literal,

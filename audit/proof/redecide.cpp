@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "audit/record/json_record.hpp"
+#include "grants/judge.hpp"
 #include "grants/terms/json.hpp"
 
 namespace hallpass::audit {
@@ -10,15 +11,32 @@ namespace {
 
 using Record = boost::json::object;
 
+/// What a decision's record says. Its method and path point into the record.
 struct Recorded {
-  Request request;  ///< Its method and path point into the record.
+  Destination destination;
+  Via via;
+  Address client;
   Instant decided_at;
   Reason reason;
+  std::optional<HttpLine> http;
+  Reason objection = Reason::allowed;
+  Reason limits = Reason::allowed;
+  Reason lookup = Reason::allowed;
   std::vector<Address> addresses;
   Machine machine;
   std::optional<Opening> opening;
-  bool settled_outside = false;  ///< By a counter, a header or the network, after the name was allowed.
-  bool is_name_query = false;
+
+  Evidence evidence() const {
+    return {.destination = destination,
+            .via = via,
+            .client = client,
+            .http = http,
+            .now = decided_at,
+            .objection = objection,
+            .limits = limits,
+            .lookup = Lookup{lookup, addresses, &machine},
+            .opening = opening ? &*opening : nullptr};
+  }
 };
 
 template <class T>
@@ -36,70 +54,71 @@ bool is_true(const Record& record, std::string_view key) {
   return value != nullptr && value->is_bool() && value->get_bool();
 }
 
+bool parse_finding(const Record& facts, std::string_view key, Reason& into) {
+  const auto reason = facts.contains(key) ? parse_reason(text_field(facts, key)) : Reason::allowed;
+  into = reason.value_or(into);
+  return reason.has_value();
+}
+
+/// Version 0.1.0 wrote neither `objection` nor `lookup`, so such a finding shows only in the record's reason.
+/// Later records have the fact, and this list never grows.
+bool implies_objection(const Recorded& recorded, const Record& record) {
+  const Reason reason = recorded.reason;
+  const bool stood_for_no_name =
+      recorded.via == Via::gateway && reason == Reason::address_blocked && array_field(record, "addresses").empty();
+  return stood_for_no_name || object_field(record, "facts").contains("claimed_host") ||
+         reason == Reason::host_mismatch || reason == Reason::secret_in_request || info(reason).verdict == "error";
+}
+
 std::optional<Recorded> parse_decision(const Record& record) {
   const auto host = Host::parse(text_field(record, "host"));
   const std::uint64_t port = number_field(record, "port").value_or(0);
   const auto client = Endpoint::parse(text_field(record, "client"));
   const auto decided_at = parse_instant(text_field(record, "decided_at"));
   const auto reason = parse_reason(text_field(record, "reason"));
-  const std::string_view via = text_field(record, "via");
-  if (!host || (port == 0) != (via == "dns") || port > 65535 || !client || !decided_at || !reason) return std::nullopt;
+  const auto via = parse_via(text_field(record, "via"));
+  if (!host || !via || !client || !decided_at || !reason) return std::nullopt;
+  if ((port == 0) != (via == Via::dns) || port > 65535) return std::nullopt;
   if (info(*reason).verdict != text_field(record, "verdict")) return std::nullopt;
 
-  Recorded recorded{{{*host, static_cast<std::uint16_t>(port)}, client->address}, *decided_at, *reason};
-  recorded.is_name_query = via == "dns";
+  Recorded recorded{{*host, static_cast<std::uint16_t>(port)}, *via, client->address, *decided_at, *reason};
   const std::string_view method = text_field(record, "method");
   const std::string_view path = text_field(record, "path");
-  if ((via == "http" || via == "inspect" || !path.empty()) && !method.empty() && method != "CONNECT") {
-    recorded.request.http = HttpLine{method, path};
+  if ((via == Via::http || via == Via::inspect || !path.empty()) && !method.empty() && method != "CONNECT") {
+    recorded.http = HttpLine{method, path};
   }
   const Record& facts = object_field(record, "facts");
   if (!parse_list(array_field(record, "addresses"), recorded.addresses) ||
       !parse_list(array_field(facts, "own_addresses"), recorded.machine.addresses) ||
-      !parse_list(array_field(facts, "listeners"), recorded.machine.listeners)) {
+      !parse_list(array_field(facts, "listeners"), recorded.machine.listeners) ||
+      !parse_finding(facts, "objection", recorded.objection) || !parse_finding(facts, "lookup", recorded.lookup)) {
     return std::nullopt;
   }
-  if (const auto& literal = host->address()) recorded.addresses = {*literal};
-  if (facts.contains("tls")) {
-    const auto server_name = Host::parse(text_field(facts, "sni"));
-    recorded.opening = Opening{is_true(facts, "tls"), server_name ? std::optional(*server_name) : std::nullopt,
-                               is_true(facts, "sni_unreadable")};
+  if (facts.contains("limit")) recorded.limits = *reason;
+  if (!facts.contains("objection") && !facts.contains("lookup") && implies_objection(recorded, record)) {
+    recorded.objection = *reason;
   }
-  // No fact can stand for an allow: that always has to pass the guard.
-  recorded.settled_outside =
-      *reason != Reason::allowed && (facts.contains("limit") || facts.contains("claimed_host") ||
-                                     *reason == Reason::host_mismatch || *reason == Reason::secret_in_request ||
-                                     *reason == Reason::upstream_tls_failed || info(*reason).verdict == "error");
-  // A synthetic address that stands for no name is refused before the guard, whatever the policy opens.
-  if (via == "gateway" && *reason == Reason::address_blocked && array_field(record, "addresses").empty()) {
-    recorded.settled_outside = true;
+  if (const auto& literal = host->address()) recorded.addresses = {*literal};
+  // An opening is recorded only if it is refused. An allow always has to pass the guard.
+  if (facts.contains("tls") && *reason != Reason::allowed) {
+    const auto server_name = Host::parse(text_field(facts, "sni"));
+    recorded.opening = Opening{.tls = is_true(facts, "tls"),
+                               .server_name = server_name ? std::optional(*server_name) : std::nullopt,
+                               .unreadable = is_true(facts, "sni_unreadable"),
+                               .not_http = !is_true(facts, "tls")};
+    recorded.addresses.clear();  // They are the tunnel's, whose own decision guarded them.
   }
   return recorded;
 }
 
 /// Whether a tunnel to its destination is allowed only with each request inside decided.
 bool is_inspected(const Policy& policy, Chain chain, const Recorded& recorded) {
-  return decide(policy, chain, {recorded.request.destination, recorded.request.client}, recorded.decided_at).inspect;
+  const Evidence tunnel{.destination = recorded.destination, .client = recorded.client, .now = recorded.decided_at};
+  return judge(policy, chain, tunnel).decision.inspect;
 }
 
 Reason decide_recorded(const Policy& policy, Chain chain, const Recorded& recorded) {
-  const Destination& destination = recorded.request.destination;
-  const Decision by_name = recorded.is_name_query ? decide_name(policy, chain, destination.host,
-                                                                recorded.request.client, recorded.decided_at)
-                                                  : decide(policy, chain, recorded.request, recorded.decided_at);
-  if (!by_name.allowed()) return by_name.reason;
-  if (recorded.settled_outside) return recorded.reason;
-  // The addresses that a gateway answers with stand for the name, and are never dialled.
-  if (recorded.is_name_query) return Reason::allowed;
-  if (recorded.reason == Reason::protocol_mismatch && is_inspected(policy, chain, recorded)) return recorded.reason;
-  if (recorded.opening && recorded.reason != Reason::allowed) {
-    const bool was_not_http = !recorded.opening->tls && (destination.port == 80 || by_name.inspect) &&
-                              recorded.reason == Reason::protocol_mismatch;
-    return was_not_http ? recorded.reason : judge_opening(policy, chain, destination, *recorded.opening).reason;
-  }
-  // A name that was denied at the time was never looked up.
-  if (recorded.addresses.empty()) return Reason::allowed;
-  return guard(policy, chain, destination, recorded.addresses, recorded.machine).reason;
+  return judge(policy, chain, recorded.evidence()).decision.reason;
 }
 
 Result<std::vector<const Grant*>> chain_of(const Record& decision, const Grounds& grounds) {
@@ -134,19 +153,8 @@ Result<Ground> parse_ground(const Record& record) {
 bool is_decidable(const Record& decision) {
   // An allow is always held to account, whatever its record lacks.
   if (text_field(decision, "verdict") == "allow") return true;
-  if (text_field(decision, "grant").empty() || text_field(decision, "host").empty()) return false;
-  switch (parse_reason(text_field(decision, "reason")).value_or(Reason::allowed)) {
-    case Reason::token_missing:
-    case Reason::token_invalid:
-    case Reason::bad_request:
-    case Reason::request_timeout:
-    case Reason::head_too_large:
-    case Reason::audit_unavailable:
-    case Reason::store_unavailable:
-      return false;
-    default:
-      return true;
-  }
+  return !text_field(decision, "grant").empty() && !text_field(decision, "host").empty() &&
+         text_field(decision, "reason") != name(Reason::store_unavailable);
 }
 
 Result<std::optional<Reason>> decide_again(const Record& decision, const Grounds& grounds, const Policy* against) {
@@ -170,7 +178,7 @@ Result<std::optional<Reason>> decide_again(const Record& decision, const Grounds
   }
   const Policy& applied = against != nullptr ? *against : policy->policy;
   const Reason reason = decide_recorded(applied, *chain, *recorded);
-  if (reason != recorded->reason && recorded->request.http && is_true(facts, "line_altered") &&
+  if (reason != recorded->reason && recorded->http && is_true(facts, "line_altered") &&
       is_inspected(applied, *chain, *recorded)) {
     return std::nullopt;
   }

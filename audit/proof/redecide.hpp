@@ -6,7 +6,7 @@
 
 #include "grants/decide.hpp"
 
-// Decides a recorded request again, with the functions that the proxy itself calls.
+// Decides a recorded request again, by giving `judge` the evidence that its record holds.
 namespace hallpass::audit {
 
 struct RecordedPolicy {
@@ -21,7 +21,8 @@ Result<Ground> parse_ground(const boost::json::object& record);
 /// The grounds of one decision, in the order of its `basis`.
 using Grounds = std::vector<std::shared_ptr<const Ground>>;
 
-/// Whether policy and grants were asked at all. They were not for a request without a known grant or a destination.
+/// Whether policy and grants were asked at all. They were not for a request without a known grant or a destination,
+/// nor did their answer count on a node that could not vouch for them.
 bool is_decidable(const boost::json::object& decision);
 
 /// The reason that a decidable request gets, under `against` if given, or else under the policy of its time.

@@ -2,6 +2,7 @@
 
 #include "audit/proof/receipt.hpp"
 #include "audit/record/json_record.hpp"
+#include "grants/via.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -19,20 +20,15 @@ std::string tell_outcome(const Record& decision) {
   const std::string_view verdict = text_field(decision, "verdict");
   const std::string_view time = text_field(decision, "decided_at");
   if (verdict == "allow" && !port) return fmt::format("At {}, {} was allowed to look up {}.", time, who, where);
-  if (verdict == "deny" && text_field(decision, "via") == "dns") where.insert(0, "a look-up of ");
+  if (verdict == "deny" && text_field(decision, "via") == name(Via::dns)) where.insert(0, "a look-up of ");
   if (verdict == "allow") return fmt::format("At {}, {} was allowed to reach {}.", time, who, where);
   return fmt::format("At {}, {} {} {}: {}.", time, who, verdict == "deny" ? "was refused" : "could not reach", where,
                      text_field(decision, "reason"));
 }
 
 std::string way_in(std::string_view via) {
-  if (via == "connect") return "through an HTTP tunnel";
-  if (via == "http") return "as plain HTTP";
-  if (via == "socks5") return "through SOCKS5";
-  if (via == "inspect") return "inside an inspected tunnel";
-  if (via == "gateway") return "through the gateway";
-  if (via == "dns") return "as a DNS query";
-  return fmt::format("via {}", via);
+  const std::optional<Via> known = parse_via(via);
+  return known ? std::string(info(*known).phrase) : fmt::format("via {}", via);
 }
 
 void tell_request(Lines& lines, const Record& decision) {

@@ -8,8 +8,8 @@
 
 #include "base/text/words.hpp"
 #include "cli/commands/grants/grant_flags.hpp"
-#include "grants/decide.hpp"
 #include "grants/issue.hpp"
+#include "grants/judge.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -91,34 +91,43 @@ std::string mend_for(Reason reason, const Destination& destination) {
   }
 }
 
-/// The steps of the live proxy, with `answers` in place of DNS.
-Finding judge(const config::Settings& settings, const Grant& grant, const Destination& destination,
-              const std::optional<HttpLine>& line, std::vector<Address> answers) {
+/// Listing this machine's own addresses takes a netlink socket, and `check` opens none.
+Machine machine_of(const config::Settings& settings) {
+  Machine machine;
+  for (const auto& listener : settings.listen) machine.listeners.push_back(listener.address);
+  for (const auto& other : {settings.admin_listener.address, settings.metrics_listen}) {
+    if (other) machine.listeners.push_back(*other);
+  }
+  if (const auto& gateway = settings.gateway) {
+    machine.listeners.insert(machine.listeners.end(), gateway->listen.begin(), gateway->listen.end());
+    machine.listeners.insert(machine.listeners.end(), gateway->dns.begin(), gateway->dns.end());
+  }
+  return machine;
+}
+
+/// Judges as the live proxy would a grant that has used nothing, with `answers` in place of DNS.
+Finding try_out(const config::Settings& settings, const Grant& grant, const Destination& destination,
+                const std::optional<HttpLine>& line, std::vector<Address> answers) {
   const std::array<const Grant*, 1> chain{&grant};
-  const Address client = grant.sources.empty() ? Address() : grant.sources.front().base();
-  const Decision decision = decide(settings.policy, chain, {destination, client, line}, grant.created_at);
-  Finding finding{.reason = decision.reason};
-  finding.inspected = decide(settings.policy, chain, {destination, client}, grant.created_at).inspect;
-  const Rule* rule = decision.rule;
+  Evidence evidence{.destination = destination,
+                    .client = grant.sources.empty() ? Address() : grant.sources.front().base(),
+                    .now = grant.created_at,
+                    .limits = Reason::allowed};
+  Finding finding{.inspected = judge(settings.policy, chain, evidence).decision.inspect};
+  evidence.http = line;
+  Verdict judged = judge(settings.policy, chain, evidence);
 
   if (const auto& literal = destination.host.address()) answers = {*literal};
-  if (decision.allowed() && !answers.empty()) {
-    // Listing this machine's own addresses takes a netlink socket, and `check` opens none.
-    Machine machine;
-    for (const auto& listener : settings.listen) machine.listeners.push_back(listener.address);
-    for (const auto& other : {settings.admin_listener.address, settings.metrics_listen}) {
-      if (other) machine.listeners.push_back(*other);
-    }
-    if (const auto& gateway = settings.gateway) {
-      machine.listeners.insert(machine.listeners.end(), gateway->listen.begin(), gateway->listen.end());
-      machine.listeners.insert(machine.listeners.end(), gateway->dns.begin(), gateway->dns.end());
-    }
-    Guarded guarded = guard(settings.policy, chain, destination, answers, machine);
-    finding.reason = guarded.reason;
-    finding.passed = std::move(guarded.passed);
-    if (guarded.reason != Reason::allowed) rule = guarded.rule;
+  if (judged.needs == Need::lookup && !answers.empty()) {
+    const Machine machine = machine_of(settings);
+    evidence.lookup = Lookup{.addresses = answers, .machine = &machine};
+    judged = judge(settings.policy, chain, evidence, judged.decision);
+    finding.passed = judged.passed;
+    // The rule that allowed the name says nothing about a closed address.
+    if (judged.refuses() && judged.decision.reason != Reason::denied_by_rule) judged.decision.rule = nullptr;
   }
-  if (rule != nullptr) finding.rule = rule->text();
+  finding.reason = judged.decision.reason;
+  if (judged.decision.rule != nullptr) finding.rule = judged.decision.rule->text();
   finding.mend = mend_for(finding.reason, destination);
   return finding;
 }
@@ -187,7 +196,7 @@ int check(const Arguments& arguments) {
     finding.reason = grant.error().reason;
     finding.mend = "the server would not issue this grant: " + grant.error().detail;
   } else {
-    finding = judge(*settings, *grant, *destination, parse_line(trimmed(text), method), *answers);
+    finding = try_out(*settings, *grant, *destination, parse_line(trimmed(text), method), *answers);
   }
 
   if (arguments.has("--json")) {

@@ -79,17 +79,16 @@ net::Task<Next> open_tunnel(Session& session) {
   Permit& permit = *session.permit;
   if (permit.inspected() || (screen && permit.destination().port == http_port)) {
     const Content content = co_await await_content(session);
-    if (content == Content::other) site.gate.refuse_protocol(permit);
-    bool admitted = content == Content::http || content == Content::tls;
     const bool relayed = content == Content::tls && !permit.inspected();
-    if (admitted && !relayed) admitted = site.gate.admit_opening(permit, wire::sniff_opening(session.input).opening);
-    if (!admitted) {
+    Opening opening = wire::sniff_opening(session.input).opening;
+    opening.not_http = content == Content::other;
+    if (content == Content::undecided || (!relayed && !site.gate.admit_opening(permit, opening))) {
       session.release(Reason::done);
       co_return Next::close;
     }
     if (!relayed) {
       HttpTunnel tunnel{permit.destination(), permit.attempt().credential, permit.id()};
-      if (permit.inspected()) tunnel.via = "inspect";
+      if (permit.inspected()) tunnel.via = Via::inspect;
       if (content == Content::tls) co_return co_await serve_inspected(session, tunnel);
       site.pool.keep(permit, std::move(session.upstream));
       session.tunnel_permit = std::move(session.permit);

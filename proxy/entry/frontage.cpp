@@ -15,7 +15,7 @@ net::Task<bool> read_proxy_header(Session& session) {
   for (;;) {
     const auto header = wire::parse_proxy_header(session.input);
     if (!header) {
-      session.site.gate.refuse_now({.via = "http", .client = session.address}, header.error());
+      session.site.gate.refuse_now({.via = Via::http, .client = session.address}, header.error());
       co_return false;
     }
     if (header->size > 0) {

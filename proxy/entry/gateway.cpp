@@ -59,14 +59,9 @@ bool lacks_a_rule(Reason reason) {
 
 /// Port 80 of an allowed address is read as HTTP for that address alone, unless tcp:// rules allow it. A client that
 /// has its own answer for a name would be refused there, and under "*" that is every address.
-bool needs_the_name(const Site& site, const Attempt& attempt) {
-  if (attempt.destination->port != http_port) return false;
-  const Authority authority = site.services.registry.by_token(*attempt.credential);
-  const auto chain = authority.chain();
-  if (chain.empty()) return false;
-  const Decision decision =
-      decide(authority.policy->policy, {chain.data(), chain.size()}, attempt.request(), site.services.clock.now());
-  return decision.allowed() && !decision.raw;
+bool needs_the_name(const Gate& gate, const Attempt& attempt) {
+  const Decision decision = gate.foresee(attempt);
+  return decision.allowed() ? attempt.destination->port == http_port && !decision.raw : lacks_a_rule(decision.reason);
 }
 
 /// Only HTTP has a way to say why.
@@ -106,7 +101,7 @@ net::Task<Next> connect(Session& session, Attempt& attempt, const Destination& d
 }  // namespace
 
 net::Task<Next> serve_redirected(Session& session, const Redirected& redirected) {
-  Attempt attempt{.via = "gateway", .client = session.address, .credential = session.own_credential};
+  Attempt attempt{.via = Via::gateway, .client = session.address, .credential = session.own_credential};
   if (!redirected.original) {
     const Reason reason = attempt.credential ? Reason::bad_request : attempt.credential.error();
     co_await session.site.gate.refuse(session, attempt, reason);
@@ -116,9 +111,7 @@ net::Task<Next> serve_redirected(Session& session, const Redirected& redirected)
 
   Destination destination{redirected.name.value_or(Host::of(redirected.original->address)), redirected.original->port};
   attempt.destination = destination;
-  if (!redirected.name && attempt.credential &&
-      (redirected.synthetic || lacks_a_rule(session.site.gate.foresee(attempt)) ||
-       needs_the_name(session.site, attempt))) {
+  if (!redirected.name && attempt.credential && (redirected.synthetic || needs_the_name(session.site.gate, attempt))) {
     net::Timer deadline(session);
     deadline.start(session.loop(), naming_time);
     // From here on the client's address plays no part: the gate dials its own answer for the name.

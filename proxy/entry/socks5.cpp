@@ -68,7 +68,7 @@ net::Task<Reason> connect(Session& session, Attempt& attempt) {
 }  // namespace
 
 net::Task<Next> serve_socks5(Session& session) {
-  Attempt attempt{.via = "socks5", .client = session.address, .credential = session.own_credential};
+  Attempt attempt{.via = Via::socks5, .client = session.address, .credential = session.own_credential};
   net::Timer deadline(session);
   deadline.start(session.loop(), session.first_request_time_left());
   const Next next = co_await log_in(session, deadline, attempt);

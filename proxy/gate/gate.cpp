@@ -30,9 +30,13 @@ void choose_secrets(Ruling& ruling) {
   }
 }
 
-/// Its look-up alone would carry the secret out.
-bool host_holds_secret(const Attempt& attempt) {
-  return attempt.inspection && attempt.inspection->is_in(attempt.destination->host.text());
+/// Judges under the ruling's authority, and notes the outcome there.
+template <class... SoFar>
+Verdict pronounce(Ruling& ruling, const Evidence& evidence, const SoFar&... so_far) {
+  Verdict verdict = judge(ruling.authority.policy->policy, view(ruling.authority.chain()), evidence, so_far...);
+  ruling.reason = verdict.decision.reason;
+  ruling.rule = verdict.decision.rule;
+  return verdict;
 }
 
 bool sources_admit(Chain chain, const Address& client) {
@@ -65,58 +69,47 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   bool heard = true;
   if (may_be_new(attempt)) heard = co_await catch_up(fiber);
 
-  std::unique_ptr<Permit> permit;
-  Decision decision;
-  for (Shortfall shortfall;;) {
-    permit.reset(new Permit(books_, holder));
-    Ruling& draft = permit->ruling_;
-    draft.attempt = attempt;
-    decision = decide_name(draft);
-    if (decision.allowed() && attempt.objection) draft.reason = *attempt.objection;
-    if (decision.allowed() && host_holds_secret(draft.attempt)) draft.reason = Reason::secret_in_request;
-    if (!heard && draft.reason == Reason::token_invalid) draft.reason = Reason::store_unavailable;
-    doubt_if_stale(draft);
-    permit->raw_ = decision.raw;
-    permit->inspected_ = decision.inspect;
-    if (draft.reason == Reason::allowed) draft.reason = permit->take_limits(shortfall);
-    if (!shortfall.wanted) break;
-    permit.reset();
-    co_await obtain_credit(fiber, shortfall);
-  }
-  Ruling& ruling = permit->ruling_;
-  if (ruling.reason == Reason::allowed) {
-    // Before the first wait, so that no revocation can slip past.
-    open_.add(*permit);
-    follow(*permit, decision);
-    // Only after the name is allowed: a query for a denied name would itself carry data out.
-    choose_route(ruling);
-    while (!ruling.answer) {
-      if (!lookups_.begin(ruling.authority.grants.back()->grant.id, permit->destination().host.text())) {
-        ruling.reason = permit->refuse_for(Reason::rate_limited, "pending_lookups");
-        break;
-      }
-      ruling.answer = co_await resolve(fiber, *permit);
-      // The record must rest on what holds now, not on what held before the wait.
+  std::unique_ptr<Permit> permit = draft(holder, attempt);
+  Evidence evidence = attempt.evidence();
+  evidence.objection = permit->attempt().objection;
+  evidence.freshness = freshness(heard);
+  Verdict verdict = judge_afresh(permit->ruling_, evidence);
+  for (Shortfall shortfall; verdict.needs != Need::nothing;) {
+    const bool found = verdict.needs == Need::limits ? take_limits(*permit, verdict.decision, shortfall, evidence)
+                                                     : find_addresses(*permit, evidence);
+    // After a wait it is judged afresh: the record must rest on what holds now.
+    if (found) {
+      verdict = pronounce(permit->ruling_, evidence, verdict.decision);
+    } else if (verdict.needs == Need::limits) {
+      permit.reset();
+      co_await obtain_credit(fiber, shortfall);
+      permit = draft(holder, attempt);
+      evidence.freshness = freshness(heard);
+      verdict = judge_afresh(permit->ruling_, evidence);
+    } else {
+      dns::SharedAnswer answer = co_await resolve(fiber, *permit);
       Ruling fresh{.attempt = attempt};
-      decision = decide_name(fresh);
-      doubt_if_stale(fresh);
-      if (fresh.reason != Reason::allowed) {
+      evidence.freshness = freshness(true);
+      verdict = judge_afresh(fresh, evidence);
+      if (verdict.refuses()) {
         permit.reset();
         co_return std::unexpected(co_await record_denial(fiber, fresh));
       }
-      fresh.answer = ruling.answer;
-      fresh.upstream = ruling.upstream;
-      ruling = std::move(fresh);
-      follow(*permit, decision);
+      fresh.answer = std::move(answer);
+      fresh.upstream = permit->ruling_.upstream;
+      permit->ruling_ = std::move(fresh);
+      follow(*permit, verdict.decision);
     }
-    if (ruling.answer) guard_addresses(*permit);
   }
-  if (ruling.reason != Reason::allowed) {
+  Ruling& ruling = permit->ruling_;
+  ruling.machine = std::move(verdict.relied_on);
+  if (!verdict.allows()) {
     Ruling denial = ruling;
     permit.reset();
     co_return std::unexpected(co_await record_denial(fiber, denial));
   }
 
+  permit->addresses_ = std::move(verdict.passed);
   choose_secrets(ruling);
   ruling.id = ids_.next(ruling.decided_at);
   Journal::Ticket& ticket = permit->record_.emplace(fiber);
@@ -127,25 +120,45 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   co_return std::move(permit);
 }
 
-Reason Gate::foresee(const Attempt& attempt) const {
+Decision Gate::foresee(const Attempt& attempt) const {
   Ruling ruling{.attempt = attempt};
-  return decide_name(ruling).reason;
+  Evidence evidence = attempt.evidence();
+  Decision decision = judge_afresh(ruling, evidence).decision;
+  decision.rule = nullptr;
+  return decision;
 }
 
 std::expected<std::string, Reason> Gate::admit_query(Attempt attempt) {
   if (!services_.log.writable()) return std::unexpected(unrecorded().reason);
   Ruling ruling{.attempt = std::move(attempt)};
-  look_up_authority(ruling);
-  doubt_if_stale(ruling);
-  if (ruling.reason == Reason::allowed) {
-    const Decision decision =
-        hallpass::decide_name(ruling.authority.policy->policy, view(ruling.authority.chain()),
-                              ruling.attempt.destination->host, ruling.attempt.client.address, ruling.decided_at);
-    if (decision.allowed()) return ruling.authority.grants.front()->grant.id;
-    ruling.reason = decision.reason;
-    ruling.rule = decision.rule;
-  }
+  Evidence evidence = ruling.attempt.evidence();
+  evidence.freshness = freshness(true);
+  if (judge_afresh(ruling, evidence).allows()) return ruling.authority.grants.front()->grant.id;
   return std::unexpected(record_denial_now(ruling).reason);
+}
+
+std::unique_ptr<Permit> Gate::draft(PermitHolder& holder, const Attempt& attempt) {
+  std::unique_ptr<Permit> permit(new Permit(books_, holder));
+  Attempt& own = permit->ruling_.attempt = attempt;
+  if (!own.inspection) own.inspection = settings_.inspection;
+  // The look-up of such a host would alone carry the secret out.
+  if (own.inspection && own.inspection->is_in(own.destination->host.text())) own.objection = Reason::secret_in_request;
+  return permit;
+}
+
+/// False if it lacks credit, which `shortfall` then names.
+bool Gate::take_limits(Permit& permit, const Decision& so_far, Shortfall& shortfall, Evidence& evidence) {
+  permit.raw_ = so_far.raw;
+  permit.inspected_ = so_far.inspect;
+  const Reason taken = permit.take_limits(shortfall);
+  if (shortfall.wanted) return false;
+  evidence.limits = taken;
+  if (taken == Reason::allowed) {
+    // Before the first wait, so that no revocation can slip past.
+    open_.add(permit);
+    follow(permit, so_far);
+  }
+  return true;
 }
 
 /// Holds a permit that is still being decided to the latest decision.
@@ -162,26 +175,32 @@ void Gate::look_up_authority(Ruling& ruling) const {
   ruling.authority =
       credential ? services_.registry.by_token(*credential) : Authority{.policy = services_.registry.policy()};
   ruling.decided_at = services_.clock.now();
-  ruling.reason = Reason::allowed;
-  if (ruling.authority.grants.empty()) ruling.reason = credential ? Reason::token_invalid : credential.error();
 }
 
-Decision Gate::decide_name(Ruling& ruling) const {
+Verdict Gate::judge_afresh(Ruling& ruling, Evidence& evidence) const {
   look_up_authority(ruling);
-  if (ruling.reason != Reason::allowed) return {.reason = ruling.reason};
-  const Request request = ruling.attempt.request();
-  const Decision decision =
-      decide(ruling.authority.policy->policy, view(ruling.authority.chain()), request, ruling.decided_at);
-  ruling.reason = decision.reason;
-  ruling.rule = decision.rule;
-  return decision;
+  evidence.now = ruling.decided_at;
+  return pronounce(ruling, evidence);
+}
+
+/// False if the name must first be resolved, for which the grant's family then has room.
+bool Gate::find_addresses(Permit& permit, Evidence& evidence) {
+  Ruling& ruling = permit.ruling_;
+  if (!ruling.answer) choose_route(ruling);
+  if (ruling.answer) {
+    evidence.lookup = Lookup{ruling.answer->reason, ruling.answer->addresses, &machine()};
+    return true;
+  }
+  if (lookups_.begin(ruling.authority.grants.back()->grant.id, permit.destination().host.text())) return false;
+  evidence.limits = permit.refuse_for(Reason::rate_limited, "pending_lookups");
+  return true;
 }
 
 /// Sets the upstream proxy, if one is to be used, and the answer, if no look-up is needed.
 void Gate::choose_route(Ruling& ruling) {
   static const auto left_to_upstream = std::make_shared<const dns::Answer>();
   const auto& [host, port] = *ruling.attempt.destination;
-  if (upstream_ && upstream_->except.find(host, port).rule == nullptr) ruling.upstream = upstream_;
+  ruling.upstream = upstream_ && upstream_->except.find(host, port).rule == nullptr ? upstream_ : nullptr;
   const bool send_name = ruling.upstream && ruling.upstream->send_name && !host.address();
   ruling.answer = send_name ? left_to_upstream : known_answer(host);
 }
@@ -219,18 +238,6 @@ net::Task<dns::SharedAnswer> Gate::resolve(net::Fiber& fiber, Permit& permit) {
   co_return answer.value().value_or(nullptr);
 }
 
-void Gate::guard_addresses(Permit& permit) {
-  Ruling& ruling = permit.ruling_;
-  ruling.reason = ruling.answer->reason;
-  if (ruling.reason != Reason::allowed || ruling.answer->addresses.empty()) return;
-  Guarded guarded = guard(ruling.authority.policy->policy, view(ruling.authority.chain()), permit.destination(),
-                          ruling.answer->addresses, machine());
-  ruling.reason = guarded.reason;
-  if (guarded.reason == Reason::denied_by_rule) ruling.rule = guarded.rule;
-  ruling.machine = std::move(guarded.relied_on);
-  permit.addresses_ = std::move(guarded.passed);
-}
-
 const Machine& Gate::machine() {
   if (loop_.now() - machine_read_at_ >= machine_refresh) {
     machine_read_at_ = loop_.now();
@@ -258,38 +265,42 @@ net::Task<std::expected<std::string, Refusal>> Gate::identify(net::Fiber& fiber,
   if (may_be_new(attempt)) heard = co_await catch_up(fiber);
   Ruling ruling{.attempt = attempt};
   look_up_authority(ruling);
-  if (!heard && ruling.reason == Reason::token_invalid) ruling.reason = Reason::store_unavailable;
-  if (ruling.reason == Reason::allowed && !sources_admit(view(ruling.authority.chain()), attempt.client.address)) {
-    ruling.reason = check_standing(view(ruling.authority.chain()), attempt.client.address, ruling.decided_at);
+  const auto chain = ruling.authority.chain();
+  if (chain.empty()) {
+    const Reason credential = attempt.credential ? Reason::allowed : attempt.credential.error();
+    ruling.reason = judge_stranger(credential, heard ? Freshness::current : Freshness::behind);
+  } else if (sources_admit(view(chain), attempt.client.address)) {
+    co_return chain.front()->id;
+  } else {
+    ruling.reason = check_standing(view(chain), attempt.client.address, ruling.decided_at);
   }
-  if (ruling.reason == Reason::allowed) co_return ruling.authority.grants.front()->grant.id;
   co_return std::unexpected(co_await record_denial(fiber, ruling));
 }
 
 bool Gate::admit_opening(Permit& permit, const Opening& opening) {
   Ruling ruling{.attempt = permit.attempt()};
   look_up_authority(ruling);
-  if (ruling.reason != Reason::allowed) {
-    permit.end(ruling.reason);
+  if (ruling.authority.grants.empty()) {
+    permit.end(Reason::token_invalid);
     return false;
   }
-  const Decision decision =
-      judge_opening(ruling.authority.policy->policy, view(ruling.authority.chain()), permit.destination(), opening);
-  if (decision.allowed()) {
+  // The permit stands for the steps before this one, and the re-check keeps it true.
+  Evidence evidence = permit.attempt().evidence();
+  evidence.now = ruling.decided_at;
+  evidence.limits = Reason::allowed;
+  evidence.lookup.emplace();
+  evidence.opening = &opening;
+  const Decision so_far{.reason = Reason::allowed, .raw = permit.raw_, .inspect = permit.inspected_};
+  if (pronounce(ruling, evidence, so_far).allows()) {
     if (permit.destination().host.address()) permit.opening_ = opening;
     return true;
   }
-  ruling.reason = decision.reason;
-  ruling.rule = decision.rule;
-  refuse_opening(permit, ruling, opening);
+  ruling.attempt.tunnel = permit.id();
+  ruling.opening = opening;
+  ruling.answer = permit.ruling_.answer;
+  permit.end(ruling.reason);
+  record_denial_now(ruling);
   return false;
-}
-
-void Gate::refuse_protocol(Permit& permit) {
-  Ruling ruling{.attempt = permit.attempt()};
-  look_up_authority(ruling);
-  ruling.reason = Reason::protocol_mismatch;
-  refuse_opening(permit, ruling, Opening{});
 }
 
 void Gate::refuse_midway(const Permit& permit, Reason reason) {
@@ -298,15 +309,9 @@ void Gate::refuse_midway(const Permit& permit, Reason reason) {
   if (reason == Reason::quota_exceeded) {
     const auto sent_too_much = [](const auto& published) { return published->usage->is_overrun(Counter::bytes_up); };
     ruling.limit = std::ranges::any_of(ruling.authority.grants, sent_too_much) ? "max_bytes_up" : "max_bytes_down";
+  } else {
+    ruling.attempt.objection = reason;
   }
-  record_denial_now(ruling);
-}
-
-void Gate::refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening) {
-  ruling.attempt.tunnel = permit.id();
-  ruling.opening = opening;
-  ruling.answer = permit.ruling_.answer;
-  permit.end(ruling.reason);
   record_denial_now(ruling);
 }
 
@@ -396,35 +401,24 @@ void Gate::recheck(Permit& permit) {
 /// Only `reason` and `until` of the result may be used.
 Decision Gate::decide_again(const Permit& permit) {
   Ruling ruling{.attempt = permit.attempt()};
-  Decision decision = decide_name(ruling);
-  if (!decision.allowed()) return decision;
-  if (services_.fleet != nullptr && services_.fleet->is_past_grace()) return {.reason = Reason::store_unavailable};
-  decision.until = std::min(decision.until, permit.covered_until(ruling.authority, ruling.decided_at));
-  if (decision.until <= ruling.decided_at) return {.reason = Reason::rule_expired};
-  for (const auto& published : ruling.authority.grants) {
-    const Usage& usage = *published->usage;
-    if (usage.is_overrun(Counter::bytes_up) || usage.is_overrun(Counter::bytes_down)) {
-      return {.reason = Reason::quota_exceeded};
-    }
-  }
-  const Policy& policy = ruling.authority.policy->policy;
-  if ((permit.raw_ && !decision.raw) || (decision.inspect && !permit.inspected_)) {
-    const bool same_policy = ruling.authority.policy->digest == permit.ruling_.authority.policy->digest;
-    return {.reason = same_policy ? Reason::rule_expired : Reason::exceeds_policy};
-  }
-  const auto chain = ruling.authority.chain();
+  look_up_authority(ruling);
+  const Authority& authority = ruling.authority;
+  Evidence evidence = permit.attempt().evidence();
+  evidence.now = ruling.decided_at;
+  evidence.held = Held{.raw = permit.raw_,
+                       .inspected = permit.inspected_,
+                       .same_policy = authority.policy->digest == permit.ruling_.authority.policy->digest,
+                       .past_grace = services_.fleet != nullptr && services_.fleet->is_past_grace(),
+                       .paid_until = permit.covered_until(authority, evidence.now)};
+  const bool overrun = std::ranges::any_of(authority.grants, [](const auto& published) {
+    return published->usage->is_overrun(Counter::bytes_up) || published->usage->is_overrun(Counter::bytes_down);
+  });
+  evidence.limits = overrun ? Reason::quota_exceeded : Reason::allowed;
   // Until one of them has answered, the permit relies on all of its addresses.
-  std::span<const Address> relied_on = permit.addresses_;
-  if (permit.link_ && permit.link_->address) relied_on = {&*permit.link_->address, 1};
-  for (const Address& address : relied_on) {
-    const Reason reason = guard(policy, view(chain), permit.destination(), {&address, 1}, machine()).reason;
-    if (reason != Reason::allowed) return {.reason = reason};
-  }
-  if (permit.opening_) {
-    const Reason reason = judge_opening(policy, view(chain), permit.destination(), *permit.opening_).reason;
-    if (reason != Reason::allowed) return {.reason = reason};
-  }
-  return decision;
+  Lookup& lookup = evidence.lookup.emplace(Lookup{.addresses = permit.addresses_, .machine = &machine()});
+  if (permit.link_ && permit.link_->address) lookup.addresses = {&*permit.link_->address, 1};
+  if (permit.opening_) evidence.opening = &*permit.opening_;
+  return pronounce(ruling, evidence).decision;
 }
 
 }  // namespace hallpass

@@ -26,11 +26,12 @@ class Gate final : net::Waiter {
        std::unique_ptr<dns::Resolver> resolver);
   ~Gate() override;
 
-  /// Takes an attempt with a destination through the whole order of a decision. Either result is on record.
+  /// Finds out what `judge` asks about an attempt with a destination, until it has decided. Either result is on record.
   net::Task<Admission> admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt);
 
   /// What `admit` would decide before limits and DNS. Nothing is recorded, and nothing may be done on its word.
-  Reason foresee(const Attempt& attempt) const;
+  /// It names no rule.
+  Decision foresee(const Attempt& attempt) const;
   /// Decides a gateway's DNS query, whose destination has port 0. Gives the grant's id; only a denial is recorded.
   std::expected<std::string, Reason> admit_query(Attempt attempt);
 
@@ -44,8 +45,6 @@ class Gate final : net::Waiter {
 
   /// Whether a tunnel that began this way may go on. If not, that is recorded and the permit is ended.
   bool admit_opening(Permit& permit, const Opening& opening);
-  /// For a tunnel that had to carry HTTP and did not.
-  void refuse_protocol(Permit& permit);
   /// Records that a request which was allowed has been stopped for what came later in it.
   void refuse_midway(const Permit& permit, Reason reason);
 
@@ -65,15 +64,17 @@ class Gate final : net::Waiter {
   bool may_be_new(const Attempt& attempt) const;
   net::Task<bool> catch_up(net::Fiber& fiber);
   net::Task<bool> obtain_credit(net::Fiber& fiber, Shortfall& shortfall);
-  void doubt_if_stale(Ruling& ruling) const;
+  Freshness freshness(bool heard) const;
 
   void look_up_authority(Ruling& ruling) const;
+  Verdict judge_afresh(Ruling& ruling, Evidence& evidence) const;
+  std::unique_ptr<Permit> draft(PermitHolder& holder, const Attempt& attempt);
+  bool take_limits(Permit& permit, const Decision& so_far, Shortfall& shortfall, Evidence& evidence);
   void follow(Permit& permit, const Decision& decision);
-  Decision decide_name(Ruling& ruling) const;
+  bool find_addresses(Permit& permit, Evidence& evidence);
   void choose_route(Ruling& ruling);
   dns::SharedAnswer known_answer(const Host& host);
   net::Task<dns::SharedAnswer> resolve(net::Fiber& fiber, Permit& permit);
-  void guard_addresses(Permit& permit);
   const Machine& machine();
 
   net::Task<Refusal> record_denial(net::Fiber& fiber, Ruling& ruling);
@@ -81,7 +82,6 @@ class Gate final : net::Waiter {
   bool is_counted(Ruling& ruling);
   void announce(const Ruling& ruling);
   Refusal unrecorded();
-  void refuse_opening(Permit& permit, Ruling& ruling, const Opening& opening);
 
   void recheck(Permit& permit);
   Decision decide_again(const Permit& permit);

@@ -37,12 +37,10 @@ net::Task<bool> Gate::obtain_credit(net::Fiber& fiber, Shortfall& shortfall) {
   co_return true;
 }
 
-/// What a stale node knows may have been revoked or widened since. Only a revocation is known to last.
-void Gate::doubt_if_stale(Ruling& ruling) const {
-  if (services_.fleet == nullptr || !ruling.attempt.credential || ruling.reason == Reason::grant_revoked) return;
-  if (!services_.fleet->is_stale()) return;
-  ruling.reason = Reason::store_unavailable;
-  ruling.rule = nullptr;
+/// `heard` is false if the database was asked about the token and did not answer.
+Freshness Gate::freshness(bool heard) const {
+  if (services_.fleet != nullptr && services_.fleet->is_stale()) return Freshness::stale;
+  return heard ? Freshness::current : Freshness::behind;
 }
 
 }  // namespace hallpass

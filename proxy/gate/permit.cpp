@@ -134,7 +134,7 @@ Reason Permit::take_limits(Shortfall& shortfall) {
 }
 
 /// An inspected tunnel takes no use, and each request inside it does. Any other tunnel pays for its first request.
-bool Permit::takes_uses() const { return !inspected_ && !(attempt().prepaid && attempt().via != "inspect"); }
+bool Permit::takes_uses() const { return !inspected_ && !(attempt().prepaid && attempt().via != Via::inspect); }
 
 Reason Permit::take_uses(Shortfall& shortfall) {
   const auto& grants = ruling_.authority.grants;

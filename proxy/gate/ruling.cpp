@@ -9,6 +9,10 @@ const Host* server_name_of(const Ruling& ruling) {
   return ruling.opening && ruling.opening->server_name ? &*ruling.opening->server_name : nullptr;
 }
 
+std::optional<HttpLine> line_of(const Attempt& attempt) {
+  return attempt.path.empty() ? std::nullopt : std::optional(HttpLine{attempt.method, attempt.path});
+}
+
 bool shows_secret(const Ruling& ruling) {
   const Attempt& attempt = ruling.attempt;
   if (!attempt.inspection) return false;
@@ -37,10 +41,15 @@ std::optional<Ruling> without_secrets(const Ruling& ruling) {
   return masked;
 }
 
-Request Attempt::request() const {
-  Request asked{*destination, client.address};
-  if (!path.empty()) asked.http = HttpLine{method, path};
-  return asked;
+Request Attempt::request() const { return {*destination, client.address, line_of(*this)}; }
+
+Evidence Attempt::evidence() const {
+  return {.destination = *destination,
+          .via = via,
+          .client = client.address,
+          .http = line_of(*this),
+          .credential = credential ? Reason::allowed : credential.error(),
+          .objection = objection};
 }
 
 void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
@@ -60,7 +69,7 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
     record.grant = grants.front()->grant.id;
   }
   record.client = attempt.client;
-  record.via = attempt.via;
+  record.via = name(attempt.via);
   record.method = attempt.method;
   if (attempt.destination) record.destination = &*attempt.destination;
   record.path = attempt.path;
@@ -78,6 +87,8 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
   }
   record.facts.limit = ruling.limit;
   record.facts.claimed_host = attempt.claimed_host;
+  if (attempt.objection != Reason::allowed) record.facts.objection = name(attempt.objection);
+  if (ruling.answer && ruling.answer->reason != Reason::allowed) record.facts.lookup = name(ruling.answer->reason);
   if (attempt.tunnel) record.facts.tunnel = attempt.tunnel->text();
   if (ruling.upstream) record.facts.upstream = ruling.upstream->send_name ? "name" : "address";
   std::string secrets;

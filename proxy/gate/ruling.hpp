@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "audit/record/records.hpp"
+#include "grants/judge.hpp"
 #include "grants/terms/upstream.hpp"
 #include "proxy/dns/resolver.hpp"
 #include "proxy/gate/registry.hpp"
@@ -22,7 +23,7 @@ using Credential = std::expected<TokenHash, Reason>;
 
 /// A request as a way in has read it. What it could not read is left empty.
 struct Attempt {
-  std::string_view via;  ///< A literal: "connect", "http", ...
+  Via via = Via::http;
   Endpoint client;
   Credential credential = std::unexpected(Reason::token_missing);
   std::string method;
@@ -32,11 +33,12 @@ struct Attempt {
   std::optional<audit::DecisionId> tunnel;  ///< The tunnel that it came through.
   bool prepaid = false;                     ///< It is the first through that tunnel, which was counted in its place.
   std::string claimed_host;                 ///< Another host than the tunnel's, if the request named one.
-  std::optional<Reason> objection;          ///< What its way in holds against it, if its destination is allowed.
+  Reason objection = Reason::allowed;       ///< What its way in holds against it, if its destination is allowed.
   std::shared_ptr<const inspect::Inspection> inspection;
 
-  /// What `decide` is asked. It points into the attempt, which must have a destination.
+  // These point into the attempt, which must have a destination.
   Request request() const;
+  Evidence evidence() const;
 };
 
 /// An attempt, what was decided, and all that the decision rests on.

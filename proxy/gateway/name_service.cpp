@@ -36,7 +36,7 @@ std::string answer_query(Gateway& gateway, Gate& gate, std::string_view message,
                          const Credential& credential) {
   const auto query = wire::dns::parse_query(message);
   if (!query) return {};
-  Attempt attempt{.via = "dns", .client = client, .credential = credential};
+  Attempt attempt{.via = Via::dns, .client = client, .credential = credential};
   if (!query->name) {
     gate.refuse_now(std::move(attempt), Reason::bad_request);
     return reply(*query, query->fault == Code::ok ? Code::no_such_name : query->fault);

@@ -53,7 +53,7 @@ void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunne
   request.target.reset();
   request.style = {};
   request.known_client = true;
-  request.attempt = {.via = "http", .client = session.address, .credential = session.own_credential};
+  request.attempt = {.via = Via::http, .client = session.address, .credential = session.own_credential};
   if (tunnel == nullptr) return;
   request.attempt.via = tunnel->via;
   request.attempt.credential = tunnel->credential;
@@ -68,7 +68,7 @@ std::expected<void, Reason> parse(HttpRequest& request, Session& session, const 
 
   Attempt& attempt = request.attempt;
   attempt.method = head.method;
-  if (head.method == "CONNECT") attempt.via = "connect";
+  if (head.method == "CONNECT") attempt.via = Via::connect;
   if (tunnel == nullptr) attempt.credential = credential_in(head, session);
   request.body_pending = head.framing.has_body();
   request.style = {.keep_alive = head.keep_alive,
@@ -82,7 +82,7 @@ std::expected<void, Reason> parse(HttpRequest& request, Session& session, const 
   if (target->tls && tunnel == nullptr && !session.site.settings.inspection)
     return std::unexpected(Reason::bad_request);
   attempt.tls = target->tls;
-  if (target->tls) attempt.via = "inspect";
+  if (target->tls) attempt.via = Via::inspect;
   attempt.path = target->path.substr(0, target->path.find('?'));
   if (attempt.path.empty() && head.method != "CONNECT") attempt.path = "/";
   attempt.destination = tunnel != nullptr ? tunnel->destination : target->destination;

@@ -17,7 +17,7 @@ constexpr Duration linger_time = std::chrono::seconds(2);
 
 /// Answers without waiting for the request, since the descriptor is needed back at once.
 void turn_away(Site& site, const Descriptor& accepted, const Endpoint& client) {
-  const Refusal refusal = site.gate.refuse_now({.via = "http", .client = client}, Reason::overloaded);
+  const Refusal refusal = site.gate.refuse_now({.via = Via::http, .client = client}, Reason::overloaded);
   std::string& reply = site.buffers.for_writing();
   wire::append_refusal(reply, refusal.reason, nullptr, refusal.decision->text(), {});
   ::send(accepted.get(), reply.data(), reply.size(), MSG_NOSIGNAL);
@@ -58,7 +58,7 @@ void Session::start(Site& site, Descriptor accepted, const Endpoint& client, con
 
 void Session::start(Site& site, Descriptor accepted, const Endpoint& client, const Credential& own, WayIn way_in) {
   if (!leave_reserve(site, accepted)) {
-    site.gate.refuse_now({.via = "gateway", .client = client, .credential = own}, Reason::overloaded);
+    site.gate.refuse_now({.via = Via::gateway, .client = client, .credential = own}, Reason::overloaded);
     return;
   }
   auto* session = new Session(site, client, own);
@@ -86,7 +86,7 @@ void Session::take_seat() {
       const auto self = weak.lock();
       if (!self || !(*self)->seat_) return;
       Session& session = **self;
-      session.site.gate.refuse_now({.via = "http", .client = session.address}, Reason::overloaded);
+      session.site.gate.refuse_now({.via = Via::http, .client = session.address}, Reason::overloaded);
       session.cut(Reason::overloaded);
     });
   });

@@ -24,7 +24,7 @@ struct HttpTunnel {
   Destination destination;
   Credential credential;
   std::optional<audit::DecisionId> id;  ///< Unset for the task API, which needs no decision.
-  std::string_view via = "http";
+  Via via = Via::http;
   bool tls = false;
   bool prepaid = true;       ///< Its own decision paid for the next request.
   bool one_request = false;  ///< It is one stream of HTTP/2.

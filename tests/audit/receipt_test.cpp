@@ -98,6 +98,22 @@ TEST_F(Evidence, ReplayAgreesWithEveryKindOfDecision) {
   EXPECT_EQ(result.skipped, 2U);
 }
 
+TEST_F(Evidence, ReplayTakesAnObjectionAndAFailedLookupFromTheFacts) {
+  const Entered job = issue("job", {"a.example.com"});
+  record(job, "a.example.com:443", Reason::path_not_allowed, nullptr, {.objection = "path_not_allowed"});
+  record(job, "b.example.com:443", Reason::host_not_allowed, nullptr, {.objection = "host_mismatch"});
+  record(job, "a.example.com:443", Reason::dns_timeout, nullptr, {.lookup = "dns_timeout"});
+  EXPECT_EQ(must(replay(directory)).differing, 0U);
+
+  const auto fault = [&](Reason reason, const char* address, const Facts& facts) {
+    return error_of(verify_receipt(receipt(record(job, "a.example.com:443", reason, address, facts)), key));
+  };
+  EXPECT_THAT(fault(Reason::allowed, public_address, {.objection = "host_mismatch"}), HasSubstr("give host_mismatch"));
+  EXPECT_THAT(fault(Reason::dns_failed, nullptr, {.lookup = "dns_timeout"}), HasSubstr("give dns_timeout"));
+  EXPECT_THAT(fault(Reason::allowed, "10.0.0.1", {.lookup = "allowed"}), HasSubstr("give address_blocked"));
+  EXPECT_THAT(fault(Reason::allowed, public_address, {.objection = "no_such_reason"}), HasSubstr("malformed"));
+}
+
 TEST_F(Evidence, ReplayAgainstAnotherPolicyGroupsWhatWouldChange) {
   const Entered one = issue("one", {"*.example.com"});
   allowed(one);
@@ -153,8 +169,8 @@ TEST_F(Evidence, CompressedFilesVerifyProveAndReplay) {
   const auto before = lines();
   options.compress = true;
   tidy_until([](const Segment& oldest) { return oldest.compressed; });
-  start();
   EXPECT_EQ(lines(), before);
+  start();
   EXPECT_TRUE(must(verify_receipt(receipt(id), key)).decided_again);
   EXPECT_EQ(must(replay(directory)).replayed, 2U);
   EXPECT_EQ(error_of(verify(directory, key)), "no error");
