@@ -1,5 +1,4 @@
 #include "proxy/entry/inspected.hpp"
-#include "proxy/gate/dial.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/session/tunnel.hpp"
 #include "proxy/wire/client_hello.hpp"
@@ -9,39 +8,25 @@ namespace {
 
 constexpr std::string_view established = "HTTP/1.1 200 Connection established\r\n\r\n";
 
-enum class Content : std::uint8_t { undecided, http, tls, other };
+enum class Content : std::uint8_t { http, tls, other };
 
-Content classify(std::string_view input) {
+/// What a tunnel carries, once that is clear.
+std::optional<Content> content_of(std::string_view input) {
+  if (input.empty()) return std::nullopt;
   const wire::Sniffed sniffed = wire::sniff_opening(input);
-  if (sniffed.needs > 0) return Content::undecided;
+  if (sniffed.needs > 0) return std::nullopt;
   if (sniffed.opening.tls) return Content::tls;
-  input.remove_prefix(std::min(input.find_first_not_of("\r\n"), input.size()));
-  const std::string_view line = input.substr(0, input.find('\n'));
+  const std::string_view text = input.substr(std::min(input.find_first_not_of("\r\n"), input.size()));
+  const std::string_view line = text.substr(0, text.find('\n'));
   if (line.find(" HTTP/1.") != std::string_view::npos) return Content::http;
   // Whether the line has ended, or began as no request can.
-  const bool settled = line.size() < input.size() || !wire::head_length(line.substr(0, 1), 0, wire::max_head_size);
-  return settled ? Content::other : Content::undecided;
-}
-
-/// Reads until it is clear what a tunnel carries. Undecided if the client leaves or takes too long.
-net::Task<Content> await_content(Session& session) {
-  net::Timer deadline(session);
-  deadline.start(session.loop(), session.site.settings.request_timeout);
-  for (;;) {
-    const Content content = session.input.empty() ? Content::undecided : classify(session.input);
-    if (content != Content::undecided) co_return content;
-    if (session.input.size() > wire::max_head_size && !session.input.starts_with('\x16'))
-      co_return Content::http;  // Which then refuses it for its size.
-    const net::Status status = session.receive();
-    if (status == net::Status::ok) continue;
-    if (deadline.expired()) session.permit->end(Reason::request_timeout);
-    if (status != net::Status::blocked || deadline.expired()) co_return Content::undecided;
-    co_await session.woken();
-  }
+  if (line.size() < text.size() || !wire::head_length(line.substr(0, 1), 0, wire::max_head_size)) return Content::other;
+  if (input.size() > wire::max_head_size) return Content::http;  // Which then refuses it for its size.
+  return std::nullopt;
 }
 
 net::Task<Next> connect_to_task_api(Session& session, HttpRequest& request) {
-  const auto grant = co_await session.site.gate.identify(session, request.attempt);
+  const auto grant = co_await session.site().gate.identify(session, request.attempt);
   if (!grant) co_return co_await send_refusal(session, request, grant.error());
   const bool sent = co_await session.send(established);
   if (!sent) co_return Next::close;
@@ -54,17 +39,11 @@ net::Task<Next> connect_to_task_api(Session& session, HttpRequest& request) {
 net::Task<Next> serve_connect(Session& session, HttpRequest& request) {
   request.consume_head(session);
   // Bytes behind the head were meant for the tunnel, and must not be read as a request if there is none.
-  request.body_pending = !session.input.empty();
+  request.body_pending = !session.input().empty();
   if (is_task_api(*request.attempt.destination)) co_return co_await connect_to_task_api(session, request);
 
-  Admission admission = co_await session.site.gate.admit(session, session, request.attempt);
-  if (!admission) co_return co_await send_refusal(session, request, admission.error());
-  session.hold(std::move(*admission));
-
-  Dialled dialled = co_await dial(session.site.gate, session, *session.permit, Purpose::tunnel);
-  if (!dialled) co_return co_await send_failure(session, request, dialled.error());
-  session.upstream = std::move(*dialled);
-  session.permit->status = 200;
+  const auto opened = co_await session.establish(request.attempt);
+  if (!opened) co_return co_await send_refusal(session, request, opened.error());
   const bool sent = co_await session.send(established);
   if (!sent) {
     session.release(Reason::client_reset);
@@ -74,32 +53,34 @@ net::Task<Next> serve_connect(Session& session, HttpRequest& request) {
 }
 
 net::Task<Next> open_tunnel(Session& session) {
-  Site& site = session.site;
-  const bool screen = !session.permit->raw();
-  Permit& permit = *session.permit;
+  Permit& permit = session.permit();
+  const bool screen = !permit.raw();
   if (permit.inspected() || (screen && permit.destination().port == http_port)) {
-    const Content content = co_await await_content(session);
-    const bool relayed = content == Content::tls && !permit.inspected();
-    Opening opening = wire::sniff_opening(session.input).opening;
-    opening.not_http = content == Content::other;
-    if (content == Content::undecided || (!relayed && !site.gate.admit_opening(permit, opening))) {
-      session.release(Reason::done);
+    ReadBy<decltype(content_of)> content;
+    {
+      Deadline deadline(session, session.site().settings.request_timeout);
+      content = co_await session.read(content_of, deadline);
+    }
+    if (!content) {
+      session.release(content.error() == Stop::late ? Reason::request_timeout : Reason::done);
       co_return Next::close;
     }
-    if (!relayed) {
+    if (*content != Content::tls || permit.inspected()) {
+      Opening opening = wire::sniff_opening(session.input()).opening;
+      opening.not_http = *content == Content::other;
+      if (!session.site().gate.admit_opening(permit, opening)) {
+        session.release(Reason::done);
+        co_return Next::close;
+      }
       HttpTunnel tunnel{permit.destination(), permit.attempt().credential, permit.id()};
       if (permit.inspected()) tunnel.via = Via::inspect;
-      if (content == Content::tls) co_return co_await serve_inspected(session, tunnel);
-      site.pool.keep(permit, std::move(session.upstream));
-      session.tunnel_permit = std::move(session.permit);
+      if (*content == Content::tls) co_return co_await serve_inspected(session, tunnel);
+      session.keep_upstream();
+      session.enter_tunnel();
       co_return co_await serve_http(session, &tunnel);
     }
   }
-  Tunnel::start(site, {.client = std::move(session.client),
-                       .upstream = std::move(session.upstream),
-                       .permit = std::move(session.permit),
-                       .from_client = std::move(session.input),
-                       .screen = screen});
+  session.become_tunnel({.screen = screen});
   co_return Next::close;
 }
 

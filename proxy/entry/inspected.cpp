@@ -3,7 +3,6 @@
 #include "proxy/http2/server.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/session/origin.hpp"
-#include "proxy/tls/handshake.hpp"
 
 namespace hallpass {
 namespace {
@@ -11,25 +10,24 @@ namespace {
 /// Makes the connection that was dialled for the tunnel ready for its requests. If that fails, the first of them tries
 /// again and is told why inside TLS, where its client shows it.
 net::Task<bool> prepare_origin(Session& session) {
-  UpstreamPool& pool = session.site.pool;
-  if (!pool.has_shared(*session.permit)) {
+  if (!session.site().pool.has_shared(session.permit())) {
     const Reason secured = co_await secure_origin(session, tls::Protocols::http1_and_2);
-    if (secured == Reason::allowed) pool.keep(*session.permit, std::move(session.upstream));
+    if (secured == Reason::allowed) session.keep_upstream();
   }
-  session.upstream.close();
+  session.upstream().close();
   co_return true;
 }
 
 /// Gives each stream a session of its own, until the client leaves or has asked for nothing for too long.
 net::Task<Next> serve_http2(Session& session, HttpTunnel& tunnel) {
-  const Site& site = session.site;
-  http2::Server server(site.loop, std::move(session.client), session, [&session, &tunnel](net::Socket stream) {
+  const Site& site = session.site();
+  http2::Server server(site.loop, std::move(session.client()), session, [&session, &tunnel](net::Socket stream) {
     Session::start_stream(session, std::move(stream), tunnel);
     tunnel.prepaid = false;
   });
   server.on_malformed([&session, &tunnel](Reason reason) {
-    session.site.gate.refuse_now(
-        {.via = tunnel.via, .client = session.address, .credential = tunnel.credential, .tunnel = tunnel.id}, reason);
+    session.site().gate.refuse_now(
+        {.via = tunnel.via, .client = session.address(), .credential = tunnel.credential, .tunnel = tunnel.id}, reason);
   });
   // A cut destroys this task, and must reach the client as a reset.
   std::unique_ptr<http2::Server, void (*)(http2::Server*)> reset_if_cut(&server,
@@ -52,22 +50,20 @@ net::Task<Next> serve_http2(Session& session, HttpTunnel& tunnel) {
 }  // namespace
 
 net::Task<Next> serve_inspected(Session& session, HttpTunnel& tunnel) {
-  const Site& site = session.site;
+  const Site& site = session.site();
   tls::Ssl connection;
   if (site.settings.inspection) {
     connection = site.settings.inspection->interceptor().accept_as(tunnel.destination.host, site.services.clock.now());
   }
-  Result<tls::Secured> secured =
-      co_await tls::shake_hands(session, connection, session.client, session.input, site.settings.request_timeout);
-  if (!secured) {
+  const Result<bool> chose_http2 = co_await session.secure_client(connection, site.settings.request_timeout);
+  if (!chose_http2) {
     session.release(Reason::client_tls_failed);
     co_return Next::close;
   }
-  session.client = std::move(secured->socket);
   co_await prepare_origin(session);
-  session.tunnel_permit = std::move(session.permit);
+  session.enter_tunnel();
   tunnel.tls = true;
-  if (secured->http2) co_return co_await serve_http2(session, tunnel);
+  if (*chose_http2) co_return co_await serve_http2(session, tunnel);
   co_return co_await serve_http(session, &tunnel);
 }
 

@@ -33,10 +33,10 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
   if (screen != nullptr && !screen->pass_request_head(start)) request.attempt.objection = Reason::secret_in_request;
   const wire::Framing framing = request.head.framing;
   outgoing.body = wire::BodyCopier(framing, framing.kind == wire::Framing::Kind::chunked, filter);
-  const std::optional<std::size_t> used = outgoing.body.copy(session.input, start);
+  const std::optional<std::size_t> used = outgoing.body.copy(session.input(), start);
   request.body_pending = !outgoing.body.done();
   if (used) {
-    session.input.erase(0, *used);
+    session.consume(*used);
   } else if (screen != nullptr && screen->stopped_a_secret()) {
     request.attempt.objection = Reason::secret_in_request;
   } else {
@@ -50,11 +50,11 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
 class Alerts {
  public:
   void look(const Session& session, const inspect::Screen* screen) {
-    if (screen == nullptr || !session.site.services.on_alert) return;
-    const Permit& permit = *session.permit;
+    if (screen == nullptr || !session.site().services.on_alert) return;
+    const Permit& permit = session.permit();
     const auto raise = [&](std::string_view kind, std::string what) {
       what.append(" (decision ").append(permit.id().text()).append(")");
-      session.site.services.on_alert(kind, permit.grant(), std::move(what));
+      session.site().services.on_alert(kind, permit.grant(), std::move(what));
     };
     if (!std::exchange(secrets_, true)) {
       for (const inspect::HeldSecret* secret : permit.secrets())
@@ -73,26 +73,20 @@ class Alerts {
 
 Next conclude(Session& session, const Exchange& exchange, State state, const Outgoing& outgoing) {
   if (state == State::upgraded) {
-    TunnelParts parts{.client = std::move(session.client),
-                      .upstream = std::move(session.upstream),
-                      .permit = std::move(session.permit),
-                      .outer_permit = std::move(session.tunnel_permit),
-                      .from_client = std::move(session.input),
-                      .from_upstream = exchange.after_upgrade(),
-                      .screen = false};
+    TunnelParts parts{.from_upstream = exchange.after_upgrade(), .screen = false};
     if (outgoing.screen != nullptr)
       parts.masked.assign(outgoing.screen->echoes().begin(), outgoing.screen->echoes().end());
-    Tunnel::start(session.site, std::move(parts));
+    session.become_tunnel(std::move(parts));
     return Next::close;
   }
   if (state == State::broken) {
     // A reply with a length or with chunks shows by itself that it was cut, and a reset could cost its last bytes.
-    if (exchange.ends_with_close() || exchange.failure() == Reason::client_reset || session.permit->over_budget()) {
-      session.client.reset();
+    if (exchange.ends_with_close() || exchange.failure() == Reason::client_reset || session.permit().over_budget()) {
+      session.client().reset();
     }
-    session.upstream.reset();
+    session.upstream().reset();
   } else if (exchange.upstream_reusable()) {
-    session.site.pool.keep(*session.permit, std::move(session.upstream));
+    session.keep_upstream();
   }
   session.release(exchange.failure());
   if (state == State::finished && exchange.client_reusable()) return Next::request;
@@ -101,7 +95,7 @@ Next conclude(Session& session, const Exchange& exchange, State state, const Out
 
 /// Carries an allowed request to its origin and the reply back.
 net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoing) {
-  Permit& permit = *session.permit;
+  Permit& permit = session.permit();
   const OriginNeeds needs{.tls = request.attempt.tls,
                           .upgradable = outgoing.wants_websocket,
                           .repeatable = outgoing.body.done() && is_idempotent(request.attempt.method)};
@@ -131,17 +125,17 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
     // RFC 9113 section 8.7: a stream that it refused, as each GOAWAY does to those under way, was not acted on.
     if (state == State::unanswered && ++tries < max_tries &&
         ((reused && needs.repeatable) ||
-         (outgoing.copy != nullptr && session.upstream.peek() == net::Status::closed))) {
-      session.upstream.close();
+         (outgoing.copy != nullptr && session.upstream().peek() == net::Status::closed))) {
+      session.upstream().close();
       permit.disconnected();
       continue;
     }
     if (exchange.failure() == Reason::secret_in_request || exchange.failure() == Reason::quota_exceeded) {
-      session.site.gate.refuse_midway(permit, exchange.failure());
+      session.site().gate.refuse_midway(permit, exchange.failure());
     }
     request.body_pending = !outgoing.body.done();
     if (state != State::unanswered && state != State::refused) co_return conclude(session, exchange, state, outgoing);
-    session.upstream.reset();
+    session.upstream().reset();
     co_return co_await send_failure(session, request, exchange.failure());
   }
 }
@@ -150,18 +144,18 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
 
 net::Task<Next> serve_plain(Session& session, HttpRequest& request) {
   std::unique_ptr<inspect::Screen> screen;
-  if (const auto& inspection = session.site.settings.inspection) {
+  if (const auto& inspection = session.site().settings.inspection) {
     screen = std::make_unique<inspect::Screen>(inspection, *request.attempt.destination, session.token_spellings());
   }
   Outgoing outgoing{.screen = screen.get(), .wants_websocket = request.head.websocket};
   if (!prepare(session, request, outgoing)) co_return co_await reject(session, request, Reason::bad_request);
 
   // The secrets that are set must be the ones that the screen looks for, also across a reload.
-  request.attempt.inspection = session.site.settings.inspection;
-  Admission admission = co_await session.site.gate.admit(session, session, request.attempt);
+  request.attempt.inspection = session.site().settings.inspection;
+  Admission admission = co_await session.site().gate.admit(session, session, request.attempt);
   if (!admission) co_return co_await send_refusal(session, request, admission.error());
   session.hold(std::move(*admission));
-  for (const inspect::HeldSecret* secret : session.permit->secrets()) {
+  for (const inspect::HeldSecret* secret : session.permit().secrets()) {
     wire::set_field(request.forwarded, secret->header, secret->header_value);
   }
   co_return co_await forward(session, request, outgoing);

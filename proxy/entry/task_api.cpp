@@ -11,23 +11,20 @@ using Body = std::expected<std::string, Reason>;
 net::Task<Body> read_body(Session& session, wire::Framing framing) {
   wire::BodyCopier copier(framing, false);
   std::string body;
-  net::Timer deadline(session);
-  deadline.start(session.loop(), session.site.settings.request_timeout);
-  for (;;) {
-    const std::optional<std::size_t> used = copier.copy(session.input, body);
-    if (!used || body.size() > max_body_size) co_return std::unexpected(Reason::bad_request);
-    session.input.erase(0, *used);
-    if (copier.done()) co_return body;
-    const net::Status status = session.receive();
-    if (status == net::Status::ok) continue;
-    if (status != net::Status::blocked) co_return std::unexpected(Reason::bad_request);
-    if (deadline.expired()) co_return std::unexpected(Reason::request_timeout);
-    co_await session.woken();
-  }
+  const auto parser = [&](std::string& input) -> std::optional<Body> {
+    const auto used = copier.copy(input, body);
+    if (!used || body.size() > max_body_size) return std::unexpected(Reason::bad_request);
+    input.erase(0, *used);
+    return copier.done() ? std::optional<Body>(std::move(body)) : std::nullopt;
+  };
+  Deadline deadline(session, session.site().settings.request_timeout);
+  auto whole = co_await session.read(parser, deadline);
+  if (!whole) co_return std::unexpected(reason_for(whole.error()));
+  co_return std::move(*whole);
 }
 
 void ask(Session& session, TaskRequest request, const net::Delivery<wire::LocalReply>& reply) {
-  session.site.services.task_api(
+  session.site().services.task_api(
       std::move(request), [post = session.loop().poster(), deliver = reply.callback()](wire::LocalReply answer) {
         post([deliver, answer = std::move(answer)]() mutable { deliver(std::move(answer)); });
       });
@@ -41,13 +38,13 @@ bool is_task_api(const Destination& destination) {
 
 net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   if (!request.attempt.claimed_host.empty()) co_return co_await reject(session, request, Reason::host_mismatch);
-  TaskRequest asked{.client = session.address, .method = request.attempt.method};
+  TaskRequest asked{.client = session.address(), .method = request.attempt.method};
   if (!request.target->path.starts_with('/')) asked.path = "/";
   asked.path += request.target->path;
-  asked.local = session.client.local_endpoint();
+  asked.local = session.client().local_endpoint();
   request.consume_head(session);
 
-  auto grant = co_await session.site.gate.identify(session, request.attempt);
+  auto grant = co_await session.site().gate.identify(session, request.attempt);
   if (!grant) co_return co_await send_refusal(session, request, grant.error());
   asked.grant = std::move(*grant);
   if (request.attempt.credential) asked.token = *request.attempt.credential;
@@ -57,18 +54,18 @@ net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   if (!body) co_return co_await reject(session, request, body.error());
   asked.body = std::move(*body);
   // What a task writes here is stored, recorded and shown to the operator.
-  if (const auto& inspection = session.site.settings.inspection; inspection && inspection->is_in(asked.body)) {
+  if (const auto& inspection = session.site().settings.inspection; inspection && inspection->is_in(asked.body)) {
     co_return co_await reject(session, request, Reason::secret_in_request);
   }
 
   net::Delivery<wire::LocalReply> reply(session);
   ask(session, std::move(asked), reply);
   net::Timer deadline(session);
-  deadline.start(session.loop(), session.site.settings.request_timeout);
+  deadline.start(session.loop(), session.site().settings.request_timeout);
   while (!reply.value() && !deadline.expired()) co_await session.woken();
   if (!reply.value()) co_return co_await reject(session, request, Reason::overloaded);
 
-  std::string& text = session.site.buffers.for_writing();
+  std::string& text = session.site().buffers.for_writing();
   wire::append_local_reply(text, *reply.value(), request.style);
   const bool sent = co_await session.send(text);
   co_return sent&& request.style.keep_alive ? Next::request : Next::close;

@@ -12,22 +12,13 @@ constexpr std::uint16_t ttl_seconds = 10;
 /// RFC 1035 section 4.2.2.
 constexpr std::size_t length_size = 2;
 
-/// The length of the message at the start of the input, once all of it is there; 0 if none will come.
-net::Task<std::size_t> read_message(Session& session) {
-  net::Timer deadline(session);
-  deadline.start(session.loop(), session.site.settings.request_timeout);
-  for (const std::string& input = session.input;;) {
-    if (input.size() >= length_size) {
-      const std::size_t length =
-          std::size_t{static_cast<std::uint8_t>(input[0])} << 8U | static_cast<std::uint8_t>(input[1]);
-      if (length > wire::dns::max_query_size) co_return 0;
-      if (input.size() >= length_size + length) co_return length;
-    }
-    const net::Status status = session.receive();
-    if (status == net::Status::ok) continue;
-    if (status != net::Status::blocked || deadline.expired() || session.site.connections.draining()) co_return 0;
-    co_await session.woken();
-  }
+/// The length of the message at the start of the input, once all of it is there; 0 if it is too long for a query.
+std::optional<std::size_t> message_length(std::string_view input) {
+  if (input.size() < length_size) return std::nullopt;
+  const std::size_t length =
+      std::size_t{static_cast<std::uint8_t>(input[0])} << 8U | static_cast<std::uint8_t>(input[1]);
+  if (length > wire::dns::max_query_size) return 0;
+  return input.size() < length_size + length ? std::nullopt : std::optional(length);
 }
 
 }  // namespace
@@ -55,12 +46,15 @@ std::string answer_query(Gateway& gateway, Gate& gate, std::string_view message,
 }
 
 net::Task<Next> serve_queries(Session& session, Gateway& gateway) {
+  const Attempt asker = session.attempt(Via::dns);
   for (;;) {
-    const std::size_t length = co_await read_message(session);
+    Deadline deadline(session, session.site().settings.request_timeout, Deadline::Kind::until_drain);
+    const auto found = co_await session.read(message_length, deadline);
+    const std::size_t length = found.value_or(0);
     if (length == 0) co_return Next::close;
-    const std::string_view message = std::string_view(session.input).substr(length_size, length);
-    std::string reply = answer_query(gateway, session.site.gate, message, session.address, session.own_credential);
-    session.input.erase(0, length_size + length);
+    const std::string_view message = session.input().substr(length_size, length);
+    std::string reply = answer_query(gateway, session.site().gate, message, asker.client, asker.credential);
+    session.consume(length_size + length);
     if (reply.empty()) co_return Next::close;
     reply.insert(reply.begin(), {static_cast<char>(reply.size() >> 8U), static_cast<char>(reply.size())});
     const bool sent = co_await session.send(reply);

@@ -21,27 +21,27 @@ Exchange::Exchange(Session& session, Outgoing& request, const wire::ReplyStyle& 
       screen_(request.screen),
       style_(style),
       reply_(reply_storage),
-      up_(session.site.buffers),
-      down_(session.site.buffers),
+      up_(session.site().buffers),
+      down_(session.site().buffers),
       timer_(session),
       active_at_(session.loop().now()),
       wants_websocket_(request.wants_websocket) {
-  if (session.permit->up.charge(request.start.size())) up_.send(session.upstream, request.start);
-  timer_.start(session.loop(), session.site.settings.idle_timeout);
+  if (session.permit().up.charge(request.start.size())) up_.send(session.upstream(), request.start);
+  timer_.start(session.loop(), session.site().settings.idle_timeout);
 }
 
 Exchange::State Exchange::step() {
-  if (session_.permit->over_budget()) fail(Reason::quota_exceeded);
+  if (session_.permit().over_budget()) fail(Reason::quota_exceeded);
   pump_request();
   pump_reply();
-  if (state_ == State::running && session_.client.failed()) fail(Reason::client_reset);
+  if (state_ == State::running && session_.client().failed()) fail(Reason::client_reset);
   if (state_ == State::running && timer_.expired()) check_silence();
   return state_;
 }
 
 void Exchange::pump_request() {
   // If the origin stops reading, its reply may still say why, so a failed write ends nothing here.
-  for (std::size_t moved = 0; state_ == State::running && up_.flush(session_.upstream) == Status::ok;) {
+  for (std::size_t moved = 0; state_ == State::running && up_.flush(session_.upstream()) == Status::ok;) {
     if (request_body_.done()) {
       request_sent_ = true;
       pass_on_half_close();
@@ -61,21 +61,21 @@ void Exchange::pump_request() {
 
 net::Transfer Exchange::move_request_body() {
   if (const std::uint64_t verbatim = request_body_.verbatim(); verbatim > 0 && copy_ == nullptr) {
-    const net::Transfer read = up_.relay(session_.client, session_.upstream, verbatim, session_.permit->up);
+    const net::Transfer read = up_.relay(session_.client(), session_.upstream(), verbatim, session_.permit().up);
     request_body_.skip(read.bytes);
     return read;
   }
-  if (session_.permit->up.most() == 0) return {Status::blocked};
-  const auto buffer = session_.site.buffers.for_reading();
-  const net::Transfer read = session_.client.read(buffer);
+  if (session_.permit().up.most() == 0) return {Status::blocked};
+  const auto buffer = session_.site().buffers.for_reading();
+  const net::Transfer read = session_.client().read(buffer);
   if (read.status != Status::ok) return read;
   const std::string_view input(buffer.data(), read.bytes);
-  std::string& out = session_.site.buffers.for_writing();
+  std::string& out = session_.site().buffers.for_writing();
   if (const auto used = request_body_.copy(input, out)) {
-    session_.input.append(input.substr(*used));
-    if (!session_.permit->up.charge(out.size())) return {Status::failed};
+    session_.put_back(input.substr(*used));
+    if (!session_.permit().up.charge(out.size())) return {Status::failed};
     keep_copy(out);
-    up_.send(session_.upstream, out);
+    up_.send(session_.upstream(), out);
   } else {
     fail(screen_ != nullptr && screen_->stopped_a_secret() ? Reason::secret_in_request : Reason::bad_request);
   }
@@ -93,15 +93,15 @@ void Exchange::keep_copy(std::string_view sent) {
 
 /// A client that has closed may be gone, or may wait for the reply. Only the origin can find out, by sending.
 void Exchange::pass_on_half_close() {
-  if (half_closed_ || !session_.client.hung_up() || !session_.input.empty()) return;
-  if (session_.client.peek() != Status::closed) return;
+  if (half_closed_ || !session_.client().hung_up() || !session_.input().empty()) return;
+  if (session_.client().peek() != Status::closed) return;
   half_closed_ = true;
-  session_.upstream.finish_sending();
+  session_.upstream().finish_sending();
 }
 
 void Exchange::pump_reply() {
   for (std::size_t moved = 0; state_ == State::running;) {
-    const Status flushed = down_.flush(session_.client);
+    const Status flushed = down_.flush(session_.client());
     if (flushed == Status::failed) fail(Reason::client_reset);
     if (flushed != Status::ok) return;
     if (switching_) {
@@ -111,7 +111,7 @@ void Exchange::pump_reply() {
     if (reply_body_ && reply_body_->done()) {
       // An origin that has accepted a request early may still be reading it.
       const bool still_reading =
-          upstream_reusable_ && session_.permit->status / 100 == 2 && !session_.upstream.hung_up();
+          upstream_reusable_ && session_.permit().status / 100 == 2 && !session_.upstream().hung_up();
       if (request_sent_ || !still_reading) state_ = State::finished;
       return;
     }
@@ -129,25 +129,25 @@ void Exchange::pump_reply() {
 
 net::Transfer Exchange::move_reply() {
   if (const std::uint64_t verbatim = reply_body_ ? reply_body_->verbatim() : 0; verbatim > 0) {
-    const net::Transfer read = down_.relay(session_.upstream, session_.client, verbatim, session_.permit->down);
+    const net::Transfer read = down_.relay(session_.upstream(), session_.client(), verbatim, session_.permit().down);
     reply_body_->skip(read.bytes);
     return read;
   }
-  if (session_.permit->down.most() == 0) return {Status::blocked};
-  const auto buffer = session_.site.buffers.for_reading();
-  const net::Transfer read = session_.upstream.read(buffer);
+  if (session_.permit().down.most() == 0) return {Status::blocked};
+  const auto buffer = session_.site().buffers.for_reading();
+  const net::Transfer read = session_.upstream().read(buffer);
   if (read.status != Status::ok) return read;
   heard_ = true;
-  if (!session_.permit->down.charge(read.bytes)) return {Status::failed};
+  if (!session_.permit().down.charge(read.bytes)) return {Status::failed};
   const std::string_view input(buffer.data(), read.bytes);
-  std::string& out = session_.site.buffers.for_writing();
+  std::string& out = session_.site().buffers.for_writing();
   if (reply_body_) {
     copy_body(input, out);
   } else {
     read_heads(input, out);
   }
   if (state_ == State::running) {
-    down_.send(session_.client, out);
+    down_.send(session_.client(), out);
     reply_sent_ = reply_body_ || switching_;
   }
   return read;
@@ -171,8 +171,8 @@ void Exchange::read_heads(std::string_view input, std::string& out) {
     if (!length || !wire::parse_reply_head(input.substr(0, *length), style_.head_only, reply_)) break;
     input.remove_prefix(*length);
     // The upstream proxy wants other credentials from us, which the client cannot supply.
-    if (reply_.status == 407 && session_.permit->link()->forwards) {
-      report_upstream_refusal(*session_.permit, reply_.status);
+    if (reply_.status == 407 && session_.permit().link()->forwards) {
+      report_upstream_refusal(session_.permit(), reply_.status);
       break;
     }
     if (reply_.status >= 200) {
@@ -185,7 +185,7 @@ void Exchange::read_heads(std::string_view input, std::string& out) {
       if (!wants_websocket_ || !reply_.websocket) break;
       append_head(out, {});
       partial_head_ = input;
-      session_.permit->status = reply_.status;
+      session_.permit().status = reply_.status;
       switching_ = true;
       return;
     }
@@ -219,9 +219,9 @@ bool Exchange::begin_body(std::string& out) {
   delivery_.chunked = unsized && style_.client_minor_version > 0;
   ends_with_close_ = unsized && !delivery_.chunked;
   delivery_.keep_alive =
-      style_.keep_alive && !ends_with_close_ && request_body_.done() && !session_.site.connections.draining();
+      style_.keep_alive && !ends_with_close_ && request_body_.done() && !session_.site().connections.draining();
   upstream_reusable_ = reply_.keep_alive && reply_.framing.kind != Kind::until_close;
-  session_.permit->status = reply_.status;
+  session_.permit().status = reply_.status;
   append_head(out, delivery_);
   reply_body_.emplace(reply_.framing, delivery_.chunked, filter);
   return true;
@@ -238,9 +238,9 @@ void Exchange::copy_body(std::string_view input, std::string& out) {
 
 void Exchange::upstream_ended(Status status) {
   upstream_reusable_ = false;
-  std::string& out = session_.site.buffers.for_writing();
+  std::string& out = session_.site().buffers.for_writing();
   if (reply_body_ && status == Status::closed && reply_body_->finish_at_close(out)) {
-    down_.send(session_.client, out);
+    down_.send(session_.client(), out);
     return;
   }
   if (half_closed_ && !heard_) return fail(Reason::client_reset);  // The origin only followed the client.
@@ -249,7 +249,7 @@ void Exchange::upstream_ended(Status status) {
 }
 
 void Exchange::check_silence() {
-  const Duration limit = session_.site.settings.idle_timeout;
+  const Duration limit = session_.site().settings.idle_timeout;
   const auto silent = std::chrono::duration_cast<Duration>(session_.loop().now() - active_at_);
   if (silent >= limit) {
     fail(reply_sent_ ? Reason::idle_timeout : Reason::upstream_invalid);
@@ -260,9 +260,9 @@ void Exchange::check_silence() {
 
 void Exchange::fail(Reason reason) {
   // A read that the budget refused looks like one that failed.
-  if (session_.permit->over_budget()) reason = Reason::quota_exceeded;
+  if (session_.permit().over_budget()) reason = Reason::quota_exceeded;
   failure_ = reason;
-  const bool can_tell = !reply_sent_ && info(reason).status != 0 && down_.flush(session_.client) == Status::ok;
+  const bool can_tell = !reply_sent_ && info(reason).status != 0 && down_.flush(session_.client()) == Status::ok;
   state_ = can_tell ? State::refused : State::broken;
 }
 

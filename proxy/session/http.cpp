@@ -9,43 +9,40 @@ namespace {
 constexpr Duration keep_alive_time = std::chrono::minutes(5);
 constexpr std::size_t max_idle_capacity = 2048;
 
-/// The length of the head at the start of the input; 0 if the connection ended without one.
-using HeadLength = std::expected<std::size_t, Reason>;
+/// Waits for a client's next request, as both the parser and the deadline of that read.
+struct NextRequest {
+  /// If the client is `idling`, running out of `patience` is no fault, and a request that begins gets its own time.
+  NextRequest(Session& session, Duration patience, bool idling)
+      : deadline(session, patience, idling ? Deadline::Kind::idle : Deadline::Kind::until_drain),
+        request_timeout(session.site().settings.request_timeout) {}
 
-/// Waits up to `wait` for a request. If that is `idling`, running out of it is no fault, and a request that begins
-/// gets its own time.
-net::Task<HeadLength> read_head(Session& session, Duration wait, bool idling) {
-  const Site& site = session.site;
-  net::Timer deadline(session);
-  std::size_t scanned = 0;
-  for (;;) {
-    if (session.input.size() > scanned) {
-      const HeadLength length = wire::head_length(session.input, scanned, wire::max_head_size);
-      if (length != 0) co_return length;
-      scanned = session.input.size();
-    }
+  std::optional<HeadFinder::Length> operator()(const std::string& input) {
+    std::optional<HeadFinder::Length> length = find_head(input);
     // Some clients send an empty line after a body, which begins nothing.
-    const bool begun = session.input.find_first_not_of("\r\n") != std::string::npos;
-    if (begun && std::exchange(idling, false)) deadline.start(site.loop, site.settings.request_timeout);
-    const net::Status status = session.receive();
-    if (status == net::Status::ok) continue;
-    if (status == net::Status::closed && begun) co_return std::unexpected(Reason::bad_request);
-    if (status != net::Status::blocked || (!begun && site.connections.draining())) co_return 0;
-    if (deadline.expired()) {
-      if (idling) co_return 0;
-      co_return std::unexpected(Reason::request_timeout);
-    }
-    if (!deadline.running()) deadline.start(site.loop, wait);
-    session.set_idle(idling);
-    co_await session.woken();
-    session.set_idle(false);
+    if (length || input.find_first_not_of("\r\n") == std::string::npos) return length;
+    if (deadline.kind == Deadline::Kind::idle) deadline.restart(request_timeout);
+    deadline.kind = Deadline::Kind::firm;
+    return std::nullopt;
   }
-}
 
-Credential credential_in(const wire::RequestHead& head, Session& session) {
+  /// 0 if the connection just ends, with nothing to refuse.
+  HeadFinder::Length after(Stop stop) const {
+    const bool at_fault = (stop == Stop::closed && deadline.kind == Deadline::Kind::firm) ||
+                          (stop == Stop::late && deadline.kind != Deadline::Kind::idle);
+    if (!at_fault) return 0;
+    return std::unexpected(reason_for(stop));
+  }
+
+  Deadline deadline;
+  const Duration& request_timeout;
+  HeadFinder find_head;
+};
+
+/// `own` is what the connection has without showing a token.
+Credential credential_in(const wire::RequestHead& head, Session& session, const Credential& own) {
   const auto token = wire::token_in(head.find("Proxy-Authorization"));
   if (token) return session.credential_for(*token);
-  return session.own_credential ? session.own_credential : std::unexpected(token.error());
+  return own ? own : std::unexpected(token.error());
 }
 
 void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunnel) {
@@ -53,7 +50,7 @@ void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunne
   request.target.reset();
   request.style = {};
   request.known_client = true;
-  request.attempt = {.via = Via::http, .client = session.address, .credential = session.own_credential};
+  request.attempt = session.attempt(Via::http);
   if (tunnel == nullptr) return;
   request.attempt.via = tunnel->via;
   request.attempt.credential = tunnel->credential;
@@ -63,13 +60,13 @@ void begin(HttpRequest& request, const Session& session, const HttpTunnel* tunne
 /// Fills in the request from its head, as far as that can be read.
 std::expected<void, Reason> parse(HttpRequest& request, Session& session, const HttpTunnel* tunnel) {
   const wire::RequestHead& head = request.head;
-  const std::string_view text = std::string_view(session.input).substr(0, request.head_size);
+  const std::string_view text = session.input().substr(0, request.head_size);
   if (const auto parsed = wire::parse_request_head(text, request.head); !parsed) return parsed;
 
   Attempt& attempt = request.attempt;
   attempt.method = head.method;
   if (head.method == "CONNECT") attempt.via = Via::connect;
-  if (tunnel == nullptr) attempt.credential = credential_in(head, session);
+  if (tunnel == nullptr) attempt.credential = credential_in(head, session, attempt.credential);
   request.body_pending = head.framing.has_body();
   request.style = {.keep_alive = head.keep_alive,
                    .head_only = head.method == "HEAD",
@@ -79,7 +76,7 @@ std::expected<void, Reason> parse(HttpRequest& request, Session& session, const 
   auto target =
       tunnel != nullptr ? wire::tunnelled_target(head, tunnel->destination, tunnel->tls) : wire::proxy_target(head);
   if (!target) return std::unexpected(target.error());
-  if (target->tls && tunnel == nullptr && !session.site.settings.inspection)
+  if (target->tls && tunnel == nullptr && !session.site().settings.inspection)
     return std::unexpected(Reason::bad_request);
   attempt.tls = target->tls;
   if (target->tls) attempt.via = Via::inspect;
@@ -96,11 +93,23 @@ std::expected<void, Reason> parse(HttpRequest& request, Session& session, const 
 
 }  // namespace
 
+std::optional<HeadFinder::Length> HeadFinder::operator()(const std::string& input) {
+  if (input.size() <= scanned_) return std::nullopt;
+  const Length length = wire::head_length(input, std::exchange(scanned_, input.size()), wire::max_head_size);
+  if (length == 0) return std::nullopt;
+  return length;
+}
+
 net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
   HttpRequest request;
-  Duration patience = tunnel != nullptr ? session.site.settings.request_timeout : session.first_request_time_left();
+  Duration patience = tunnel != nullptr ? session.site().settings.request_timeout : session.first_request_time_left();
   for (bool idling = false;; idling = true) {
-    const HeadLength length = co_await read_head(session, patience, idling);
+    HeadFinder::Length length;
+    {
+      NextRequest awaited(session, patience, idling);
+      const auto found = co_await session.read(awaited, awaited.deadline);
+      length = found ? *found : awaited.after(found.error());
+    }
     if (length == 0) co_return Next::close;
     begin(request, session, tunnel);
     request.attempt.prepaid = request.attempt.tunnel && tunnel->prepaid && !idling;
@@ -120,11 +129,11 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
     if (next != Next::request || (tunnel != nullptr && tunnel->one_request)) co_return next;
 
     // A client without a token gets no longer to find one than it got for its first request.
-    const ProxySettings& settings = session.site.settings;
+    const ProxySettings& settings = session.site().settings;
     patience = request.known_client ? std::min(keep_alive_time, settings.idle_timeout) : settings.request_timeout;
-    if (session.input.empty() && session.input.capacity() > max_idle_capacity) std::string().swap(session.input);
+    session.trim_input(max_idle_capacity);
     if (request.forwarded.capacity() > max_idle_capacity) std::string().swap(request.forwarded);
-    if (!session.input.empty() || session.client.readable()) {
+    if (!session.input().empty() || session.client().readable()) {
       // One request in each turn, so that a client that pipelines cannot hold the worker.
       session.loop().wake_next_turn(session);
       co_await session.woken();
@@ -135,10 +144,10 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
 net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal) {
   if (info(refusal.reason).status == 407) request.known_client = false;
   const bool ended = refusal.reason == Reason::grant_expired || refusal.reason == Reason::grant_revoked;
-  if (request.body_pending || ended || session.site.connections.draining()) request.style.keep_alive = false;
-  std::string& reply = session.site.buffers.for_writing();
+  if (request.body_pending || ended || session.site().connections.draining()) request.style.keep_alive = false;
+  std::string& reply = session.site().buffers.for_writing();
   const Destination* destination = request.target ? &request.target->destination : nullptr;
-  const auto& inspection = session.site.settings.inspection;
+  const auto& inspection = session.site().settings.inspection;
   if (destination != nullptr && inspection && inspection->is_in(destination->host.text())) destination = nullptr;
   wire::append_refusal(reply, refusal.reason, destination, refusal.decision ? refusal.decision->text() : "",
                        request.style);
@@ -152,13 +161,13 @@ net::Task<Next> reject(Session& session, HttpRequest& request, Reason reason) {
   request.body_pending = true;
   // The record of a request that was never decided names no destination, so that replay does not decide it either.
   request.attempt.destination.reset();
-  const Refusal refusal = co_await session.site.gate.refuse(session, request.attempt, reason);
+  const Refusal refusal = co_await session.site().gate.refuse(session, request.attempt, reason);
   co_return co_await send_refusal(session, request, refusal);
 }
 
 net::Task<Next> send_failure(Session& session, HttpRequest& request, Reason reason) {
-  const Refusal refusal{reason, session.permit->id()};
-  session.permit->status = info(reason).status;
+  const Refusal refusal{reason, session.permit().id()};
+  session.permit().status = info(reason).status;
   session.release(reason);
   co_return co_await send_refusal(session, request, refusal);
 }

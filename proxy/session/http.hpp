@@ -23,7 +23,17 @@ struct HttpRequest {
   std::string forwarded;
   wire::ReplyHead reply;
 
-  void consume_head(Session& session) const { session.input.erase(0, head_size); }
+  void consume_head(Session& session) const { session.consume(head_size); }
+};
+
+/// A parser for `Session::read` that gives the length of the request head at the start of the input.
+class HeadFinder {
+ public:
+  using Length = std::expected<std::size_t, Reason>;
+  std::optional<Length> operator()(const std::string& input);
+
+ private:
+  std::size_t scanned_ = 0;
 };
 
 /// Serves requests until the connection ends or becomes an opaque tunnel. `tunnel` is set inside one that is not.

@@ -28,47 +28,47 @@ void report_tls_failure(const Destination& destination, const std::string& cause
 bool reuse_origin(Session& session, const OriginNeeds& needs) {
   if (needs.upgradable) return false;
   do {
-    session.upstream = session.site.pool.take(*session.permit, needs.tls, session);
+    session.upstream() = session.site().pool.take(session.permit(), needs.tls, session);
     // A request that cannot be sent twice gets only a connection that the kernel says is still open.
-  } while (session.upstream && !needs.repeatable && !session.permit->link()->shared &&
-           session.upstream.peek() != net::Status::blocked);
-  return static_cast<bool>(session.upstream);
+  } while (session.upstream() && !needs.repeatable && !session.permit().link()->shared &&
+           session.upstream().peek() != net::Status::blocked);
+  return static_cast<bool>(session.upstream());
 }
 
 net::Task<Reason> connect_to_origin(Session& session, const OriginNeeds& needs) {
   const Purpose purpose = needs.tls || needs.upgradable ? Purpose::tunnel : Purpose::plain_request;
-  Dialled dialled = co_await dial(session.site.gate, session, *session.permit, purpose);
+  Dialled dialled = co_await dial(session.site().gate, session, session.permit(), purpose);
   if (!dialled) co_return dialled.error();
-  session.upstream = std::move(*dialled);
+  session.upstream() = std::move(*dialled);
   if (!needs.tls) co_return Reason::allowed;
   const tls::Protocols protocols = needs.upgradable ? tls::Protocols::http1 : tls::Protocols::http1_and_2;
   co_return co_await secure_origin(session, protocols);
 }
 
 net::Task<Reason> secure_origin(Session& session, tls::Protocols protocols) {
-  const ProxySettings& settings = session.site.settings;
+  const ProxySettings& settings = session.site().settings;
   tls::Ssl connection;
   if (settings.inspection) {
-    connection = settings.inspection->interceptor().connect_to(session.permit->destination().host, protocols);
+    connection = settings.inspection->interceptor().connect_to(session.permit().destination().host, protocols);
   }
   std::string nothing_read;
   Result<tls::Secured> secured =
-      co_await tls::shake_hands(session, connection, session.upstream, nothing_read, settings.connect_timeout);
+      co_await tls::shake_hands(session, connection, session.upstream(), nothing_read, settings.connect_timeout);
   if (!secured) {
-    report_tls_failure(session.permit->destination(), secured.error());
-    session.upstream.close();
+    report_tls_failure(session.permit().destination(), secured.error());
+    session.upstream().close();
     co_return Reason::upstream_tls_failed;
   }
-  Link link = *session.permit->link();
+  Link link = *session.permit().link();
   link.tls = true;
   link.shared = secured->http2;
-  session.permit->connected(std::move(link));
+  session.permit().connected(std::move(link));
   if (secured->http2) {
     const auto shared = http2::Client::start(session.loop(), std::move(secured->socket));
-    session.site.pool.share(*session.permit, shared);
-    session.upstream = shared->open_stream(session);
+    session.site().pool.share(session.permit(), shared);
+    session.upstream() = shared->open_stream(session);
   } else {
-    session.upstream = std::move(secured->socket);
+    session.upstream() = std::move(secured->socket);
   }
   co_return Reason::allowed;
 }

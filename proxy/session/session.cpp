@@ -3,12 +3,16 @@
 #include <fcntl.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+
 #include "proxy/entry/frontage.hpp"
-#include "proxy/entry/socks5.hpp"
+#include "proxy/entry/protocols.hpp"
+#include "proxy/gate/dial.hpp"
 #include "proxy/net/descriptor_limit.hpp"
 #include "proxy/net/outlet.hpp"
 #include "proxy/session/http.hpp"
-#include "proxy/wire/socks5.hpp"
+#include "proxy/session/tunnel.hpp"
+#include "proxy/tls/handshake.hpp"
 
 namespace hallpass {
 namespace {
@@ -45,14 +49,18 @@ Credential credential_at(const Site& site, const Address& client) {
   return holder->grant.token_hash;
 }
 
+std::optional<char> first_byte(const std::string& input) {
+  return input.empty() ? std::nullopt : std::optional(input.front());
+}
+
 }  // namespace
 
 void Session::start(Site& site, Descriptor accepted, const Endpoint& client, const Credential& own, Frontage frontage) {
   if (!leave_reserve(site, accepted)) return turn_away(site, accepted, client);
   auto* session = new Session(site, client, own ? own : credential_at(site, client.address));
-  session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
+  session->client_ = net::Socket::adopt(site.loop, std::move(accepted), *session);
   session->take_seat();
-  if (session->client) session->task_.emplace(session->run(std::move(frontage)));
+  if (session->client_) session->task_.emplace(session->run(std::move(frontage)));
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
@@ -62,31 +70,31 @@ void Session::start(Site& site, Descriptor accepted, const Endpoint& client, con
     return;
   }
   auto* session = new Session(site, client, own);
-  session->client = net::Socket::adopt(site.loop, std::move(accepted), *session);
+  session->client_ = net::Socket::adopt(site.loop, std::move(accepted), *session);
   session->take_seat();
-  if (session->client) session->task_.emplace(session->run_through(std::move(way_in)));
+  if (session->client_) session->task_.emplace(session->run_through(std::move(way_in)));
   if (!session->task_ || session->task_->await_ready()) delete session;
 }
 
 void Session::start_stream(Session& parent, net::Socket stream, const HttpTunnel& tunnel) {
-  auto* session = new Session(parent.site, parent.address, tunnel.credential);
+  auto* session = new Session(parent.site_, parent.address_, tunnel.credential);
   parent.token_spellings();
   session->token_spellings_ = parent.token_spellings_;
-  session->client = std::move(stream);
-  session->client.hand_to(*session);
+  session->client_ = std::move(stream);
+  session->client_.hand_to(*session);
   if (session->task_.emplace(session->run_stream(tunnel)).await_ready()) delete session;
 }
 
 Session::Session(Site& lent, const Endpoint& peer, const Credential& own)
-    : Connection(lent.connections), Fiber(lent.loop), site(lent), address(peer), own_credential(own) {}
+    : Connection(lent.connections), Fiber(lent.loop), site_(lent), address_(peer), own_credential_(own) {}
 
 void Session::take_seat() {
-  seat_.emplace(site.lobby, address.address, [this] {
+  seat_.emplace(site_.lobby, address_.address, [this] {
     loop().poster()([weak = std::weak_ptr(self_)] {
       const auto self = weak.lock();
       if (!self || !(*self)->seat_) return;
       Session& session = **self;
-      session.site.gate.refuse_now({.via = Via::http, .client = session.address}, Reason::overloaded);
+      session.site_.gate.refuse_now({.via = Via::http, .client = session.address_}, Reason::overloaded);
       session.cut(Reason::overloaded);
     });
   });
@@ -94,8 +102,8 @@ void Session::take_seat() {
 
 void Session::comes_from(const Endpoint& real) {
   // A balancer must not lend the grant of its own address to its clients.
-  own_credential = credential_at(site, real.address);
-  address = real;
+  own_credential_ = credential_at(site_, real.address);
+  address_ = real;
   take_seat();
 }
 
@@ -105,10 +113,10 @@ void Session::wake() {
 }
 
 void Session::cut(Reason reason) {
-  if (permit) permit->end(reason);
-  if (tunnel_permit) tunnel_permit->end(reason);
-  client.reset();
-  upstream.reset();
+  if (permit_) permit_->end(reason);
+  if (tunnel_permit_) tunnel_permit_->end(reason);
+  client_.reset();
+  upstream_.reset();
   delete this;
 }
 
@@ -117,27 +125,28 @@ net::Task<bool> Session::run(Frontage frontage) {
     const bool passed = co_await pass_frontage(*this, frontage);
     if (!passed) co_return false;
   }
-  if (input.empty()) {
+  {
     // The first byte tells the protocols apart. Whatever else happens is for HTTP to report.
-    net::Timer deadline(*this);
-    deadline.start(loop(), first_request_time_left());
-    while (receive() == net::Status::blocked && !deadline.expired() && !site.connections.draining()) co_await woken();
+    Deadline deadline(*this, first_request_time_left(), Deadline::Kind::until_drain);
+    co_await read(first_byte, deadline);
   }
+  const auto* other = std::ranges::find_if(
+      listener_protocols, [this](const ListenerProtocol& protocol) { return input_.starts_with(protocol.first_byte); });
   Next next = Next::close;
-  if (input.starts_with(wire::socks5::version)) {
-    next = co_await serve_socks5(*this);
+  if (other != listener_protocols.end()) {
+    next = co_await other->serve(*this);
   } else {
     next = co_await serve_http(*this);
   }
-  tunnel_permit.reset();
-  if (client && (next == Next::linger || !input.empty())) co_await linger();
+  tunnel_permit_.reset();
+  if (client_ && (next == Next::linger || !input_.empty())) co_await linger();
   co_return true;
 }
 
 net::Task<bool> Session::run_through(WayIn way_in) {
   const Next next = co_await way_in(*this);
-  tunnel_permit.reset();
-  if (client && next == Next::linger) co_await linger();
+  tunnel_permit_.reset();
+  if (client_ && next == Next::linger) co_await linger();
   co_return true;
 }
 
@@ -149,11 +158,11 @@ net::Task<bool> Session::run_stream(HttpTunnel tunnel) {
 
 /// RFC 9112 section 9.6: closing with unread input sends a reset, which can cost the client the last reply.
 net::Task<bool> Session::linger() {
-  client.finish_sending();
+  client_.finish_sending();
   net::Timer deadline(*this);
   deadline.start(loop(), linger_time);
   while (!deadline.expired()) {
-    const net::Status status = client.read(site.buffers.for_reading()).status;
+    const net::Status status = client_.read(site_.buffers.for_reading()).status;
     if (status == net::Status::closed || status == net::Status::failed) co_return true;
     if (status == net::Status::ok) loop().wake_next_turn(*this);
     co_await woken();
@@ -162,34 +171,55 @@ net::Task<bool> Session::linger() {
 }
 
 net::Status Session::receive() {
-  const auto buffer = site.buffers.for_reading();
-  const net::Transfer read = client.read(buffer);
-  input.append(buffer.data(), read.bytes);
+  const auto buffer = site_.buffers.for_reading();
+  const net::Transfer read = client_.read(buffer);
+  input_.append(buffer.data(), read.bytes);
   return read.status;
 }
 
+/// For a read that brought nothing. Gives the reason not to wait, if there is one.
+std::optional<Stop> Session::prepare_to_wait(net::Status status, Deadline& deadline) {
+  if (status != net::Status::blocked) return status == net::Status::closed ? Stop::closed : Stop::failed;
+  if (deadline.kind != Deadline::Kind::firm && site_.connections.draining()) return Stop::draining;
+  if (deadline.passed()) return Stop::late;
+  deadline.arm();
+  set_idle(deadline.kind == Deadline::Kind::idle);
+  return std::nullopt;
+}
+
+void Session::trim_input(std::size_t most) {
+  if (input_.empty() && input_.capacity() > most) std::string().swap(input_);
+}
+
 net::Task<bool> Session::send(std::string_view bytes) {
-  net::Outlet outlet(site.buffers);
-  outlet.send(client, bytes);
-  net::Timer deadline(*this);
-  net::Status status = outlet.flush(client);
-  if (status == net::Status::blocked) deadline.start(loop(), site.settings.request_timeout);
-  while (status == net::Status::blocked && !deadline.expired()) {
+  net::Outlet outlet(site_.buffers);
+  outlet.send(client_, bytes);
+  Deadline deadline(*this, site_.settings.request_timeout);
+  net::Status status = outlet.flush(client_);
+  while (status == net::Status::blocked && !deadline.passed()) {
+    deadline.arm();
     co_await woken();
-    status = outlet.flush(client);
+    status = outlet.flush(client_);
   }
   co_return status == net::Status::ok;
+}
+
+net::Task<Result<bool>> Session::secure_client(tls::Ssl& connection, Duration timeout) {
+  Result<tls::Secured> secured = co_await tls::shake_hands(*this, connection, client_, input_, timeout);
+  if (!secured) co_return std::unexpected(std::move(secured.error()));
+  client_ = std::move(secured->socket);
+  co_return secured->http2;
 }
 
 Credential Session::credential_for(std::string_view password) {
   // Where no token is needed, a client that insists on some password may send any. A token, such as a delegated one,
   // is still taken at its word.
-  if (own_credential && !password.starts_with("hp_")) return own_credential;
+  if (own_credential_ && !password.starts_with("hp_")) return own_credential_;
   const TokenHash token = hash_token(password);
-  if (seat_ && site.services.registry.knows(token)) leave_lobby();
+  if (seat_ && site_.services.registry.knows(token)) seat_.reset();
   // In a fleet, a token that is unknown now may be known by the time that it is judged.
-  if (site.settings.inspection && password != token_ &&
-      (site.services.fleet != nullptr || site.services.registry.knows(token))) {
+  if (site_.settings.inspection && password != token_ &&
+      (site_.services.fleet != nullptr || site_.services.registry.knows(token))) {
     token_ = password;
     token_spellings_.reset();
   }
@@ -205,13 +235,43 @@ const std::vector<std::string>& Session::token_spellings() {
 }
 
 Duration Session::first_request_time_left() const {
-  return site.settings.request_timeout - std::chrono::duration_cast<Duration>(loop().now() - accepted_at_);
+  return site_.settings.request_timeout - std::chrono::duration_cast<Duration>(loop().now() - accepted_at_);
+}
+
+net::Task<std::expected<void, Refusal>> Session::establish(Attempt& attempt) {
+  Admission admission = co_await site_.gate.admit(*this, *this, attempt);
+  if (!admission) co_return std::unexpected(admission.error());
+  hold(std::move(*admission));
+  Dialled dialled = co_await dial(site_.gate, *this, *permit_, Purpose::tunnel);
+  // Only CONNECT is answered with a status.
+  if (attempt.via == Via::connect) permit_->status = dialled ? 200 : info(dialled.error()).status;
+  if (!dialled) {
+    const Refusal failure{dialled.error(), permit_->id()};
+    release(failure.reason);
+    co_return std::unexpected(failure);
+  }
+  upstream_ = std::move(*dialled);
+  co_return std::expected<void, Refusal>();
+}
+
+void Session::hold(std::unique_ptr<Permit> admitted) {
+  permit_ = std::move(admitted);
+  seat_.reset();
+}
+
+void Session::become_tunnel(TunnelParts parts) {
+  parts.client = std::move(client_);
+  parts.upstream = std::move(upstream_);
+  parts.permit = std::move(permit_);
+  parts.outer_permit = std::move(tunnel_permit_);
+  parts.from_client = std::exchange(input_, {});
+  Tunnel::start(site_, std::move(parts));
 }
 
 void Session::release(Reason end) {
-  if (permit) permit->end(end);
-  permit.reset();
-  upstream.close();
+  if (permit_) permit_->end(end);
+  permit_.reset();
+  upstream_.close();
 }
 
 }  // namespace hallpass

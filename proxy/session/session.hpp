@@ -4,13 +4,17 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <type_traits>
 
 #include "proxy/inspect/inspection.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/net/task.hpp"
 #include "proxy/session/connection.hpp"
+#include "proxy/session/deadline.hpp"
 
 namespace hallpass {
+
+struct TunnelParts;
 
 /// What becomes of a client's connection after one request.
 enum class Next : std::uint8_t {
@@ -30,6 +34,10 @@ struct HttpTunnel {
   bool one_request = false;  ///< It is one stream of HTTP/2.
 };
 
+/// What `Session::read` gives for a parser.
+template <class Parser>
+using ReadBy = std::expected<typename std::invoke_result_t<Parser&, std::string&>::value_type, Stop>;
+
 /// A client's connection until it ends or becomes a tunnel. The ways in are coroutines that run on it.
 class Session final : public Connection, public net::Fiber {
  public:
@@ -48,34 +56,55 @@ class Session final : public Connection, public net::Fiber {
   void go_on() override { loop().wake(*this); }
   void drain() override { loop().wake(*this); }
 
-  /// Appends one read to `input`.
-  net::Status receive();
-  /// Sends all of a short reply. False if the client is gone or does not read it in time.
-  net::Task<bool> send(std::string_view bytes);
+  Site& site() const { return site_; }
+
+  // Who the client is.
+  const Endpoint& address() const { return address_; }
+  /// An attempt of this client, with the credential that it has without showing one.
+  Attempt attempt(Via via) const { return {.via = via, .client = address_, .credential = own_credential_}; }
   /// The credential of a client that shows this password.
   Credential credential_for(std::string_view password);
   /// Takes a load balancer's word for who the client is.
   void comes_from(const Endpoint& real);
-  /// The client has shown that it is some task, and no longer counts against its source.
-  void leave_lobby() { seat_.reset(); }
   /// The ways in which the token that the client last showed can be written.
   const std::vector<std::string>& token_spellings();
+
+  // Talking to the client.
+  /// Reads until `parser` gives a value. It is called with all input that is not yet used, at once and after each
+  /// read, and returns an empty optional while it needs more. It erases what it uses, and must bound what it waits for.
+  template <class Parser>
+  net::Task<ReadBy<Parser>> read(Parser& parser, Deadline& deadline);
+  /// Read from the client and not yet used.
+  std::string_view input() const { return input_; }
+  void consume(std::size_t bytes) { input_.erase(0, bytes); }
+  /// Keeps what a caller has read from `client()` beyond its own message.
+  void put_back(std::string_view bytes) { input_.append(bytes); }
+  /// Frees a large buffer that holds nothing.
+  void trim_input(std::size_t most);
+  /// Sends all of a short reply. False if the client is gone or does not read it in time.
+  net::Task<bool> send(std::string_view bytes);
+  /// Runs TLS with the client, from the start of the input. Gives whether it chose HTTP/2.
+  net::Task<Result<bool>> secure_client(tls::Ssl& connection, Duration timeout);
   Duration first_request_time_left() const;
-  void hold(std::unique_ptr<Permit> admitted) {
-    permit = std::move(admitted);
-    leave_lobby();
-  }
+  net::Socket& client() { return client_; }
+
+  // The way out.
+  /// Has a tunnel admitted and dialled, after which the session has a `permit` and an `upstream`. Either result is on
+  /// record, and a refusal leaves nothing held.
+  net::Task<std::expected<void, Refusal>> establish(Attempt& attempt);
+  /// Takes the permit of a request whose connection may come from the pool.
+  void hold(std::unique_ptr<Permit> admitted);
+  /// Of the tunnel or request under way.
+  Permit& permit() const { return *permit_; }
+  net::Socket& upstream() { return upstream_; }
+  /// Gives `upstream` to the pool, for later requests.
+  void keep_upstream() { site_.pool.keep(*permit_, std::move(upstream_)); }
   /// Ends the permit, if there is one, and closes its connection.
   void release(Reason end);
-
-  Site& site;
-  Endpoint address;
-  Credential own_credential;
-  std::unique_ptr<Permit> tunnel_permit;  ///< Of a tunnel whose content is read as HTTP requests.
-  std::unique_ptr<Permit> permit;         ///< Of the request under way.
-  net::Socket client;
-  net::Socket upstream;
-  std::string input;  ///< Read from the client and not yet used.
+  /// Sets the tunnel's permit aside until the connection ends, so that each request inside can have its own.
+  void enter_tunnel() { tunnel_permit_ = std::move(permit_); }
+  /// Adds the session's sockets, permits and input to `parts`, and starts relaying. The session has nothing left to do.
+  void become_tunnel(TunnelParts parts);
 
  private:
   Session(Site& lent, const Endpoint& peer, const Credential& own);
@@ -84,13 +113,35 @@ class Session final : public Connection, public net::Fiber {
   net::Task<bool> run_through(WayIn way_in);
   net::Task<bool> run_stream(HttpTunnel tunnel);
   net::Task<bool> linger();
+  net::Status receive();
+  std::optional<Stop> prepare_to_wait(net::Status status, Deadline& deadline);
 
+  Site& site_;
+  Endpoint address_;
+  Credential own_credential_;
+  std::unique_ptr<Permit> tunnel_permit_;  ///< Of a tunnel whose content is read as HTTP requests.
+  std::unique_ptr<Permit> permit_;
+  net::Socket client_;
+  net::Socket upstream_;
+  std::string input_;
   std::string token_;                                                ///< Kept only under inspection, which masks it.
   std::shared_ptr<const std::vector<std::string>> token_spellings_;  ///< Shared with its HTTP/2 streams.
   net::SteadyTime accepted_at_ = loop().now();
   std::shared_ptr<Session*> self_ = std::make_shared<Session*>(this);  ///< For an eviction that comes too late.
-  std::optional<Lobby::Seat> seat_;
+  std::optional<Lobby::Seat> seat_;  ///< Until the client has shown that it is some task, it counts against its source.
   std::optional<net::Task<bool>> task_;
 };
+
+template <class Parser>
+net::Task<ReadBy<Parser>> Session::read(Parser& parser, Deadline& deadline) {
+  for (;;) {
+    if (auto parsed = parser(input_)) co_return ReadBy<Parser>(std::in_place, std::move(*parsed));
+    for (net::Status status = receive(); status != net::Status::ok; status = receive()) {
+      if (const std::optional<Stop> stop = prepare_to_wait(status, deadline)) co_return std::unexpected(*stop);
+      co_await woken();
+      set_idle(false);
+    }
+  }
+}
 
 }  // namespace hallpass
