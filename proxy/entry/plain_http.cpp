@@ -20,6 +20,9 @@ bool is_idempotent(std::string_view method) {
   return std::ranges::find(methods, method) != methods.end();
 }
 
+/// Whether a filter or a budget stopped a body, which is a decision of its own. A malformed body is none.
+bool is_refusal(Reason reason) { return info(reason).verdict == "deny" && reason != Reason::bad_request; }
+
 /// Writes the request's head and as much of its body as has come, so that an origin sees nothing of a request that is
 /// already known to be bad. False if the body is malformed.
 bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
@@ -30,15 +33,16 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
   wire::ContentFilter* filter = screen != nullptr ? &screen->request_filter(request.head) : nullptr;
   request.consume_head(session);
 
-  if (screen != nullptr && !screen->pass_request_head(start)) request.attempt.objection = Reason::secret_in_request;
+  const wire::Passage head = screen != nullptr ? screen->pass_request_head(start) : wire::Passage();
+  if (!head) request.attempt.objection = head.error();
   const wire::Framing framing = request.head.framing;
   outgoing.body = wire::BodyCopier(framing, framing.kind == wire::Framing::Kind::chunked, filter);
-  const std::optional<std::size_t> used = outgoing.body.copy(session.input(), start);
+  const auto used = outgoing.body.copy(session.input(), start);
   request.body_pending = !outgoing.body.done();
   if (used) {
     session.consume(*used);
-  } else if (screen != nullptr && screen->stopped_a_secret()) {
-    request.attempt.objection = Reason::secret_in_request;
+  } else if (is_refusal(used.error())) {
+    request.attempt.objection = used.error();
   } else {
     return false;
   }
@@ -130,9 +134,7 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       permit.disconnected();
       continue;
     }
-    if (exchange.failure() == Reason::secret_in_request || exchange.failure() == Reason::quota_exceeded) {
-      session.site().gate.refuse_midway(permit, exchange.failure());
-    }
+    if (is_refusal(exchange.failure())) session.site().gate.refuse_midway(permit, exchange.failure());
     request.body_pending = !outgoing.body.done();
     if (state != State::unanswered && state != State::refused) co_return conclude(session, exchange, state, outgoing);
     session.upstream().reset();

@@ -1,13 +1,13 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <vector>
 
+#include "proxy/inspect/executable_watch.hpp"
+#include "proxy/inspect/filter_chain.hpp"
 #include "proxy/inspect/inspection.hpp"
-#include "proxy/inspect/recompressor.hpp"
-#include "proxy/wire/http_body.hpp"
+#include "proxy/wire/http_head.hpp"
 
 namespace hallpass::inspect {
 
@@ -20,45 +20,35 @@ class Screen {
   Screen(const Screen&) = delete;
   Screen& operator=(const Screen&) = delete;
 
-  /// Screens a head as it will be forwarded. False if it holds a secret that belongs to other hosts.
-  bool pass_request_head(std::string& head);
+  /// Screens a head as it will be forwarded. It may not hold a secret that belongs to other hosts.
+  wire::Passage pass_request_head(std::string& head);
+  /// Puts together the filters for the request's body. Call it once.
   wire::ContentFilter& request_filter(const wire::RequestHead& head);
-  /// Whether the request's body was stopped for such a secret.
-  bool stopped_a_secret() const { return request_.stopped; }
 
   /// Masks the head that starts at `from`.
   void pass_reply_head(std::string& out, std::size_t from) const { mask(out, echoes_, from); }
-  /// The filter for this reply's body. Null if it is encoded so that an echoed secret could not be found.
+  /// The same for the reply's. Null if it is encoded so that its filters could not read it.
   wire::ContentFilter* reply_filter(const wire::ReplyHead& head);
-  bool changes_reply_length() const { return reply_.recompressor != nullptr; }
+  bool changes_reply_length() const { return recompresses_; }
   /// What the origin could echo, so that the same can be masked after an upgrade.
   const Needles& echoes() const { return echoes_; }
 
-  bool saw_token() const { return token_in_head_ || request_.sieve.has_masked(); }
-  bool saw_executable() const;
+  bool saw_token() const { return token_in_head_ || request_sieve_.has_masked(); }
+  bool saw_executable() const { return executables_.saw_one(); }
 
  private:
-  struct Filter final : wire::ContentFilter {
-    Filter(const Needles& to_mask, const Needles& to_refuse) : masked(to_mask), refused(to_refuse) {}
-    bool pass(std::string_view content, std::string& out) override;
-    bool finish(std::string& out, std::string& trailers) override;
-    bool satisfied() const override;
-
-    const Needles& masked;
-    const Needles& refused;
-    Sieve sieve{masked, refused};
-    std::unique_ptr<Recompressor> recompressor;
-    std::string first_bytes;
-    bool stopped = false;
-  };
-
   std::shared_ptr<const Inspection> inspection_;
   Needles token_;
   Needles foreign_;
   Needles echoes_;
   const Needles none_;
-  Filter request_{token_, foreign_};
-  Filter reply_{echoes_, none_};
+  Sieve request_sieve_{token_, foreign_};
+  Sieve reply_sieve_{echoes_, none_};
+  ExecutableWatch executables_;
+  FilterChain request_;
+  FilterChain reply_;          ///< Sees the reply's body as it is sent.
+  FilterChain reply_content_;  ///< Sees it unpacked.
+  bool recompresses_ = false;
   bool token_in_head_ = false;
 };
 

@@ -154,9 +154,9 @@ bool mask(std::string& text, const Needles& needles, std::size_t from) {
   return !found.empty();
 }
 
-bool Sieve::pass(std::string_view piece, std::string& out) {
+wire::Passage Sieve::pass(std::string_view piece, std::string& out) {
   window_ += piece;
-  if (contains_any(window_, refused_)) return false;
+  if (contains_any(window_, refused_)) return std::unexpected(Reason::secret_in_request);
   has_masked_ = mask(window_, masked_) || has_masked_;
   const std::size_t open = open_end(window_, masked_);
   std::size_t held = open < shortest_held ? 0 : open;
@@ -166,13 +166,16 @@ bool Sieve::pass(std::string_view piece, std::string& out) {
   out.append(window_, sent_, end - sent_);
   sent_ = end - settled;
   window_ = window_.substr(settled);
-  return true;
+  return {};
 }
 
-void Sieve::finish(std::string& out) {
+wire::Passage Sieve::finish(std::string& out, std::string& trailers) {
+  if (contains_any(trailers, refused_)) return std::unexpected(Reason::secret_in_request);
+  mask(trailers, masked_);
   out.append(window_, sent_);
   window_.clear();
   sent_ = 0;
+  return {};
 }
 
 }  // namespace hallpass::inspect

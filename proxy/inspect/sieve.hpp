@@ -4,6 +4,8 @@
 #include <string_view>
 #include <vector>
 
+#include "proxy/wire/content_filter.hpp"
+
 // Finding and masking known strings in a stream. No I/O.
 namespace hallpass::inspect {
 
@@ -17,7 +19,7 @@ bool contains_any(std::string_view text, const Needles& needles);
 bool mask(std::string& text, const Needles& needles, std::size_t from = 0);
 
 /// Passes a stream on with some needles masked, and stops at others, wherever its pieces divide them.
-class Sieve {
+class Sieve final : public wire::ContentFilter {
  public:
   /// Both lists must outlive it.
   Sieve(const Needles& masked, const Needles& refused) : masked_(masked), refused_(refused) {}
@@ -27,11 +29,11 @@ class Sieve {
   /// Whoever writes a stream and sees what comes out could otherwise guess a needle byte by byte, from what is held.
   void hold_words(std::size_t least_piece) { least_piece_ = least_piece; }
 
-  /// Appends to `out` all but what may be the start of a masked needle. False, with nothing appended, at a refused one.
-  /// What is held back never depends on the refused ones' content.
-  bool pass(std::string_view piece, std::string& out);
-  /// Appends what was held back.
-  void finish(std::string& out);
+  /// Appends to `out` all but what may be the start of a masked needle. At a refused one it appends nothing, and fails
+  /// with `secret_in_request`. What is held back never depends on the refused ones' content.
+  wire::Passage pass(std::string_view piece, std::string& out) override;
+  wire::Passage finish(std::string& out, std::string& trailers) override;
+  bool satisfied() const override { return masked_.empty() && refused_.empty(); }
 
   bool has_masked() const { return has_masked_; }
 

@@ -77,7 +77,7 @@ net::Transfer Exchange::move_request_body() {
     keep_copy(out);
     up_.send(session_.upstream(), out);
   } else {
-    fail(screen_ != nullptr && screen_->stopped_a_secret() ? Reason::secret_in_request : Reason::bad_request);
+    fail(used.error());
   }
   return read;
 }
@@ -230,7 +230,7 @@ bool Exchange::begin_body(std::string& out) {
 void Exchange::copy_body(std::string_view input, std::string& out) {
   const auto used = reply_body_->copy(input, out);
   if (!used) {
-    fail(Reason::upstream_invalid);
+    fail(used.error() == Reason::bad_request ? Reason::upstream_invalid : used.error());
   } else if (*used < input.size()) {
     upstream_reusable_ = false;  // The surplus would pass for the next request's reply.
   }
@@ -239,7 +239,9 @@ void Exchange::copy_body(std::string_view input, std::string& out) {
 void Exchange::upstream_ended(Status status) {
   upstream_reusable_ = false;
   std::string& out = session_.site().buffers.for_writing();
-  if (reply_body_ && status == Status::closed && reply_body_->finish_at_close(out)) {
+  if (reply_body_ && status == Status::closed) {
+    const wire::Passage finished = reply_body_->finish_at_close(out);
+    if (!finished) return fail(finished.error());
     down_.send(session_.client(), out);
     return;
   }

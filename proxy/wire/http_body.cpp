@@ -41,19 +41,20 @@ BodyCopier::BodyCopier(Framing framing, bool write_chunks, ContentFilter* filter
   }
 }
 
-std::optional<std::size_t> BodyCopier::copy(std::string_view input, std::string& out) {
+std::expected<std::size_t, Reason> BodyCopier::copy(std::string_view input, std::string& out) {
   std::size_t used = 0;
   while (used < input.size() && state_ != State::done && state_ != State::failed) {
     const bool in_content = state_ == State::counted || state_ == State::until_close || state_ == State::chunk;
     used += in_content ? copy_content(input.substr(used), out) : read_line(input.substr(used), out);
   }
-  if (state_ == State::failed) return std::nullopt;
+  if (state_ == State::failed) return std::unexpected(failure_);
   return used;
 }
 
-bool BodyCopier::finish_at_close(std::string& out) {
+Passage BodyCopier::finish_at_close(std::string& out) {
   if (state_ == State::until_close) state_ = finish(out);
-  return done();
+  if (done()) return {};
+  return std::unexpected(state_ == State::failed ? failure_ : Reason::upstream_reset);
 }
 
 bool BodyCopier::done() const { return state_ == State::done; }
@@ -76,8 +77,8 @@ std::size_t BodyCopier::copy_content(std::string_view input, std::string& out) {
   if (state_ != State::until_close) input = input.substr(0, remaining_);
   if (filter_ != nullptr) {
     std::string filtered;
-    if (!filter_->pass(input, write_chunks_ ? filtered : out)) {
-      state_ = State::failed;
+    if (const Passage passage = filter_->pass(input, write_chunks_ ? filtered : out); !passage) {
+      state_ = stop_for(passage.error());
       return 0;
     }
     write_content(filtered, out);
@@ -101,11 +102,16 @@ void BodyCopier::write_content(std::string_view content, std::string& out) const
 BodyCopier::State BodyCopier::finish(std::string& out) {
   if (filter_ != nullptr) {
     std::string rest;
-    if (!filter_->finish(rest, trailers_)) return State::failed;
+    if (const Passage passage = filter_->finish(rest, trailers_); !passage) return stop_for(passage.error());
     write_content(rest, out);
   }
   if (write_chunks_) out.append(last_chunk).append(trailers_).append(crlf);
   return State::done;
+}
+
+BodyCopier::State BodyCopier::stop_for(Reason reason) {
+  failure_ = reason;
+  return State::failed;
 }
 
 std::size_t BodyCopier::line_limit() const {

@@ -1,26 +1,14 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
+#include <expected>
 #include <string>
 #include <string_view>
 
+#include "proxy/wire/content_filter.hpp"
 #include "proxy/wire/http_head.hpp"
 
 namespace hallpass::wire {
-
-/// Sees a body's content on its way, and may change it or stop it, by returning false.
-class ContentFilter {
- public:
-  virtual bool pass(std::string_view content, std::string& out) = 0;
-  /// Appends what is left. `trailers` are whole lines.
-  virtual bool finish(std::string& out, std::string& trailers) = 0;
-  /// It holds nothing, and has no use for the rest of the content.
-  virtual bool satisfied() const = 0;
-
- protected:
-  ~ContentFilter() = default;
-};
 
 /// Reads one body in pieces of any size, and writes it out again with framing of our own, so that the next reader
 /// cannot find another end to it than we did. Chunk extensions are dropped; harmless trailers are kept.
@@ -28,15 +16,15 @@ class BodyCopier {
  public:
   BodyCopier() = default;
   /// With `write_chunks` the output is chunked; otherwise it is the bare content.
-  /// A filter that stops the body makes it count as malformed.
   BodyCopier(Framing framing, bool write_chunks, ContentFilter* filter = nullptr);
 
-  /// Appends what `input` yields to `out`. Returns how much was consumed, which is all of it unless the body ended;
-  /// nothing if the framing is malformed.
-  std::optional<std::size_t> copy(std::string_view input, std::string& out);
+  /// Appends what `input` yields to `out`. Returns how much was consumed, which is all of it unless the body ended.
+  /// It fails with its filter's reason, or with `bad_request` if the framing is malformed.
+  std::expected<std::size_t, Reason> copy(std::string_view input, std::string& out);
 
-  /// The sender has closed. True if that is the proper end of the body, which is then finished in `out`.
-  bool finish_at_close(std::string& out);
+  /// The sender has closed. If that is the proper end of the body, it is finished in `out`. If not, it fails with
+  /// `upstream_reset`, since only a reply can end so.
+  Passage finish_at_close(std::string& out);
 
   bool done() const;
 
@@ -54,10 +42,12 @@ class BodyCopier {
   std::size_t line_limit() const;
   void write_content(std::string_view content, std::string& out) const;
   State finish(std::string& out);
+  State stop_for(Reason reason);
   /// Whether a chunk goes out with the size that it came with.
   bool keeps_chunks() const { return write_chunks_ && filter_ == nullptr; }
 
   State state_ = State::done;
+  Reason failure_ = Reason::bad_request;
   bool write_chunks_ = false;
   ContentFilter* filter_ = nullptr;
   std::uint64_t remaining_ = 0;       ///< Of the body, or of the chunk.

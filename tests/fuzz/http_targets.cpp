@@ -34,9 +34,9 @@ class Source {
     wire::BodyCopier copier(framing, chunked, filter);
     wire::BodyCopier decoder(framing, false);
     while (!copier.done()) {
-      if (input_.empty() && !receive()) return copier.finish_at_close(out);
-      std::optional<std::size_t> used = std::min<std::uint64_t>(copier.verbatim(), input_.size());
-      if (used > 0 && next_ % 2 == 0) {
+      if (input_.empty() && !receive()) return copier.finish_at_close(out).has_value();
+      std::expected<std::size_t, Reason> used = std::min<std::uint64_t>(copier.verbatim(), input_.size());
+      if (*used > 0 && next_ % 2 == 0) {
         out.append(input_, 0, *used);
         copier.skip(*used);
       } else {
@@ -186,12 +186,12 @@ void replies(std::string_view input) {
 
 class PassAll final : public wire::ContentFilter {
  public:
-  bool pass(std::string_view content, std::string& out) override {
+  wire::Passage pass(std::string_view content, std::string& out) override {
     out += content;
     seen_ += content.size();
-    return true;
+    return {};
   }
-  bool finish(std::string& /*out*/, std::string& /*trailers*/) override { return true; }
+  wire::Passage finish(std::string& /*out*/, std::string& /*trailers*/) override { return {}; }
   bool satisfied() const override { return seen_ > 8; }
 
  private:

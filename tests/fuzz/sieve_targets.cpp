@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proxy/inspect/recompressor.hpp"
+#include "proxy/inspect/sieve.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
 namespace hallpass::fuzz {
@@ -25,7 +26,8 @@ std::string coded(const Code& code, std::string_view bytes, uLongf room) {
 
 template <class Filter>
 bool pass_all(Filter& filter, std::string_view text, std::string& out) {
-  return std::ranges::all_of(in_pieces(text), [&](std::string_view piece) { return filter.pass(piece, out); });
+  return std::ranges::all_of(in_pieces(text),
+                             [&](std::string_view piece) { return filter.pass(piece, out).has_value(); });
 }
 
 void require_masked(std::string_view text, std::string_view out, const Needles& needles) {
@@ -54,8 +56,8 @@ void sieve(std::string_view input) {
   inspect::Sieve plain(masked, refused);
   if (input.size() % 2 == 0) plain.hold_words(input.size() % 16);
   std::string out;
-  const bool passed = pass_all(plain, input, out);
-  if (passed) plain.finish(out);
+  std::string trailers;
+  const bool passed = pass_all(plain, input, out) && plain.finish(out, trailers);
   require(!out.contains(refused.front()), "a refused secret never passes");
   require(passed || input.contains(refused.front()), "nothing else stops the stream");
   if (passed) require_masked(input, out, masked);
@@ -64,7 +66,7 @@ void sieve(std::string_view input) {
   inspect::Sieve inner(masked, none);
   Recompressor packed(Recompressor::Format::deflate, inner);
   out.clear();
-  require(pass_all(packed, coded(compress, input, compressBound(input.size())), out) && packed.finish(out),
+  require(pass_all(packed, coded(compress, input, compressBound(input.size())), out) && packed.finish(out, trailers),
           "a sound compressed stream passes");
   require_masked(input, coded(uncompress, out, input.size() + 1), masked);
 }

@@ -4,13 +4,21 @@
 #include <zlib.h>
 
 #include "base/text/encodings.hpp"
+#include "proxy/inspect/executable_watch.hpp"
+#include "proxy/inspect/filter_chain.hpp"
 #include "proxy/inspect/recompressor.hpp"
+#include "proxy/wire/http_body.hpp"
 
 namespace hallpass::inspect {
 namespace {
 
 const Needles secret{"sesame-open-sesame"};
 const Needles none;
+
+wire::Passage finish(wire::ContentFilter& filter, std::string& out) {
+  std::string trailers;
+  return filter.finish(out, trailers);
+}
 
 std::string packed(std::string_view text) {
   uLongf size = compressBound(text.size());
@@ -36,7 +44,7 @@ TEST(Sieve, MasksANeedleWhereverThePiecesDivideIt) {
       for (const auto& piece : {text.substr(0, first), text.substr(first, second - first), text.substr(second)}) {
         ASSERT_TRUE(sieve.pass(piece, out));
       }
-      sieve.finish(out);
+      ASSERT_TRUE(finish(sieve, out));
       // At most the needle's first three bytes may have gone out before it was known.
       ASSERT_EQ(out.substr(0, 11) + out.substr(14), "ses sesame-xxxxxxxxxxxxxxx! sesame-open")
           << first << ' ' << second;
@@ -82,7 +90,7 @@ TEST(Sieve, LosesNothingOfTheWordsThatItHolds) {
     sieve.hold_words(0);
     std::string out;
     for (std::size_t at = 0; at < text.size(); at += size) ASSERT_TRUE(sieve.pass(text.substr(at, size), out));
-    sieve.finish(out);
+    ASSERT_TRUE(finish(sieve, out));
     ASSERT_EQ(out, "one two-three-four-five-six-seven-eight xxxxxxxxxxxxxxxxxx nine") << size;
   }
 }
@@ -115,7 +123,7 @@ TEST(Recompressor, ReadsDeflateWithoutItsWrapper) {
   const std::string wrapped = packed("a sesame-open-sesame b");
   std::string out;
   ASSERT_TRUE(recompressor.pass(std::string_view(wrapped).substr(2, wrapped.size() - 6), out));
-  ASSERT_TRUE(recompressor.finish(out));
+  ASSERT_TRUE(finish(recompressor, out));
   EXPECT_EQ(unpacked(out), "a xxxxxxxxxxxxxxxxxx b");
 }
 
@@ -126,7 +134,7 @@ TEST(Recompressor, MasksInsideAStreamThatComesByteByByte) {
   std::string out;
   const std::string body = packed(filler + "sesame-open-sesame" + filler);
   for (const char byte : body) ASSERT_TRUE(recompressor.pass({&byte, 1}, out));
-  ASSERT_TRUE(recompressor.finish(out));
+  ASSERT_TRUE(finish(recompressor, out));
   EXPECT_EQ(unpacked(out).substr(filler.size() + 3), std::string(15, 'x') + filler);
 }
 
@@ -136,7 +144,81 @@ TEST(Recompressor, RefusesABombAndAStreamThatIsCutShort) {
   EXPECT_FALSE(Recompressor(Recompressor::Format::deflate, sieve).pass(packed(std::string(8 << 20, '\0')), out));
   Recompressor cut(Recompressor::Format::deflate, sieve);
   EXPECT_TRUE(cut.pass(packed("some text").substr(0, 8), out));
-  EXPECT_FALSE(cut.finish(out));
+  EXPECT_FALSE(finish(cut, out));
+}
+
+/// Holds a whole body back, and refuses one that has a "!".
+class Censor final : public wire::ContentFilter {
+ public:
+  wire::Passage pass(std::string_view content, std::string& /*out*/) override {
+    held_ += content;
+    return {};
+  }
+  wire::Passage finish(std::string& out, std::string& /*trailers*/) override {
+    if (held_.contains('!')) return std::unexpected(Reason::denied_by_rule);
+    out += held_;
+    return {};
+  }
+  bool satisfied() const override { return false; }
+
+ private:
+  std::string held_;
+};
+
+TEST(FilterChain, WhatOneFilterHeldBackStillPassesThoseBehindIt) {
+  Sieve sieve(secret, none);
+  FilterChain chain;
+  chain.add(std::make_unique<Censor>());
+  chain.add(sieve);
+  std::string out;
+  ASSERT_TRUE(chain.pass("a sesame-open", out));
+  ASSERT_TRUE(chain.pass("-sesame b sesame-", out));
+  EXPECT_EQ(out, "");
+  ASSERT_TRUE(finish(chain, out));
+  EXPECT_EQ(out, "a xxxxxxxxxxxxxxxxxx b sesame-");
+}
+
+TEST(FilterChain, TheCopierGivesTheReasonOfTheFilterThatRefused) {
+  const auto outcome = [](std::string_view body) {
+    Sieve sieve(none, secret);
+    FilterChain chain;
+    chain.add(sieve);
+    chain.add(std::make_unique<Censor>());
+    std::string out;
+    const auto used = wire::BodyCopier({wire::Framing::Kind::chunked, 0}, true, &chain).copy(body, out);
+    EXPECT_EQ(out.empty(), !used);
+    return name(used ? Reason::allowed : used.error());
+  };
+  EXPECT_EQ(outcome("2\r\nhi\r\n0\r\n\r\n"), "allowed");
+  EXPECT_EQ(outcome("3\r\nhi!\r\n0\r\n\r\n"), "denied_by_rule");
+  EXPECT_EQ(outcome("13\r\nsesame-open-sesame!\r\n0\r\n\r\n"), "secret_in_request");
+  EXPECT_EQ(outcome("2\r\nhi\r\n0\r\nNote: sesame-open-sesame\r\n\r\n"), "secret_in_request");
+  EXPECT_EQ(outcome("2\r\nhi\r\nx\r\n"), "bad_request");
+}
+
+TEST(FilterChain, IsSatisfiedOnceEveryFilterIs) {
+  ExecutableWatch watch;
+  Sieve idle(none, none);
+  FilterChain chain;
+  chain.add(watch);
+  chain.add(idle);
+  std::string out;
+  ASSERT_TRUE(chain.pass("\177E", out));
+  EXPECT_FALSE(chain.satisfied());
+  ASSERT_TRUE(chain.pass("LF and", out));
+  EXPECT_TRUE(chain.satisfied() && watch.saw_one());
+  ASSERT_TRUE(chain.pass(" more", out));
+  EXPECT_EQ(out, "\177ELF and more");
+}
+
+TEST(Recompressor, GivesItsFiltersReasonOrItsOwn) {
+  Censor censor;
+  Recompressor sound(Recompressor::Format::deflate, censor);
+  std::string out;
+  ASSERT_TRUE(sound.pass(packed("hi!"), out));
+  EXPECT_EQ(finish(sound, out), std::unexpected(Reason::denied_by_rule));
+  EXPECT_EQ(Recompressor(Recompressor::Format::gzip, censor).pass("not gzip", out),
+            std::unexpected(Reason::upstream_invalid));
 }
 
 }  // namespace

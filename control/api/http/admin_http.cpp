@@ -241,7 +241,7 @@ class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
   }
 
   void read_body() {
-    const std::optional<std::size_t> consumed = body_.copy(input_, request_.body);
+    const auto consumed = body_.copy(input_, request_.body);
     if (!consumed) return refuse(problem(Reason::bad_request, "the chunked body is malformed"));
     input_.erase(0, *consumed);
     if (request_.body.size() > max_admin_body) return refuse(body_too_large());

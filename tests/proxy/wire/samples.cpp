@@ -31,7 +31,7 @@ Copied copy_chunked(const Pieces& pieces, bool write_chunks) {
   wire::BodyCopier copier({wire::Framing::Kind::chunked, 0}, write_chunks);
   Copied copied;
   for (const std::string_view piece : pieces) {
-    const std::optional<std::size_t> used = copier.copy(piece, copied.output);
+    const auto used = copier.copy(piece, copied.output);
     if (!used) return {copied.output, 0, copier.done(), true};
     copied.used += *used;
   }
