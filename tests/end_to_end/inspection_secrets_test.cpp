@@ -130,7 +130,7 @@ TEST_F(Secrets, OneMidwayThroughABodyStopsTheRequest) {
   EXPECT_EQ(verdict(client.send(std::string(secret).substr(10)).read_message()), "403 secret_in_request");
   ASSERT_TRUE(eventually([&] { return ended.load(); }));
   EXPECT_EQ(rest, "");
-  server.await_record({{"verdict", "deny"}, {"reason", "secret_in_request"}});
+  server.await_record({{"verdict", "deny"}, {"reason", "secret_in_request"}, {"facts.objection", "secret_in_request"}});
 }
 
 TEST_F(Secrets, WhatAnOriginGetsOfAGuessDoesNotTellWhetherItIsRight) {

@@ -268,7 +268,8 @@ TEST_F(Tunnels, SayWhyTheyCouldNotBeMade) {
   EXPECT_EQ(try_connect(at(refusing, "unknown.site.test")), "502 dns_failed");
   EXPECT_EQ(try_connect(at(refusing, "mute.site.test")), "504 dns_timeout");
   server.await_record({{"type", "close"}, {"end", "connect_failed"}, {"status", "502"}});
-  server.await_record({{"type", "decision"}, {"verdict", "error"}, {"reason", "dns_failed"}});
+  server.await_record(
+      {{"type", "decision"}, {"verdict", "error"}, {"reason", "dns_failed"}, {"facts.lookup", "dns_failed"}});
 }
 
 TEST_F(Tunnels, CarryAClientHelloHoweverItIsCut) {
@@ -361,7 +362,8 @@ TEST_F(TunnelsOnWebPorts, HoldEveryRequestOn80ToTheHostOfTheTunnel) {
   const char* absolute = "GET http://other.test/4 HTTP/1.1\r\nHost: site.test\r\n\r\n";
   EXPECT_EQ(verdict(tunnel("site.test:80").send(absolute).read_message()), "403 host_mismatch");
   EXPECT_EQ(site.requests().size(), 2U);
-  server.await_record({{"type", "decision"}, {"verdict", "deny"}, {"reason", "host_mismatch"}});
+  server.await_record(
+      {{"type", "decision"}, {"verdict", "deny"}, {"reason", "host_mismatch"}, {"facts.objection", "host_mismatch"}});
 }
 
 TEST_F(TunnelsOnWebPorts, ServeARequestOn80ThatCameWithTheHead) {
