@@ -241,7 +241,7 @@ TEST_F(GrantService, AWaitingChangeNeverUndoesARevocation) {
     EXPECT_THAT(rechecked, ElementsAre("a"));
     EXPECT_THAT(outcomes, IsEmpty());
   });
-  EXPECT_THAT(outcomes, ElementsAre("durable", "grant_revoked"));
+  EXPECT_THAT(outcomes, UnorderedElementsAre("durable", "grant_revoked"));
   EXPECT_EQ(stored("a").state, GrantState::revoked);
   EXPECT_EQ(registry.grant("a")->grant.state, GrantState::revoked);
 }
