@@ -31,13 +31,6 @@ std::string_view take_until(std::string_view& text, char separator) {
   return front;
 }
 
-std::optional<GrantState> parse_state(std::string_view text) {
-  for (const GrantState state : {GrantState::active, GrantState::expired, GrantState::revoked, GrantState::suspended}) {
-    if (name(state) == text) return state;
-  }
-  return std::nullopt;
-}
-
 Result<json::value> parse_json(std::string_view body) {
   json::parse_options options;
   options.max_depth = max_json_depth;
@@ -92,7 +85,7 @@ Result<ListQuery> parse_list_query(const std::map<std::string, std::string>& que
       if (value.empty()) return std::unexpected("?task= needs the name of a task");
       list.task = value;
     } else if (key == "state") {
-      list.state = parse_state(value);
+      list.state = parse_grant_state(value);
       if (!list.state) return std::unexpected("?state= must be active, expired, revoked or suspended");
     } else if (key == "after") {
       const std::optional<std::uint64_t> after = value.empty() ? 0 : lexical::parse_number(value);

@@ -136,38 +136,6 @@ AddressClass classify(const Address& address) {
   return look_up(v6_blocks, address, reserved);
 }
 
-std::string_view name(AddressClass kind) {
-  switch (kind) {
-    case public_unicast:
-      return "public";
-    case metadata:
-      return "metadata";
-    case unspecified:
-      return "unspecified";
-    case loopback:
-      return "loopback";
-    case private_use:
-      return "private";
-    case shared:
-      return "shared";
-    case link_local:
-      return "link_local";
-    case provider_internal:
-      return "provider_internal";
-    case documentation:
-      return "documentation";
-    case benchmarking:
-      return "benchmarking";
-    case multicast:
-      return "multicast";
-    case tunnelled:
-      return "tunnelled";
-    case reserved:
-      break;
-  }
-  return "reserved";
-}
-
 bool can_be_opened(AddressClass kind) {
   return kind != metadata && kind != unspecified && kind != multicast && kind != tunnelled;
 }

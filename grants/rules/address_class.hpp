@@ -29,7 +29,6 @@ Address effective_address(const Address& address);
 
 /// The class of the effective address.
 AddressClass classify(const Address& address);
-std::string_view name(AddressClass kind);
 
 /// Whether `policy.internal` can open addresses of this class.
 bool can_be_opened(AddressClass kind);

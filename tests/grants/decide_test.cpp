@@ -145,28 +145,30 @@ TEST_F(Deciding, FindsOneRuleAmongTensOfThousands) {
   EXPECT_EQ(ask("one.test:15001").reason, port_not_allowed);
 }
 
-TEST(AddressClasses, NameWhereAnAddressLeads) {
-  const std::vector<std::pair<std::string, Lines>> cases{
-      {"public",
+TEST(AddressClasses, TellWhereAnAddressLeads) {
+  const std::vector<std::pair<AddressClass, Lines>> cases{
+      {AddressClass::public_unicast,
        {"8.8.8.8", "172.32.0.1", "100.128.0.1", "166.12.0.0", "2606:4700::1", "::ffff:8.8.8.8", "64:ff9b::808:808"}},
-      {"metadata",
+      {AddressClass::metadata,
        {"169.254.0.1", "168.63.129.16", "100.100.100.200", "100.96.0.96", "192.0.0.192", "fd00:ec2::23", "fd20:ce::254",
         "fd00:c1::a9fe:a9fe", "fd00:42::42", "fd00:a9fe:a9fe::1", "fd00:100::100:200", "fe80::a9fe:a9fe",
         "64:ff9b:1::a9fe:a9fe"}},
-      {"unspecified", {"0.0.0.0", "::", "::ffff:0.0.0.0"}},
-      {"loopback", {"127.255.0.1", "::1", "64:ff9b::7f00:1"}},
-      {"private", {"10.0.0.1", "172.31.255.255", "192.168.0.1", "fc00::1", "fd00:42::43", "::ffff:10.0.0.1"}},
-      {"shared", {"100.64.0.1"}},
-      {"link_local", {"fe80::1"}},
-      {"provider_internal", {"161.26.0.1", "166.11.255.255"}},
-      {"documentation", {"192.0.2.1", "2001:db8::1", "3fff::1"}},
-      {"benchmarking", {"198.19.0.1", "2001:2::1"}},
-      {"multicast", {"224.0.0.1", "255.255.255.255", "ff02::1"}},
-      {"tunnelled", {"2002:808:808::", "2001:0:808:808::1", "::8.8.8.8"}},
-      {"reserved", {"0.0.0.1", "240.0.0.1", "1fff::1", "4000::1", "fec0::1", "::ffff:0:808:808", "64:ff9b:1::808:808"}},
+      {AddressClass::unspecified, {"0.0.0.0", "::", "::ffff:0.0.0.0"}},
+      {AddressClass::loopback, {"127.255.0.1", "::1", "64:ff9b::7f00:1"}},
+      {AddressClass::private_use,
+       {"10.0.0.1", "172.31.255.255", "192.168.0.1", "fc00::1", "fd00:42::43", "::ffff:10.0.0.1"}},
+      {AddressClass::shared, {"100.64.0.1"}},
+      {AddressClass::link_local, {"fe80::1"}},
+      {AddressClass::provider_internal, {"161.26.0.1", "166.11.255.255"}},
+      {AddressClass::documentation, {"192.0.2.1", "2001:db8::1", "3fff::1"}},
+      {AddressClass::benchmarking, {"198.19.0.1", "2001:2::1"}},
+      {AddressClass::multicast, {"224.0.0.1", "255.255.255.255", "ff02::1"}},
+      {AddressClass::tunnelled, {"2002:808:808::", "2001:0:808:808::1", "::8.8.8.8"}},
+      {AddressClass::reserved,
+       {"0.0.0.1", "240.0.0.1", "1fff::1", "4000::1", "fec0::1", "::ffff:0:808:808", "64:ff9b:1::808:808"}},
   };
   for (const auto& [expected, addresses] : cases) {
-    for (const std::string& text : addresses) EXPECT_EQ(name(classify(ip(text))), expected) << text;
+    for (const std::string& text : addresses) EXPECT_EQ(classify(ip(text)), expected) << text;
   }
 }
 

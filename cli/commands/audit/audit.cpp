@@ -6,13 +6,13 @@
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
-#include <charconv>
 #include <cstdio>
 #include <thread>
 
 #include "audit/read/reader.hpp"
 #include "audit/read/search.hpp"
 #include "base/files/file.hpp"
+#include "base/text/lexical.hpp"
 #include "base/text/words.hpp"
 #include "cli/commands/audit/suggest.hpp"
 #include "cli/commands/run/directory.hpp"
@@ -32,14 +32,12 @@ audit::LineVisitor printer(const Arguments& arguments) {
 bool flush_stdout() { return std::fflush(stdout) == 0 && std::ferror(stdout) == 0; }
 
 int tail(const AuditCall& call) {
-  const std::string wanted = call.arguments.get("--lines").value_or("20");
-  std::uint64_t count = 0;
-  const auto [rest, error] = std::from_chars(wanted.data(), wanted.data() + wanted.size(), count);
-  if (error != std::errc() || *rest != '\0') return fail(exit_usage, "--lines takes a number, such as 20");
+  const auto count = lexical::parse_number(call.arguments.get("--lines").value_or("20"));
+  if (!count) return fail(exit_usage, "--lines takes a number, such as 20");
   const auto end = audit::find_end(call.directory);
   if (!end) return fail(exit_failed, end.error());
   const audit::LineVisitor print = printer(call.arguments);
-  std::uint64_t next = end->next_seq - std::min(count, end->next_seq);
+  std::uint64_t next = end->next_seq - std::min(*count, end->next_seq);
   while (true) {
     const auto reached = audit::read_from(call.directory, next, print);
     if (!reached) return fail(exit_failed, reached.error());
