@@ -9,10 +9,9 @@
 #include <mutex>
 
 #include "audit/record/records.hpp"
+#include "config/lists/built_in_presets.hpp"
 #include "control/api/admin_api.hpp"
-#include "control/api/events.hpp"
 #include "control/api/http/access.hpp"
-#include "control/api/metrics.hpp"
 #include "control/api/runs.hpp"
 #include "control/api/task/task_api.hpp"
 #include "control/containment/containment.hpp"
@@ -121,7 +120,6 @@ class Server::State {
     if (listening && !options.embedded) listening = open_admin_socket();
     if (listening) return {};
     thread_.stop();
-    task_api_.close();
     runs_.reset();
     proxy_.reset();
     log_->enter(audit::server_record("start_failed", listening.error()));
@@ -130,9 +128,9 @@ class Server::State {
 
   const std::vector<Endpoint>& endpoints() const { return proxy_->endpoints(); }
   std::filesystem::path admin_socket() const { return started_with_.state_dir / admin_socket_name; }
-  const AdminApi& admin_api() const { return *admin_api_; }
 
   Result<StartedRun> start_run(GrantSpec spec, const std::string& actor, Descriptor listener) {
+    config::read_client_presets(config::unread_client_presets(spec, started_with_.catalog));
     return thread_.await<Result<StartedRun>>([&](auto answer) {
       runs_->start(std::move(spec), actor, std::move(listener), Descriptor(), [this, answer](const auto& created) {
         if (!created) return answer(std::unexpected(created.error().detail));
@@ -166,8 +164,6 @@ class Server::State {
       apply(*loaded);
       proxy_->reconfigure(*for_proxy);
       grants_->set_outfitter(outfitter_for(*loaded, for_proxy->inspection.get()));
-      runs_->configure(loaded->catalog, loaded->policy.max_ttl);
-      if (admin_http_) admin_http_->set_request_timeout(loaded->timeouts.request);
       if (access_) access_->reconfigure(std::move(*credentials), loaded->timeouts.request);
     });
     spdlog::info("reloaded the configuration");
@@ -190,12 +186,9 @@ class Server::State {
 
   Result<void> stop() {
     directory_.remove_admin_socket();
-    thread_.call([this] { runs_->end_all(); });
     thread_.stop();
-    admin_http_.reset();
     access_.reset();
-    events_.reset();
-    task_api_.close();
+    runs_.reset();
     // The proxy's last act is to record the connections that it resets.
     proxy_.reset();
     Result<void> stored = containment_->finish();
@@ -230,24 +223,28 @@ class Server::State {
 
   void apply(const config::Settings& settings) {
     containment_->configure(settings);
-    grants_->configure(settings.catalog, settings.keep_ended_grants);
+    Catalog catalog = settings.catalog;
+    // The control thread must not wait for a package client, so whoever brings it a request has asked that first.
+    if (catalog.built_in != nullptr) catalog.built_in = config::remembered_rules;
+    grants_->configure(std::move(catalog), settings.keep_ended_grants);
     drain_timeout_ = settings.timeouts.drain;
   }
 
   Result<void> listen(bool embedded) {
     if (!embedded) {
-      auto access = Access::open(started_with_, loop_, *log_);
-      if (!access) return std::unexpected(access.error());
-      access_ = std::move(*access);
+      Result<AdminPorts> ports = AdminPorts::open(started_with_);
+      if (!ports) return std::unexpected(ports.error());
+      admin_ports_ = std::move(*ports);
     }
+    task_api_ = std::make_unique<TaskApi>(GrantServices{loop_, registry_, *log_, clock_}, *grants_,
+                                          embedded ? nullptr : &containment_->approvals(),
+                                          std::bind_front(&State::authority_at, this));
     std::vector<Endpoint> addresses;
     addresses.reserve(started_with_.listen.size());
     for (const config::Listener& listener : started_with_.listen) addresses.push_back(listener.address);
-    auto serve_task = [this](TaskRequest request, Respond respond) {
-      task_api_.submit(std::move(request), std::move(respond));
-    };
+    auto serve_task = std::bind_front(&TaskApi::submit, task_api_.get());
     Services services = containment_->with_hooks({registry_, *log_, clock_, serve_task});
-    if (access_) services.other_listeners = access_->endpoints();
+    services.other_listeners = admin_ports_.endpoints();
     const std::optional<GatewaySettings>& gateway = started_with_.gateway;
     if (gateway) {
       std::ranges::copy(gateway->listen, std::back_inserter(services.other_listeners));
@@ -262,10 +259,7 @@ class Server::State {
       if (Result<void> added = proxy_->add_gateway(*gateway, started_with_.state_dir / "gateway"); !added) return added;
     }
     grants_->set_outfitter(outfitter_for(started_with_, for_proxy->inspection.get()));
-    task_api_.connect(*grants_, embedded ? nullptr : &containment_->approvals(),
-                      [this](const std::optional<Endpoint>& local) { return authority_at(local); });
-    runs_ = std::make_unique<Runs>(loop_, *grants_, *proxy_, clock_, shared_authority());
-    runs_->configure(started_with_.catalog, started_with_.policy.max_ttl);
+    runs_ = std::make_unique<Runs>(loop_, *grants_, registry_, *proxy_);
     return {};
   }
 
@@ -276,6 +270,9 @@ class Server::State {
   /// Callers take it as the sign that the proxy is there and has caught up with its fleet.
   Result<void> open_admin_socket() {
     thread_.await<bool>([this](auto heard) { grants_->catch_up(heard); });
+    for (const config::ConfiguredGrant& item : started_with_.grants) {
+      config::read_client_presets(config::unread_client_presets(item.spec, started_with_.catalog));
+    }
     Result<void> issued = issue_configured_grants(started_with_.grants, std::exchange(documents_, {}), thread_,
                                                   *grants_, clock_, shared_authority());
     if (!issued) return issued;
@@ -286,17 +283,11 @@ class Server::State {
   }
 
   void serve_admin_api(Descriptor socket) {
-    admin_api_ = std::make_unique<AdminApi>(*grants_, clock_, shared_authority(), [this] { return readiness(); });
-    admin_api_->add(
-        {"POST", runs_route, Scope::issue, [this](const Call& call) { runs_->handle(call.request, call.respond); }});
-    containment_->add_routes(*admin_api_);
-    add_metrics_route(*admin_api_, proxy_->statistics(), shipper_.get());
-    events_ = std::make_unique<Events>(*admin_api_, loop_, started_with_.state_dir / "audit");
-    access_->serve(*admin_api_, started_with_.timeouts.request);
-    auto serve_admin = [this](const AdminRequest& request, const Respond& respond) {
-      admin_api_->handle(request, respond);
-    };
-    admin_http_ = std::make_unique<AdminHttp>(loop_, std::move(socket), serve_admin, started_with_.timeouts.request);
+    admin_api_ = std::make_unique<AdminApi>(AdminServices{
+        *grants_, *containment_, *runs_, *log_, clock_, shared_authority(), [this] { return readiness(); },
+        proxy_->statistics(), shipper_.get(), started_with_.state_dir / "audit"});
+    access_ = std::make_unique<Access>(loop_, *log_, std::bind_front(&AdminApi::handle, admin_api_.get()),
+                                       std::move(socket), std::move(admin_ports_), started_with_.timeouts.request);
   }
 
   /// The "host:port" of the proxy for a client that has reached it at `local`.
@@ -343,7 +334,8 @@ class Server::State {
   net::Loop& loop_ = thread_.loop();
   std::unique_ptr<GrantService> grants_;
   std::unique_ptr<Containment> containment_;
-  TaskApi task_api_{loop_, registry_, clock_};
+  AdminPorts admin_ports_;  ///< Until `access_` has them.
+  std::unique_ptr<TaskApi> task_api_;
 
   net::Alarm drain_timer_{loop_};
   Duration drain_timeout_{};
@@ -353,11 +345,9 @@ class Server::State {
   bool drained_ = false;
 
   std::unique_ptr<Proxy> proxy_;
-  std::unique_ptr<AdminApi> admin_api_;
   std::unique_ptr<Runs> runs_;
-  std::unique_ptr<Events> events_;
+  std::unique_ptr<AdminApi> admin_api_;
   std::unique_ptr<Access> access_;
-  std::unique_ptr<AdminHttp> admin_http_;
 };
 
 Result<std::unique_ptr<Server>> Server::start(const config::Settings& settings, const Clock& clock,
@@ -387,8 +377,6 @@ Result<StartedRun> Server::start_run(GrantSpec spec, const std::string& actor, D
 }
 
 bool Server::has_ended(const std::string& grant) const { return state_->has_ended(grant); }
-
-const AdminApi& Server::admin_api() const { return state_->admin_api(); }
 
 std::vector<std::string> Server::reload(const Result<config::Settings>& loaded) { return state_->reload(loaded); }
 

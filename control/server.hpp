@@ -14,8 +14,6 @@
 
 namespace hallpass::control {
 
-class AdminApi;
-
 struct ServerOptions {
   /// Moves the clock forward to a time that an earlier run has seen: SystemClock::advance_to.
   std::function<void(Instant)> advance_clock;
@@ -43,8 +41,6 @@ class Server {
   /// The proxy's bound addresses, in the order of `listen`.
   const std::vector<Endpoint>& endpoints() const;
   std::filesystem::path admin_socket() const;
-  /// For its table of routes. An embedded server has none.
-  const AdminApi& admin_api() const;
 
   /// Issues a grant that ends when the server stops. Connections to `listener`, unless that is empty, are the grant's
   /// without a token.

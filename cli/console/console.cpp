@@ -45,17 +45,18 @@ int console(const Arguments& arguments) {
   const sigset_t signals = block_stop_signals();
   const std::string code = new_token();
   const std::unique_ptr<FleetFeed> fleet = open_fleet(arguments);
-  ConsoleSite site(*state_dir, listener->second.port, code, fleet.get());
+  ConsoleSite site(*state_dir, listener->endpoint.port, code, fleet.get());
   // A fragment is sent to no server, so it reaches no log and no Referer.
-  const std::string link = fmt::format("http://{}/#{}", listener->second.text(), code);
+  const std::string link = fmt::format("http://{}/#{}", listener->endpoint.text(), code);
   const int printed = arguments.has("--json") ? print_json({{"url", link}}) : print_text(link + '\n');
   if (printed != exit_done) return printed;
   fmt::print(stderr, "Open this link within {} minutes. It works once. Ctrl-C closes the console.\n",
              ConsoleSite::link_life.count());
 
   net::Thread thread("console");
-  const control::AdminHttp http(thread.loop(), std::move(listener->first), std::bind_front(&ConsoleSite::handle, &site),
-                                request_timeout, std::bind_front(&ConsoleSite::admit, &site));
+  const control::AdminHttp http(thread.loop(), std::move(*listener), {request_timeout},
+                                std::bind_front(&ConsoleSite::handle, &site),
+                                std::bind_front(&ConsoleSite::admit, &site));
   thread.start();
   int number = 0;
   ::sigwait(&signals, &number);

@@ -41,29 +41,26 @@ Result<std::unique_ptr<FleetFeed>> FleetFeed::open(const std::string& address) {
         audit::fleet::outcome(feed->database_.query("SELECT FROM hallpass_audit.records, hallpass_audit.logs LIMIT 0"));
   }
   if (!readable) return std::unexpected(readable.error());
-  feed->reading_.start();
   return feed;
-}
-
-FleetFeed::~FleetFeed() {
-  stop_.raise();
-  reading_.stop();
 }
 
 control::Feed FleetFeed::stream(bool resumes) {
   if (!resumes || !latest_) latest_ = std::make_shared<Cursor>();
   const std::scoped_lock opening(latest_->mutex);
   latest_->told.reset();
-  return [this, cursor = latest_](const std::function<void(control::Piece)>& deliver) {
-    std::unique_lock lock(cursor->mutex);
-    control::Piece piece{.text = std::exchange(cursor->text, {})};
-    if (Steady::now() >= cursor->due) {
-      cursor->due = Steady::time_point::max();
-      reading_.loop().post([this, cursor] { read(*cursor); });
-    }
-    lock.unlock();
-    deliver(std::move(piece));
-  };
+  return [this, cursor = latest_](net::Fiber&) { return next_piece(cursor); };
+}
+
+/// It does not wait for the read, so that a stream which resumes meanwhile gets what that finds.
+net::Task<control::Piece> FleetFeed::next_piece(const std::shared_ptr<Cursor>& cursor) {
+  control::Piece piece;
+  const std::scoped_lock lock(cursor->mutex);
+  piece.text.swap(cursor->text);
+  if (Steady::now() >= cursor->due) {
+    cursor->due = Steady::time_point::max();
+    reading_.post([this, cursor] { read(*cursor); });
+  }
+  co_return piece;
 }
 
 void FleetFeed::read(Cursor& cursor) {

@@ -5,7 +5,6 @@
 
 #include "audit/fleet/schema.hpp"
 #include "control/api/http/admin_http.hpp"
-#include "proxy/net/thread.hpp"
 
 namespace hallpass::cli {
 
@@ -15,7 +14,7 @@ class FleetFeed {
  public:
   /// Fails unless the audit tables can be read.
   static Result<std::unique_ptr<FleetFeed>> open(const std::string& address);
-  ~FleetFeed();
+  ~FleetFeed() { stop_.raise(); }
 
   /// A stream that starts some way back or, if it `resumes`, where the last one stopped.
   control::Feed stream(bool resumes);
@@ -24,12 +23,13 @@ class FleetFeed {
   struct Cursor;
 
   explicit FleetFeed(const std::string& address);
+  net::Task<control::Piece> next_piece(const std::shared_ptr<Cursor>& cursor);
   void read(Cursor& cursor);
 
   Signal stop_;
   postgres::Connection database_;
   std::shared_ptr<Cursor> latest_;
-  net::Thread reading_{"feed"};
+  net::Offload reading_{"feed"};
 };
 
 }  // namespace hallpass::cli

@@ -6,7 +6,7 @@
 #include <array>
 #include <cstdio>
 
-#include "cli/admin_client.hpp"
+#include "control/api/admin_route.hpp"
 #include "control/api/http/access.hpp"
 
 namespace hallpass::cli {
@@ -25,6 +25,8 @@ constexpr std::array assets{
 
 constexpr std::string_view session_path = "/session";
 constexpr std::string_view events_path = "/v1/events";
+/// A call that waits for the server is looked at this often, so that it holds up no other.
+constexpr Duration relay_pause{2};
 
 /// What the page does, and no more: a stolen session can neither issue a grant nor learn a token.
 constexpr auto relayed = std::to_array<std::pair<std::string_view, std::string_view>>({
@@ -71,11 +73,31 @@ bool shows(const wire::RequestHead& head, const std::optional<TokenHash>& secret
   return secret && control::same_hash(*secret, hash_token(control::bearer_token(head)));
 }
 
+wire::LocalReply server_refused(std::string detail) {
+  return guarded(problem(502, "server_refused", std::move(detail)));
+}
+
+bool is_relayed(const control::AdminRequest& request) {
+  // The path is matched as the server will read it, with its escapes undone.
+  const Result<control::Target> target = control::parse_target(request.target);
+  return target && std::ranges::any_of(relayed, [&](const auto& route) {
+           return route.first == request.method && control::match_route(route.second, target->path).has_value();
+         });
+}
+
+net::Task<control::Piece> next_events(http::Exchange& events) {
+  control::Piece piece;
+  piece.last = !events.advance({});
+  piece.text.swap(events.reply().body);
+  piece.more = !piece.text.empty();
+  co_return piece;
+}
+
 }  // namespace
 
-ConsoleSite::ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code,
+ConsoleSite::ConsoleSite(const std::filesystem::path& state_dir, std::uint16_t port, std::string_view link_code,
                          FleetFeed* fleet)
-    : state_dir_(std::move(state_dir)),
+    : server_(state_dir),
       port_(std::to_string(port)),
       fleet_(fleet),
       link_(hash_token(link_code)),
@@ -102,19 +124,15 @@ std::optional<wire::LocalReply> ConsoleSite::admit(const wire::RequestHead& head
                          "this link has been used or has expired; run `hallpass console` again for a new one"));
 }
 
-void ConsoleSite::handle(const control::AdminRequest& request, const control::Respond& respond) {
+net::Task<control::Answer> ConsoleSite::handle(net::Fiber& fiber, const control::AdminRequest& request) {
   const std::string_view path = path_of(request.target);
   if (const Asset* asset = find_asset(request.method, path)) {
-    return respond(guarded({.content_type = media_type(asset->path),
-                            .body = std::string(asset->text),
-                            .fields = {{"Cache-Control", "no-store"}}}));
+    co_return guarded(control::text_reply(media_type(asset->path), std::string(asset->text)));
   }
-  if (request.method == "POST" && path == session_path) return respond(guarded(open_session()));
-  if (request.method != "GET" || path != events_path) return respond(guarded(relay(request)));
-  if (fleet_ != nullptr) return request.stream(fleet_->stream(request.target.contains("after=")));
-  Result<control::Feed> feed = relay_events(request);
-  if (!feed) return respond(guarded(problem(502, "server_refused", feed.error())));
-  request.stream(std::move(*feed));
+  if (request.method == "POST" && path == session_path) co_return guarded(open_session());
+  if (request.method != "GET" || path != events_path) co_return co_await relay(fiber, request);
+  if (fleet_ != nullptr) co_return control::Answer(fleet_->stream(request.target.contains("after=")));
+  co_return co_await relay_events(fiber, request);
 }
 
 /// The page keeps the token and sends it in a field. A cookie would also go to every other port of 127.0.0.1.
@@ -126,33 +144,25 @@ wire::LocalReply ConsoleSite::open_session() {
   return control::json_reply(200, {{"token", token}});
 }
 
-wire::LocalReply ConsoleSite::relay(const control::AdminRequest& request) const {
-  // The path is matched as the server will read it, with its escapes undone.
-  const Result<control::Target> target = control::parse_target(request.target);
-  const auto fits = [&](const auto& route) {
-    return route.first == request.method && control::match_route(route.second, target->path).has_value();
-  };
-  if (!target || std::ranges::none_of(relayed, fits)) return control::not_found("the console has no such call");
-  const AdminAnswer answer = call_admin(state_dir_, request.method, request.target);
-  return answer ? control::json_reply(200, *answer) : problem(502, "server_refused", answer.error().message);
+net::Task<control::Answer> ConsoleSite::relay(net::Fiber& fiber, const control::AdminRequest& request) const {
+  if (!is_relayed(request)) co_return guarded(control::not_found("the console has no such call"));
+  http::Exchange call(server_.request(request.method, request.target));
+  while (call.advance({})) co_await net::pause(fiber, relay_pause);
+  if (const auto& fault = call.fault()) co_return server_refused(server_.explain(*fault));
+  const AdminAnswer answer = answer_in(call.reply());
+  co_return answer ? guarded(control::json_reply(200, *answer)) : server_refused(answer.error().message);
 }
 
-Result<control::Feed> ConsoleSite::relay_events(const control::AdminRequest& request) const {
-  const AdminSocket socket(state_dir_);
-  http::Request call = socket.request("GET", request.target);
+net::Task<control::Answer> ConsoleSite::relay_events(net::Fiber& fiber, const control::AdminRequest& request) const {
+  http::Request call = server_.request("GET", request.target);
   const auto deadline = std::chrono::steady_clock::now() + std::exchange(call.patience, {});
   const auto events = std::make_shared<http::Exchange>(std::move(call));
-  while (events->reply().status == 0 && std::chrono::steady_clock::now() < deadline &&
-         events->advance(std::chrono::seconds(1))) {
+  while (events->advance({}) && events->reply().status == 0 && std::chrono::steady_clock::now() < deadline) {
+    co_await net::pause(fiber, relay_pause);
   }
-  if (const auto& fault = events->fault()) return std::unexpected(socket.explain(*fault));
-  if (events->reply().status != 200) return std::unexpected("the server did not open the stream of events");
-  return [events](const std::function<void(control::Piece)>& deliver) {
-    const bool goes_on = events->advance({});
-    std::string text = std::exchange(events->reply().body, {});
-    const bool more = !text.empty();
-    deliver({.text = std::move(text), .more = more, .last = !goes_on});
-  };
+  if (const auto& fault = events->fault()) co_return server_refused(server_.explain(*fault));
+  if (events->reply().status != 200) co_return server_refused("the server did not open the stream of events");
+  co_return control::Answer([events](net::Fiber&) { return next_events(*events); });
 }
 
 }  // namespace hallpass::cli

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/text/token.hpp"
+#include "cli/admin_client.hpp"
 #include "cli/console/fleet_feed.hpp"
 #include "control/api/http/admin_http.hpp"
 
@@ -18,18 +19,18 @@ class ConsoleSite {
   static constexpr std::chrono::minutes link_life{5};
 
   /// Without a `fleet`, events are those of this server alone.
-  ConsoleSite(std::filesystem::path state_dir, std::uint16_t port, std::string_view link_code, FleetFeed* fleet);
+  ConsoleSite(const std::filesystem::path& state_dir, std::uint16_t port, std::string_view link_code, FleetFeed* fleet);
 
   std::optional<wire::LocalReply> admit(const wire::RequestHead& head, control::AdminRequest& request);
-  void handle(const control::AdminRequest& request, const control::Respond& respond);
+  net::Task<control::Answer> handle(net::Fiber& fiber, const control::AdminRequest& request);
 
  private:
   bool is_from_own_page(const wire::RequestHead& head) const;
   wire::LocalReply open_session();
-  wire::LocalReply relay(const control::AdminRequest& request) const;
-  Result<control::Feed> relay_events(const control::AdminRequest& request) const;
+  net::Task<control::Answer> relay(net::Fiber& fiber, const control::AdminRequest& request) const;
+  net::Task<control::Answer> relay_events(net::Fiber& fiber, const control::AdminRequest& request) const;
 
-  std::filesystem::path state_dir_;
+  AdminSocket server_;
   std::string port_;
   FleetFeed* fleet_;
   std::optional<TokenHash> link_;

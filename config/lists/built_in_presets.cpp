@@ -3,11 +3,14 @@
 #include <fmt/core.h>
 
 #include <algorithm>
+#include <atomic>
 #include <chrono>
 #include <map>
 #include <mutex>
 
 #include "base/text/words.hpp"
+#include "config/lists/rule_file.hpp"
+#include "grants/terms/fields.hpp"
 
 namespace hallpass::config {
 namespace {
@@ -32,36 +35,48 @@ BuiltInPreset read_preset(std::string_view name, std::string_view text) {
   return preset;
 }
 
+/// What the clients have said. Its lock is never held while one is asked.
 class ClientAnswers {
  public:
-  Rules rules_of(const BuiltInPreset& preset) {
+  bool is_current(const BuiltInPreset& preset) {
     const std::lock_guard lock(mutex_);
     const auto found = answers_.find(preset.name);
-    if (found != answers_.end() && (found->second.rules || Clock::now() < found->second.retry_at)) {
-      return found->second.rules;
-    }
+    if (found == answers_.end()) return false;
+    const Answer& answer = found->second;
+    return answer.generation == generation_ && (answer.rules || Clock::now() < answer.retry_at);
+  }
+
+  void read(const BuiltInPreset& preset) {
+    if (is_current(preset)) return;
+    const unsigned generation = generation_;
     Rules rules = ask(preset);
-    answers_.insert_or_assign(preset.name, Answer{rules, Clock::now() + retry_failure_after});
-    return rules;
+    const std::lock_guard lock(mutex_);
+    answers_.insert_or_assign(preset.name, Answer{std::move(rules), Clock::now() + retry_failure_after, generation});
+  }
+
+  Rules latest(const BuiltInPreset& preset) {
+    const std::lock_guard lock(mutex_);
+    if (const auto found = answers_.find(preset.name); found != answers_.end()) return found->second.rules;
+    return std::unexpected(fmt::format("preset:{} came in with a reload just now; try again", preset.name));
   }
 
   std::vector<std::string> names() {
     const std::lock_guard lock(mutex_);
     std::vector<std::string> asked;
-    asked.reserve(answers_.size());
-    for (const auto& entry : answers_) asked.emplace_back(entry.first);
+    for (const auto& [name, answer] : answers_) {
+      if (answer.generation == generation_) asked.emplace_back(name);
+    }
     return asked;
   }
 
-  void forget() {
-    const std::lock_guard lock(mutex_);
-    answers_.clear();
-  }
+  /// The answers stay, for requests that are being worked out.
+  void outdate() { ++generation_; }
 
  private:
   struct Answer {
     Rules rules;
     Clock::time_point retry_at;
+    unsigned generation;
   };
 
   static Rules ask(const BuiltInPreset& preset) {
@@ -79,6 +94,7 @@ class ClientAnswers {
         preset.name, registries ? "those name no HTTP or HTTPS host" : registries.error()));
   }
 
+  std::atomic<unsigned> generation_ = 0;
   std::mutex mutex_;
   std::map<std::string_view, Answer> answers_;
 };
@@ -86,6 +102,30 @@ class ClientAnswers {
 ClientAnswers& client_answers() {
   static ClientAnswers answers;
   return answers;
+}
+
+const BuiltInPreset* find_client_preset(std::string_view name) {
+  const BuiltInPreset* preset = find_built_in_preset(name);
+  return preset != nullptr && preset->from_client != nullptr ? preset : nullptr;
+}
+
+void add_unread(const GrantSpec& spec, const Catalog& catalog, ClientPresetSet& unread) {
+  const auto add = [&](const std::string& name) {
+    const BuiltInPreset* preset = find_client_preset(name);
+    if (preset != nullptr && !client_answers().is_current(*preset)) unread.insert(preset);
+  };
+  for (const RuleLine& line : rule_lines(spec)) {
+    const std::optional<std::string> name = preset_named(line.text);
+    if (!name) continue;
+    const auto own = catalog.presets.find(*name);
+    if (own == catalog.presets.end()) {
+      add(*name);
+      continue;
+    }
+    for (const std::string& inner : own->second) {
+      if (const std::optional<std::string> built_in = preset_named(inner)) add(*built_in);
+    }
+  }
 }
 
 std::string describe_unknown(std::string_view name) {
@@ -113,8 +153,26 @@ const BuiltInPreset* find_built_in_preset(std::string_view name) {
 }
 
 Rules built_in_rules(std::string_view name) {
-  const BuiltInPreset* preset = find_built_in_preset(name);
-  return preset != nullptr && preset->from_client != nullptr ? client_answers().rules_of(*preset) : listed_rules(name);
+  if (const BuiltInPreset* preset = find_client_preset(name)) client_answers().read(*preset);
+  return remembered_rules(name);
+}
+
+Rules remembered_rules(std::string_view name) {
+  const BuiltInPreset* preset = find_client_preset(name);
+  return preset != nullptr ? client_answers().latest(*preset) : listed_rules(name);
+}
+
+ClientPresetSet unread_client_presets(const GrantSpec& spec, const Catalog& catalog) {
+  ClientPresetSet unread;
+  add_unread(spec, catalog, unread);
+  if (const auto profile = catalog.profiles.find(spec.profile); profile != catalog.profiles.end()) {
+    add_unread(profile->second, catalog, unread);
+  }
+  return unread;
+}
+
+void read_client_presets(const ClientPresetSet& presets) {
+  for (const BuiltInPreset* preset : presets) client_answers().read(*preset);
 }
 
 Rules listed_rules(std::string_view name) {
@@ -125,6 +183,6 @@ Rules listed_rules(std::string_view name) {
 
 std::vector<std::string> presets_read_from_clients() { return client_answers().names(); }
 
-void forget_client_settings() { client_answers().forget(); }
+void forget_client_settings() { client_answers().outdate(); }
 
 }  // namespace hallpass::config

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <set>
 #include <span>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "config/lists/registries.hpp"
+#include "grants/terms/catalog.hpp"
 
 namespace hallpass::config {
 
@@ -27,7 +29,16 @@ const BuiltInPreset* find_built_in_preset(std::string_view name);
 /// for a slow client once. Any thread may call it.
 Result<std::vector<std::string>> built_in_rules(std::string_view name);
 
-/// The same without turning to any client, whose preset comes out empty.
+/// The same for a thread that must not wait: a client's preset is what was last read for it.
+Result<std::vector<std::string>> remembered_rules(std::string_view name);
+
+using ClientPresetSet = std::set<const BuiltInPreset*>;
+/// Those that `spec` or its profile names, and for which `built_in_rules` would turn to a client. It does not wait.
+ClientPresetSet unread_client_presets(const GrantSpec& spec, const Catalog& catalog);
+/// This may take seconds.
+void read_client_presets(const ClientPresetSet& presets);
+
+/// The listed rules without turning to any client, whose preset comes out empty.
 Result<std::vector<std::string>> listed_rules(std::string_view name);
 
 /// The presets for which a client's settings have been read since the configuration was loaded.

@@ -5,12 +5,12 @@
 
 #include <algorithm>
 #include <boost/json/parse.hpp>
-#include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <system_error>
 
 #include "base/files/text_file.hpp"
+#include "base/system.hpp"
 #include "base/text/url.hpp"
 #include "base/text/words.hpp"
 #include "config/lists/client_program.hpp"
@@ -24,11 +24,6 @@ namespace json = boost::json;
 
 constexpr std::size_t npos = std::string_view::npos;
 constexpr std::size_t most_registries = 1000;
-
-std::string variable(const std::string& name) {
-  const char* value = std::getenv(name.c_str());
-  return value == nullptr ? "" : value;
-}
 
 /// Empty for a file that is not there. A relative path would lead into the working directory, and a pipe could block.
 Result<std::string> read_settings(const fs::path& path) {
@@ -54,7 +49,7 @@ std::string with_variables(std::string_view text) {
     const std::size_t end = text.find('}', start);
     std::string name(text.substr(start + 2, end - start - 2));
     if (name.ends_with('?')) name.pop_back();
-    out.append(text.substr(0, start)).append(variable(name));
+    out.append(text.substr(0, start)).append(environment_variable(name.c_str()));
     text.remove_prefix(end + 1);
   }
   return out.append(text);
@@ -92,13 +87,13 @@ Result<void> read_npmrc(const fs::path& path, NpmSettings& settings) {
 fs::path npm_path(const NpmSettings& settings, const std::string& key, const fs::path& otherwise) {
   const auto found = settings.find(key);
   if (found == settings.end()) return otherwise;
-  return found->second.starts_with("~/") ? variable("HOME") + found->second.substr(1) : found->second;
+  return found->second.starts_with("~/") ? environment_variable("HOME") + found->second.substr(1) : found->second;
 }
 
 /// npm's `prefix` defaults to the folder above Node's.
 fs::path npm_global_file(const NpmSettings& settings) {
   std::error_code error;
-  fs::path prefix = variable("PREFIX");
+  fs::path prefix = environment_variable("PREFIX");
   if (const auto node = find_program("node"); node && prefix.empty()) {
     prefix = fs::canonical(*node, error).parent_path().parent_path();
   }
@@ -113,7 +108,7 @@ fs::path npm_built_in_file(const std::optional<fs::path>& npm) {
 
 Result<NpmSettings> npm_settings(const std::optional<fs::path>& npm) {
   NpmSettings settings = npm_variables();
-  auto read = read_npmrc(npm_path(settings, "userconfig", fs::path(variable("HOME")) / ".npmrc"), settings);
+  auto read = read_npmrc(npm_path(settings, "userconfig", fs::path(environment_variable("HOME")) / ".npmrc"), settings);
   NpmSettings with_built_in = settings;
   if (read) read = read_npmrc(npm_built_in_file(npm), with_built_in);
   if (read) read = read_npmrc(npm_global_file(with_built_in), settings);

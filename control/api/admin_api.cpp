@@ -2,151 +2,71 @@
 
 #include <fmt/core.h>
 
-#include <boost/json/array.hpp>
-
-#include "base/text/json_fields.hpp"
-#include "control/fleet/admin_calls.hpp"
+#include "control/api/admin_route.hpp"
 
 namespace hallpass::control {
-
-namespace json = boost::json;
-
-std::shared_ptr<const PublishedGrant> Call::named_grant() const {
-  auto known = api.grants.find(name);
-  if (!known) respond(not_found(fmt::format("there is no grant {}", name)));
-  return known;
-}
-
-wire::LocalReply refusal(const Objection& objection) {
-  const Reason reason = objection.reason;
-  const bool conflict =
-      reason == Reason::grant_expired || reason == Reason::grant_revoked || reason == Reason::grant_suspended;
-  return problem(conflict ? 409 : info(reason).status, name(reason), objection.detail);
-}
-
-GrantService::Done answer_with_grant(const Call& call, int status) {
-  return [&api = call.api, respond = call.respond, status](std::expected<GrantService::Changed, Objection> changed) {
-    if (!changed) return respond(refusal(changed.error()));
-    const PublishedGrant version(changed->grant, api.grants.find(changed->grant.id)->usage, std::nullopt);
-    json::object view = grant_view(version, api.clock.now());
-    if (!changed->token.empty()) add_credentials(view, api.grants, changed->grant, changed->token, api.proxy_authority);
-    wire::LocalReply reply = json_reply(status, view);
-    if (status == 201) reply.fields.emplace_back("Location", "/v1/grants/" + changed->grant.id);
-    respond(std::move(reply));
-  };
-}
-
 namespace {
 
-GrantService::Revoked answer_with_ids(const Call& call) {
-  return [respond = call.respond](const std::vector<std::string>& ids, bool durable) {
-    json::object body;
-    json::array& revoked = body["revoked"].emplace_array();
-    for (const std::string& id : ids) revoked.emplace_back(id);
-    if (durable) return respond(json_reply(200, body));
-    respond(problem(503, name(Reason::store_unavailable),
-                    "the revocation is in force but not stored yet, so a restart would undo it; the server keeps "
-                    "trying, and this call answers 200 once it has succeeded",
-                    body));
-  };
+wire::LocalReply cut_off() {
+  return problem(Reason::store_unavailable,
+                 "the database cannot be reached, and this node cannot answer alone; ask another");
 }
 
-void create_grant(const Call& call) {
-  Result<GrantSpec> spec = parse_create_body(call.request.body);
-  if (call.accept(spec)) call.api.grants.create(std::move(*spec), call.request.actor, answer_with_grant(call, 201));
-}
-
-void list_grants(const Call& call) {
-  const Result<ListQuery> query = parse_list_query(call.target.query);
-  if (!call.accept(query)) return;
-  const Instant now = call.api.clock.now();
-  const GrantService::Page page = call.api.grants.list(*query);
-  json::object body;
-  json::array& items = body["items"].emplace_array();
-  for (const auto& known : page.grants) items.emplace_back(grant_view(*known, now));
-  body["next"] = nullptr;
-  if (page.next) body["next"] = std::to_string(*page.next);
-  call.respond(json_reply(200, body));
-}
-
-void show_grant(const Call& call) {
-  if (const auto known = call.named_grant()) call.respond(json_reply(200, grant_view(*known, call.api.clock.now())));
-}
-
-void show_tree(const Call& call) {
-  if (!call.named_grant()) return;
-  const Instant now = call.api.clock.now();
-  json::object body;
-  json::array& items = body["items"].emplace_array();
-  for (const auto& known : call.api.grants.family(call.name)) {
-    const Grant& grant = known->grant;
-    items.emplace_back(json::object{{"id", grant.id},
-                                    {"task", grant.task},
-                                    {"parent", text_or_null(grant.parent)},
-                                    {"state", name(grant.state_at(now))},
-                                    {"expires_at", format_instant(grant.expires_at)}});
+std::expected<const Route*, wire::LocalReply> find_route(const AdminRequest& request, const Target& target) {
+  const std::string_view method = request.method == "HEAD" ? "GET" : std::string_view(request.method);
+  std::string methods;
+  for (const Route& route : admin_routes()) {
+    if (!match_route(route.pattern, target.path)) continue;
+    // To a caller without a token, the other routes do not exist.
+    if (request.scope == Scope::probe && route.scope != Scope::probe) continue;
+    if (route.method != method) {
+      methods += fmt::format("{}{}", methods.empty() ? "" : ", ", route.method);
+      continue;
+    }
+    if (!permits(request.scope, route.scope)) {
+      return std::unexpected(problem(403, "scope_missing",
+                                     fmt::format("this call needs the scope {}, and {} has {}", scope_name(route.scope),
+                                                 request.actor, scope_name(request.scope))));
+    }
+    if (route.takes_query || target.query.empty()) return &route;
+    return std::unexpected(bad_request("this call takes no query parameters"));
   }
-  body["next"] = nullptr;
-  call.respond(json_reply(200, body));
-}
-
-void revoke_grant(const Call& call) {
-  if (call.named_grant()) call.api.grants.revoke(call.name, call.request.actor, answer_with_ids(call));
-}
-
-void revoke_task(const Call& call) {
-  auto done = [&grants = call.api.grants, task = call.name, respond = call.respond, answer = answer_with_ids(call)](
-                  const std::vector<std::string>& ids, bool durable) {
-    // A mistyped name must not look like a task that has been stopped. A node that is cut off cannot tell.
-    if (!ids.empty() || grants.knows_task(task) || (!durable && grants.link().is_shared())) return answer(ids, durable);
-    respond(not_found(fmt::format("there is no grant for the task {}", task)));
-  };
-  call.api.grants.revoke_task(call.name, call.request.actor, std::move(done));
-}
-
-void add_rules(const Call& call) {
-  if (!call.named_grant()) return;
-  Result<std::vector<RuleSpec>> rules = parse_rules_body(call.request.body);
-  if (!call.accept(rules)) return;
-  call.api.grants.add_rules(call.name, std::move(*rules), call.request.actor, answer_with_grant(call, 200));
-}
-
-void extend_grant(const Call& call) {
-  if (!call.named_grant()) return;
-  const Result<Duration> ttl = parse_extend_body(call.request.body);
-  if (call.accept(ttl)) call.api.grants.extend(call.name, *ttl, call.request.actor, answer_with_grant(call, 200));
-}
-
-void rotate_token(const Call& call) {
-  if (!call.named_grant() || !call.accept(parse_empty_body(call.request.body))) return;
-  call.api.grants.rotate(call.name, call.request.actor, answer_with_grant(call, 200));
-}
-
-void show_checkpoint(const Call& call) {
-  call.respond({.content_type = "text/plain; charset=utf-8",
-                .body = call.api.grants.log().checkpoint(),
-                .fields = {{"Cache-Control", "no-store"}}});
-}
-
-void prove_consistency(const Call& call) {
-  const Result<TreeSizes> sizes = parse_consistency_query(call.target.query);
-  if (!call.accept(sizes)) return;
-  const Result<std::vector<std::string>> proof = call.api.grants.log().consistency_proof(sizes->from, sizes->to);
-  if (!call.accept(proof)) return;
-  call.respond(json_reply(
-      200, {{"from", sizes->from}, {"to", sizes->to}, {"proof", json::array(proof->begin(), proof->end())}}));
-}
-
-void report_health(const Call& call) { call.respond(json_reply(200, {{"status", "ok"}})); }
-
-void report_readiness(const Call& call) {
-  const Reason reason = call.api.readiness();
-  if (reason == Reason::allowed) return call.respond(json_reply(200, {{"status", "ready"}}));
-  const std::string_view detail = reason == Reason::shutdown ? "The server is stopping." : info(reason).sentence;
-  call.respond(problem(503, name(reason), std::string(detail)));
+  if (methods.empty()) {
+    return std::unexpected(not_found(request.scope == Scope::probe
+                                         ? "this port serves /metrics, /healthz and /readyz alone"
+                                         : fmt::format("{} is not supported by this version", target.path)));
+  }
+  wire::LocalReply reply = problem(405, "method_not_allowed", fmt::format("{} takes {}", target.path, methods));
+  reply.fields.emplace_back("Allow", methods);
+  return std::unexpected(std::move(reply));
 }
 
 }  // namespace
+
+net::Task<Answer> AdminApi::handle(net::Fiber& fiber, AdminRequest& request) {
+  const Result<Target> target = parse_target(request.target);
+  if (!target) co_return bad_request(target.error());
+  const auto found = find_route(request, *target);
+  if (!found) co_return found.error();
+  const Route& route = **found;
+  Call call{fiber, *this, request, *target, std::string(match_route(route.pattern, target->path).value_or(""))};
+  if (route.freshness != Freshness::local) co_await call.catch_up();
+  if (route.freshness == Freshness::confirmed && !call.heard) co_return cut_off();
+  Answer answer = co_await route.serve(call);
+  co_await recorded(fiber, log, route.method);
+  co_return answer;
+}
+
+std::span<const Route> admin_routes() {
+  static const std::vector<Route> all = [] {
+    std::vector<Route> routes;
+    for (const std::vector<Route>& table : {grant_routes(), containment_routes(), audit_routes(), probe_routes()}) {
+      routes.insert(routes.end(), table.begin(), table.end());
+    }
+    return routes;
+  }();
+  return all;
+}
 
 std::optional<std::string_view> match_route(std::string_view pattern, std::string_view path) {
   const std::size_t star = pattern.find('*');
@@ -158,58 +78,44 @@ std::optional<std::string_view> match_route(std::string_view pattern, std::strin
   return segment;
 }
 
-AdminApi::AdminApi(GrantService& service, const Clock& time, std::string authority, std::function<Reason()> ready)
-    : grants(service), clock(time), proxy_authority(std::move(authority)), readiness(std::move(ready)) {
-  routes_ = {
-      {"POST", "/v1/grants", Scope::issue, create_grant},
-      {"GET", "/v1/grants", Scope::read, list_grants, true},
-      {"GET", "/v1/grants/*", Scope::read, show_grant},
-      {"DELETE", "/v1/grants/*", Scope::issue, revoke_grant},
-      {"GET", "/v1/grants/*/tree", Scope::read, show_tree},
-      {"POST", "/v1/grants/*/rules", Scope::issue, add_rules},
-      {"POST", "/v1/grants/*/extend", Scope::issue, extend_grant},
-      {"POST", "/v1/grants/*/rotate", Scope::issue, rotate_token},
-      {"DELETE", "/v1/tasks/*", Scope::issue, revoke_task},
-      {"GET", "/v1/audit/checkpoint", Scope::read, show_checkpoint},
-      {"GET", "/v1/audit/consistency", Scope::read, prove_consistency, true},
-      {"GET", "/healthz", Scope::probe, report_health},
-      {"GET", "/readyz", Scope::probe, report_readiness},
-  };
+net::Task<bool> Call::catch_up() {
+  heard = co_await net::called_back<bool>(fiber, [this](auto done) { api.grants.catch_up(done); });
+  co_return heard;
 }
 
-void AdminApi::handle(const AdminRequest& request, const Respond& respond) const {
-  const Result<Target> target = parse_target(request.target);
-  if (!target) return respond(problem(Reason::bad_request, target.error()));
-  const std::string_view method = request.method == "HEAD" ? "GET" : std::string_view(request.method);
+net::Task<bool> Call::refresh_spending(const std::vector<std::string>& ids) const {
+  return net::called_back<bool>(fiber, [&](auto done) { api.grants.refresh_spending(ids, [done] { done(true); }); });
+}
 
-  std::string methods;
-  for (const Route& route : routes_) {
-    const std::optional<std::string_view> segment = match_route(route.pattern, target->path);
-    if (!segment) continue;
-    // To a caller without a token, the other routes do not exist.
-    if (request.scope == Scope::probe && route.scope != Scope::probe) continue;
-    if (route.method != method) {
-      methods += fmt::format("{}{}", methods.empty() ? "" : ", ", route.method);
-      continue;
-    }
-    if (!permits(request.scope, route.scope)) {
-      return respond(problem(403, "scope_missing",
-                             fmt::format("this call needs the scope {}, and {} has {}", scope_name(route.scope),
-                                         request.actor, scope_name(request.scope))));
-    }
-    if (!route.takes_query && !target->query.empty()) {
-      return respond(problem(Reason::bad_request, "this call takes no query parameters"));
-    }
-    const Call call{*this, request, *target, std::string(*segment), respond};
-    return grants.link().is_shared() ? serve_in_fleet(route, call) : route.serve(call);
-  }
-  if (methods.empty() && request.scope == Scope::probe) {
-    return respond(not_found("this port serves /metrics, /healthz and /readyz alone"));
-  }
-  if (methods.empty()) return respond(not_found(fmt::format("{} is not supported by this version", target->path)));
-  wire::LocalReply reply = problem(405, "method_not_allowed", fmt::format("{} takes {}", target->path, methods));
-  reply.fields.emplace_back("Allow", methods);
-  respond(std::move(reply));
+std::expected<std::shared_ptr<const PublishedGrant>, wire::LocalReply> Call::named_grant() const {
+  if (auto known = api.grants.find(name)) return known;
+  return std::unexpected(heard ? not_found(fmt::format("there is no grant {}", name)) : cut_off());
+}
+
+wire::LocalReply Call::reply_with(const GrantChange& changed, int status) const {
+  if (!changed) return refusal(changed.error());
+  const Instant now = api.clock.now();
+  const auto known = api.grants.find(changed->grant.id);
+  boost::json::object view = known ? grant_view(changed->grant, *known->usage, now) : grant_view(changed->grant, now);
+  if (!changed->token.empty()) add_credentials(view, api.grants, changed->grant, changed->token, api.proxy_authority);
+  wire::LocalReply reply = json_reply(status, view);
+  if (status == 201) reply.fields.emplace_back("Location", "/v1/grants/" + changed->grant.id);
+  return reply;
+}
+
+wire::LocalReply refusal(const Objection& objection) {
+  const Reason reason = objection.reason;
+  const bool conflict =
+      reason == Reason::grant_expired || reason == Reason::grant_revoked || reason == Reason::grant_suspended;
+  return problem(conflict ? 409 : info(reason).status, name(reason), objection.detail);
+}
+
+wire::LocalReply not_stored_yet(std::string_view what, const boost::json::object& view) {
+  return problem(503, name(Reason::store_unavailable),
+                 fmt::format("the {} is in force but not stored yet; the server keeps trying, and this call answers "
+                             "200 once it has succeeded",
+                             what),
+                 view);
 }
 
 }  // namespace hallpass::control

@@ -1,39 +1,55 @@
 #pragma once
 
+#include <filesystem>
 #include <functional>
+#include <memory>
 #include <string>
 #include <vector>
 
-#include "control/api/admin_route.hpp"
-#include "control/grants/grant_service.hpp"
+#include "control/api/changes.hpp"
+#include "control/api/http/admin_http.hpp"
+
+namespace hallpass {
+struct Statistics;
+}
+
+namespace hallpass::audit::fleet {
+class Shipper;
+}
 
 namespace hallpass::control {
 
-/// The routes of the admin API, apart from any transport. It runs on the control thread.
-class AdminApi {
- public:
-  /// Starts with the routes for grants, the audit log's head and health.
-  AdminApi(GrantService& service, const Clock& time, std::string authority, std::function<Reason()> ready);
+class Containment;
+class Runs;
 
-  /// Each route also needs an entry in docs/openapi.yaml.
-  void add(Route route) { routes_.push_back(std::move(route)); }
-  const std::vector<Route>& routes() const { return routes_; }
+inline constexpr std::size_t max_event_streams = 32;
 
-  /// Calls `respond` once, now or later.
-  void handle(const AdminRequest& request, const Respond& respond) const;
-
+/// What the routes are lent. All of it must outlive the API.
+struct AdminServices {
   GrantService& grants;
+  Containment& containment;
+  Runs& runs;
+  audit::Log& log;
   const Clock& clock;
-  const std::string proxy_authority;        ///< For the proxy URLs that it hands out.
-  const std::function<Reason()> readiness;  ///< `allowed`, or why the server should get no new work.
-
- private:
-  std::vector<Route> routes_;
+  std::string proxy_authority;        ///< For the proxy URLs that it hands out.
+  std::function<Reason()> readiness;  ///< `allowed`, or why the server should get no new work.
+  std::vector<const Statistics*> workers;
+  const audit::fleet::Shipper* shipper;  ///< Null outside a fleet.
+  std::filesystem::path log_directory;
 };
 
-/// The problem document for a change that was refused.
-wire::LocalReply refusal(const Objection& objection);
-/// Answers `call` with the changed grant and `status`, or with the refusal.
-GrantService::Done answer_with_grant(const Call& call, int status);
+/// The admin API, apart from any transport. It runs on the control thread.
+class AdminApi : public AdminServices {
+ public:
+  explicit AdminApi(AdminServices services) : AdminServices(std::move(services)) {}
+
+  net::Task<Answer> handle(net::Fiber& fiber, AdminRequest& request);
+
+  /// Each event stream holds a reference, which is how they are counted.
+  const std::shared_ptr<const bool> stream_seat = std::make_shared<const bool>();
+  ClientPresets presets{grants};
+  /// For reading the audit log's files.
+  net::Offload disk{"log reader"};
+};
 
 }  // namespace hallpass::control

@@ -3,7 +3,7 @@
 
 #include <boost/json/array.hpp>
 
-#include "control/api/admin_api.hpp"
+#include "control/api/admin_route.hpp"
 #include "control/containment/containment.hpp"
 
 namespace hallpass::control {
@@ -11,61 +11,67 @@ namespace {
 
 namespace json = boost::json;
 
-wire::LocalReply not_stored_yet(std::string_view what, const json::object& view) {
-  return problem(503, name(Reason::store_unavailable),
-                 fmt::format("the {} is in force but not stored yet, so a restart would undo it; the server keeps "
-                             "trying, and this call answers 200 once it has succeeded",
-                             what),
-                 view);
-}
-
-/// The grant that a call without a body names, if it has not ended. Otherwise the call has been answered.
-std::shared_ptr<const PublishedGrant> live_grant(const Call& call) {
+/// The grant that a call without a body names, if it has not ended.
+std::expected<std::shared_ptr<const PublishedGrant>, wire::LocalReply> live_grant(const Call& call) {
   auto known = call.named_grant();
-  if (!known || !call.accept(parse_empty_body(call.request.body))) return nullptr;
-  const GrantState state = known->grant.state_at(call.api.clock.now());
+  if (!known) return known;
+  if (const auto empty = parse_empty_body(call.request.body); !empty)
+    return std::unexpected(bad_request(empty.error()));
+  const GrantState state = (*known)->grant.state_at(call.api.clock.now());
   if (!has_ended(state)) return known;
-  call.respond(
+  return std::unexpected(
       refusal({state == GrantState::revoked ? Reason::grant_revoked : Reason::grant_expired,
                fmt::format("grant {} is {} and cannot be changed; create a new one", call.name, name(state))}));
-  return nullptr;
 }
 
-void suspend(const Call& call) {
+net::Task<Answer> suspend(Call& call) {
+  // Another node may have issued or extended it a moment ago.
+  if (!live_grant(call)) co_await call.catch_up();
   const auto before = live_grant(call);
-  if (!before) return;
-  auto done = [&api = call.api, respond = call.respond, before](const std::vector<std::string>&, bool durable) {
-    const auto after = api.grants.find(before->grant.id);
-    const json::object view = grant_view(after ? *after : *before, api.clock.now());
-    respond(durable ? json_reply(200, view) : not_stored_yet("suspension", view));
-  };
-  call.api.grants.suspend(call.name, call.request.actor, std::move(done));
+  if (!before) co_return before.error();
+  const Stopped suspended =
+      co_await stopping(call.fiber, [&](auto done) { call.api.grants.suspend(call.name, call.request.actor, done); });
+  const json::object view = grant_view(*call.named_grant().value_or(*before), call.api.clock.now());
+  co_return suspended.durable ? json_reply(200, view) : not_stored_yet("suspension", view);
 }
 
-void resume(Alerts& alerts, const Call& call) {
-  const auto known = live_grant(call);
-  if (!known) return;
+wire::LocalReply held_by(const Grant& ancestor, const std::string& id) {
+  return refusal(
+      {Reason::grant_suspended, fmt::format("grant {} is held by its ancestor {}; resume that", id, ancestor.id)});
+}
+
+net::Task<Answer> resume(Call& call) {
+  const std::vector<std::string> ids(1, call.name);
+  co_await call.refresh_spending(ids);
+  const auto found = live_grant(call);
+  if (!found) co_return found.error();
+  const PublishedGrant& known = **found;
   // A 200 here would tell the operator that the task works again.
   for (const Grant* grant : call.api.grants.lineage(call.name)) {
-    if (known->grant.state == GrantState::suspended || grant->state != GrantState::suspended) continue;
-    return call.respond(
-        refusal({Reason::grant_suspended,
-                 fmt::format("grant {} is held by its ancestor {}; resume that", call.name, grant->id)}));
+    if (known.grant.state != GrantState::suspended && grant->state == GrantState::suspended) {
+      co_return held_by(*grant, call.name);
+    }
   }
-  alerts.resume(*known, call.request.actor, answer_with_grant(call, 200));
+  const GrantChange changed = co_await net::called_back<GrantChange>(
+      call.fiber, [&](auto done) { call.api.containment.alerts().resume(known, call.request.actor, done); });
+  co_return call.reply_with(changed, 200);
 }
 
-void impose(Lockdown& lockdown, const Call& call) {
-  if (!call.accept(parse_empty_body(call.request.body))) return;
-  lockdown.impose(call.request.actor, [&lockdown, respond = call.respond](bool durable) {
-    respond(durable ? json_reply(200, lockdown.view()) : not_stored_yet("lockdown", lockdown.view()));
-  });
+net::Task<Answer> show_lockdown(Call& call) { co_return json_reply(200, call.api.containment.lockdown().view()); }
+
+net::Task<Answer> impose(Call& call) {
+  if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
+  Lockdown& lockdown = call.api.containment.lockdown();
+  const bool durable =
+      co_await net::called_back<bool>(call.fiber, [&](auto done) { lockdown.impose(call.request.actor, done); });
+  co_return durable ? json_reply(200, lockdown.view()) : not_stored_yet("lockdown", lockdown.view());
 }
 
-void lift(Lockdown& lockdown, const Call& call) {
-  lockdown.lift(call.request.actor, [&lockdown, respond = call.respond](const GrantService::Written& lifted) {
-    respond(lifted ? json_reply(200, lockdown.view()) : refusal(lifted.error()));
-  });
+net::Task<Answer> lift(Call& call) {
+  Lockdown& lockdown = call.api.containment.lockdown();
+  const auto lifted = co_await net::called_back<GrantService::Written>(
+      call.fiber, [&](auto done) { lockdown.lift(call.request.actor, done); });
+  co_return lifted ? json_reply(200, lockdown.view()) : refusal(lifted.error());
 }
 
 Result<ApprovalQuery> parse_approval_query(std::map<std::string, std::string> query) {
@@ -79,62 +85,53 @@ Result<ApprovalQuery> parse_approval_query(std::map<std::string, std::string> qu
   return ApprovalQuery{state, list->task, list->after, list->limit};
 }
 
-void list_approvals(Approvals& approvals, const Call& call) {
+net::Task<Answer> list_approvals(Call& call) {
   const Result<ApprovalQuery> query = parse_approval_query(call.target.query);
-  if (!call.accept(query)) return;
-  const Approvals::Page page = approvals.list(*query);
-  json::object body;
-  json::array& items = body["items"].emplace_array();
+  if (!query) co_return bad_request(query.error());
+  const Approvals::Page page = call.api.containment.approvals().list(*query);
+  json::array items;
   for (const Approval* approval : page.items) items.emplace_back(approval->view());
-  body["next"] = nullptr;
-  if (page.next) body["next"] = std::to_string(*page.next);
-  call.respond(json_reply(200, body));
+  co_return page_reply(std::move(items), page.next);
 }
 
-/// Answers 404 if there is none.
-const Approval* named_approval(Approvals& approvals, const Call& call) {
-  const Approval* approval = approvals.find(call.name);
-  if (approval == nullptr) call.respond(not_found(fmt::format("there is no approval request {}", call.name)));
-  return approval;
+wire::LocalReply no_such_approval(const Call& call) {
+  return not_found(fmt::format("there is no approval request {}", call.name));
 }
 
-wire::LocalReply answer_for(const Approvals::Outcome& outcome) {
-  if (outcome) return json_reply(200, outcome->view());
-  if (outcome.error().reason == Reason::rule_expired) return problem(409, "not_pending", outcome.error().detail);
-  return refusal(outcome.error());
+net::Task<Answer> show_approval(Call& call) {
+  const Approval* approval = call.api.containment.approvals().find(call.name);
+  co_return approval != nullptr ? json_reply(200, approval->view()) : no_such_approval(call);
 }
 
-void show_approval(Approvals& approvals, const Call& call) {
-  if (const Approval* approval = named_approval(approvals, call)) call.respond(json_reply(200, approval->view()));
+net::Task<Answer> answer_request(Call& call, decltype(&Approvals::approve) verb) {
+  Approvals& approvals = call.api.containment.approvals();
+  if (approvals.find(call.name) == nullptr) co_return no_such_approval(call);
+  if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
+  const auto outcome = co_await net::called_back<Approvals::Outcome>(
+      call.fiber, [&](auto done) { (approvals.*verb)(call.name, call.request.actor, done); });
+  if (outcome) co_return json_reply(200, outcome->view());
+  if (outcome.error().reason == Reason::rule_expired) co_return problem(409, "not_pending", outcome.error().detail);
+  co_return refusal(outcome.error());
 }
 
-void approve(Approvals& approvals, const Call& call) {
-  if (named_approval(approvals, call) == nullptr || !call.accept(parse_empty_body(call.request.body))) return;
-  approvals.approve(call.name, call.request.actor,
-                    [respond = call.respond](const Approvals::Outcome& outcome) { respond(answer_for(outcome)); });
-}
-
-void reject(Approvals& approvals, const Call& call) {
-  if (named_approval(approvals, call) == nullptr || !call.accept(parse_empty_body(call.request.body))) return;
-  approvals.reject(call.name, call.request.actor,
-                   [respond = call.respond](const Approvals::Outcome& outcome) { respond(answer_for(outcome)); });
-}
-
-void show_lockdown(Lockdown& lockdown, const Call& call) { call.respond(json_reply(200, lockdown.view())); }
+net::Task<Answer> approve(Call& call) { return answer_request(call, &Approvals::approve); }
+net::Task<Answer> reject(Call& call) { return answer_request(call, &Approvals::reject); }
 
 }  // namespace
 
-void Containment::add_routes(AdminApi& api) {
-  const auto with = [](auto serve, auto& part) { return [serve, &part](const Call& call) { serve(part, call); }; };
-  api.add({"POST", "/v1/grants/*/suspend", Scope::issue, suspend});
-  api.add({"POST", "/v1/grants/*/resume", Scope::issue, with(resume, alerts_)});
-  api.add({"GET", "/v1/lockdown", Scope::read, with(show_lockdown, lockdown_)});
-  api.add({"POST", "/v1/lockdown", Scope::admin, with(impose, lockdown_)});
-  api.add({"DELETE", "/v1/lockdown", Scope::admin, with(lift, lockdown_)});
-  api.add({"GET", "/v1/approvals", Scope::read, with(list_approvals, approvals_), true});
-  api.add({"GET", "/v1/approvals/*", Scope::read, with(show_approval, approvals_)});
-  api.add({"POST", "/v1/approvals/*/approve", Scope::approve, with(approve, approvals_)});
-  api.add({"POST", "/v1/approvals/*/reject", Scope::approve, with(reject, approvals_)});
+std::vector<Route> containment_routes() {
+  using enum Freshness;
+  return {
+      {"POST", "/v1/grants/*/suspend", Scope::issue, local, suspend},
+      {"POST", "/v1/grants/*/resume", Scope::issue, latest, resume},
+      {"GET", "/v1/lockdown", Scope::read, latest, show_lockdown},
+      {"POST", "/v1/lockdown", Scope::admin, local, impose},
+      {"DELETE", "/v1/lockdown", Scope::admin, confirmed, lift},
+      {"GET", "/v1/approvals", Scope::read, latest, list_approvals, true},
+      {"GET", "/v1/approvals/*", Scope::read, latest, show_approval},
+      {"POST", "/v1/approvals/*/approve", Scope::approve, latest, approve},
+      {"POST", "/v1/approvals/*/reject", Scope::approve, latest, reject},
+  };
 }
 
 }  // namespace hallpass::control

@@ -9,11 +9,22 @@
 
 namespace hallpass::control {
 
+wire::LocalReply text_reply(std::string content_type, std::string body) {
+  return {.content_type = std::move(content_type), .body = std::move(body), .fields = {{"Cache-Control", "no-store"}}};
+}
+
 wire::LocalReply json_reply(int status, const boost::json::object& body) {
-  return {.status = status,
-          .content_type = "application/json",
-          .body = boost::json::serialize(body) + '\n',
-          .fields = {{"Cache-Control", "no-store"}}};
+  wire::LocalReply reply = text_reply("application/json", boost::json::serialize(body) + '\n');
+  reply.status = status;
+  return reply;
+}
+
+wire::LocalReply page_reply(boost::json::array items, std::optional<std::uint64_t> next) {
+  boost::json::object body;
+  body["items"] = std::move(items);
+  body["next"] = nullptr;
+  if (next) body["next"] = std::to_string(*next);
+  return json_reply(200, body);
 }
 
 wire::LocalReply problem(int status, std::string_view reason, std::string detail, const boost::json::object& more) {
@@ -35,6 +46,8 @@ wire::LocalReply problem(Reason reason, std::string detail) {
   return problem(info(reason).status, name(reason), std::move(detail));
 }
 
+wire::LocalReply bad_request(std::string detail) { return problem(Reason::bad_request, std::move(detail)); }
+
 wire::LocalReply not_found(std::string detail) { return problem(404, "not_found", std::move(detail)); }
 
 boost::json::object grant_view(const Grant& grant, Instant now) {
@@ -45,15 +58,19 @@ boost::json::object grant_view(const Grant& grant, Instant now) {
   return to_json(lapsed);
 }
 
-boost::json::object grant_view(const PublishedGrant& known, Instant now) {
-  const Spending spent = known.usage->spending();
+boost::json::object grant_view(const Grant& grant, const Usage& usage, Instant now) {
+  const Spending spent = usage.spending();
   boost::json::object used{
       {"requests", spent.requests}, {"bytes_up", spent.bytes_up}, {"bytes_down", spent.bytes_down}};
   boost::json::object& uses = used["uses"].emplace_object();
   for (const auto& [rule, count] : spent.uses) uses[rule] = count;
-  boost::json::object view = grant_view(known.grant, now);
+  boost::json::object view = grant_view(grant, now);
   view["used"] = std::move(used);
   return view;
+}
+
+boost::json::object grant_view(const PublishedGrant& known, Instant now) {
+  return grant_view(known.grant, *known.usage, now);
 }
 
 void add_credentials(boost::json::object& view, const GrantService& grants, const Grant& grant, std::string_view token,

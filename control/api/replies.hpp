@@ -1,7 +1,8 @@
 #pragma once
 
+#include <boost/json/array.hpp>
 #include <boost/json/object.hpp>
-#include <functional>
+#include <optional>
 #include <string>
 #include <string_view>
 
@@ -10,25 +11,30 @@
 
 namespace hallpass {
 class PublishedGrant;
-}
+class Usage;
+}  // namespace hallpass
 
 // What the admin API and the task API answer with.
 namespace hallpass::control {
 
 class GrantService;
 
-using Respond = std::function<void(wire::LocalReply)>;
-
+/// A 200 that no cache may keep.
+wire::LocalReply text_reply(std::string content_type, std::string body);
 wire::LocalReply json_reply(int status, const boost::json::object& body);
+/// One page of a list. `next` is the cursor for the page after it.
+wire::LocalReply page_reply(boost::json::array items, std::optional<std::uint64_t> next = std::nullopt);
 
 /// An RFC 9457 problem document, with `more` as further members.
 wire::LocalReply problem(int status, std::string_view reason, std::string detail, const boost::json::object& more = {});
 wire::LocalReply problem(Reason reason, std::string detail);
+wire::LocalReply bad_request(std::string detail);
 wire::LocalReply not_found(std::string detail);
 
 /// A grant with its state as of `now`.
 boost::json::object grant_view(const Grant& grant, Instant now);
 /// The same with `used`: what it and its descendants have taken from its budgets.
+boost::json::object grant_view(const Grant& grant, const Usage& usage, Instant now);
 boost::json::object grant_view(const PublishedGrant& known, Instant now);
 
 /// Adds the token to a grant's view, with the proxy URL and the environment that carry it, and the CA if

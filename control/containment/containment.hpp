@@ -12,8 +12,6 @@
 
 namespace hallpass::control {
 
-class AdminApi;
-
 /// What bounds, notices and stops misuse: stored budgets, alerts, the lockdown and approvals.
 /// It belongs to the control thread, and must outlive the proxy.
 class Containment final : StoreLink::Listener {
@@ -27,14 +25,13 @@ class Containment final : StoreLink::Listener {
   void configure(const config::Settings& settings);
   /// `services` with the hooks by which the workers report.
   Services with_hooks(Services services);
-  void add_routes(AdminApi& api);
 
   /// Stores all that is outstanding, once the loop and the proxy have stopped. Fails if a restraint is left over.
   Result<void> finish();
 
   Alerts& alerts() { return alerts_; }
   Approvals& approvals() { return approvals_; }
-  const Lockdown& lockdown() const { return lockdown_; }
+  Lockdown& lockdown() { return lockdown_; }
 
  private:
   void adopt(const store::News& news) override;

@@ -47,11 +47,14 @@ Listener adopt_listener(Descriptor listening) {
   return {std::move(listening), address.endpoint()};
 }
 
-Acceptor::Acceptor(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler)
-    : loop_(loop), listener_(std::move(listener)), handler_(std::move(handler)) {}
+Acceptor::Acceptor(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler, std::size_t spares)
+    : loop_(loop), listener_(std::move(listener)), handler_(std::move(handler)), spares_wanted_(spares) {
+  keep_spares();
+}
 
-std::unique_ptr<Acceptor> Acceptor::start(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler) {
-  std::unique_ptr<Acceptor> acceptor(new Acceptor(loop, std::move(listener), std::move(handler)));
+std::unique_ptr<Acceptor> Acceptor::start(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler,
+                                          std::size_t spares) {
+  std::unique_ptr<Acceptor> acceptor(new Acceptor(loop, std::move(listener), std::move(handler), spares));
   if (!loop.watch(acceptor->listener_->descriptor.get(), *acceptor, false)) return nullptr;
   return acceptor;
 }
@@ -59,6 +62,19 @@ std::unique_ptr<Acceptor> Acceptor::start(Loop& loop, std::shared_ptr<const List
 Acceptor::~Acceptor() { loop_.unwatch(listener_->descriptor.get()); }
 
 void Acceptor::wake() {
+  accept_some();
+  keep_spares();
+}
+
+void Acceptor::keep_spares() {
+  while (spares_.size() < spares_wanted_) {
+    Descriptor spare(::open("/dev/null", O_RDONLY | O_CLOEXEC));
+    if (!spare) return;
+    spares_.push_back(std::move(spare));
+  }
+}
+
+void Acceptor::accept_some() {
   for (int i = 0; i < accepts_per_turn; ++i) {
     SocketAddress client;
     Descriptor accepted(
@@ -67,6 +83,8 @@ void Acceptor::wake() {
       handler_(std::move(accepted), client.endpoint());
     } else if (errno == EAGAIN) {
       return;
+    } else if (errno == EMFILE && !spares_.empty()) {
+      spares_.pop_back();
     } else if (errno != ECONNABORTED) {
       pause_.start(loop_, pause_without_resources);
       return;

@@ -2,6 +2,7 @@
 
 #include <functional>
 #include <memory>
+#include <vector>
 
 #include "base/files/descriptor.hpp"
 #include "grants/rules/address.hpp"
@@ -26,18 +27,23 @@ class Acceptor final : public Waiter {
  public:
   using Handler = std::function<void(Descriptor, const Endpoint& client)>;
 
-  /// Null if the loop cannot watch the listener.
-  static std::unique_ptr<Acceptor> start(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler);
+  /// Null if the loop cannot watch the listener. It keeps `spares` descriptors for when the process has no others.
+  static std::unique_ptr<Acceptor> start(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler,
+                                         std::size_t spares = 0);
   ~Acceptor() override;
 
   void wake() override;
 
  private:
-  Acceptor(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler);
+  Acceptor(Loop& loop, std::shared_ptr<const Listener> listener, Handler handler, std::size_t spares);
+  void accept_some();
+  void keep_spares();
 
   Loop& loop_;
   std::shared_ptr<const Listener> listener_;
   Handler handler_;
+  std::size_t spares_wanted_;
+  std::vector<Descriptor> spares_;
   Timer pause_{*this};
 };
 

@@ -6,6 +6,7 @@
 
 #include <cerrno>
 
+#include "base/files/descriptor_passing.hpp"
 #include "proxy/net/descriptor_limit.hpp"
 #include "proxy/net/socket_address.hpp"
 
@@ -74,6 +75,7 @@ bool Socket::readable() const { return stream_ ? stream_->readable() : (state().
 bool Socket::writable() const { return (state().events & (EPOLLOUT | EPOLLHUP | EPOLLERR)) != 0; }
 bool Socket::failed() const { return stream_ ? stream_->failed() : (state().events & EPOLLERR) != 0; }
 bool Socket::hung_up() const { return stream_ ? stream_->hung_up() : (state().events & end_events) != 0; }
+bool Socket::abandoned() const { return failed() || (!stream_ && (state().events & EPOLLHUP) != 0); }
 bool Socket::has_urgent_data() const { return (state().events & EPOLLPRI) != 0; }
 
 Transfer Socket::read(std::span<char> into) {
@@ -83,6 +85,12 @@ Transfer Socket::read(std::span<char> into) {
   // A short read has emptied the socket (epoll(7)), unless it stopped at urgent data.
   if (transfer.bytes < into.size() && !has_urgent_data()) state().events &= ~std::uint32_t{EPOLLIN};
   return transfer;
+}
+
+Transfer Socket::read(std::span<char> into, std::vector<Descriptor>& passed) {
+  if (stream_ || !readable()) return read(into);
+  // A read stops at descriptors, so a short one says nothing of what is left.
+  return after_read(receive_with_descriptors(descriptor_.get(), into, passed, 0));
 }
 
 Transfer Socket::write(std::string_view bytes) {

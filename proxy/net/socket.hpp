@@ -5,6 +5,7 @@
 #include <memory>
 #include <span>
 #include <string_view>
+#include <vector>
 
 #include "base/files/descriptor.hpp"
 #include "grants/reason.hpp"
@@ -39,8 +40,12 @@ class Socket {
   bool failed() const;
   /// The peer has finished sending, though some of it may still be unread.
   bool hung_up() const;
+  /// The peer reads no more either. Over TCP that shows only once it has sent a reset.
+  bool abandoned() const;
 
   Transfer read(std::span<char> into);
+  /// The same, and adds the descriptors that the peer of a Unix socket has passed.
+  Transfer read(std::span<char> into, std::vector<Descriptor>& passed);
   Transfer write(std::string_view bytes);
   /// What a read would report now, asked of the kernel. Nothing is consumed.
   Status peek();

@@ -5,8 +5,7 @@
 #include <boost/json/parse.hpp>
 #include <set>
 
-#include "control/api/admin_api.hpp"
-#include "control/api/events.hpp"
+#include "control/api/admin_route.hpp"
 #include "tests/control/harness.hpp"
 
 namespace hallpass::test {
@@ -265,9 +264,8 @@ TEST_F(Access, NoGrantReachesThesePortsThroughTheProxy) {
 using OpenApi = ServerTest;
 
 TEST_F(OpenApi, ListsExactlyTheRoutesWithTheirScopes) {
-  start();
   std::set<std::string> served;
-  for (const control::Route& route : server->admin_api().routes()) {
+  for (const control::Route& route : control::admin_routes()) {
     served.insert(fmt::format("{} {} {}{}", route.method, route.pattern, scope_name(route.scope),
                               route.takes_query ? " with a query" : ""));
   }

@@ -3,7 +3,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "control/api/task/task_api.hpp"
+#include "control/api/task/task_queue.hpp"
 #include "proxy/net/thread.hpp"
 #include "tests/control/harness.hpp"
 
@@ -308,10 +308,10 @@ TEST_F(TaskApi, ExplainsAnExpiry) {
 TEST(TaskApiQueue, AFamilyHasOneCallUnderWayAndDoesNotHoldUpAnother) {
   net::Thread thread("control");
   std::vector<std::string> served;
-  std::vector<control::Respond> unanswered;
-  control::TaskQueue queue(thread.loop(), [&](const TaskRequest& request, const control::Respond& respond) {
+  std::vector<std::function<void(wire::LocalReply)>> unanswered;
+  control::TaskQueue queue(thread.loop(), [&](net::Fiber& fiber, const TaskRequest& request) {
     served.push_back(request.grant);
-    unanswered.push_back(respond);
+    return net::called_back<wire::LocalReply>(fiber, [&](auto respond) { unanswered.emplace_back(respond); });
   });
   const auto has_served = [&](const std::vector<std::string>& wanted) {
     bool same = false;
@@ -331,22 +331,17 @@ TEST(TaskApiQueue, AFamilyHasOneCallUnderWayAndDoesNotHoldUpAnother) {
   thread.stop();
 }
 
-TEST(TaskApiQueue, OneGrantCannotFillItAndEveryRequestIsAnswered) {
+TEST(TaskApiQueue, NeitherOneGrantNorAllFamiliesCanFillItWithoutBound) {
   net::Thread idle("control");
-  const Registry registry;
-  const ManualClock clock;
-  control::TaskApi api(idle.loop(), registry, clock);
+  control::TaskQueue queue(idle.loop(), nullptr);
   std::map<int, int> statuses;
   const auto count = [&](const wire::LocalReply& reply) { ++statuses[reply.status]; };
 
-  for (int i = 0; i < 2000; ++i) api.submit({.grant = "greedy"}, count);
-  const int refused = statuses[429];
-  EXPECT_GT(refused, 1900);
-  api.submit({.grant = "modest"}, count);
-  EXPECT_EQ(statuses[429] + statuses[503], refused);
-  api.close();
-  api.submit({.grant = "late"}, count);
-  EXPECT_EQ(statuses[429] + statuses[503], 2002);
+  for (int i = 0; i < 2000; ++i) queue.submit("family", {.grant = "greedy"}, count);
+  queue.submit("family", {.grant = "modest"}, count);
+  EXPECT_EQ(statuses[429], 2000 - 32);
+  for (int i = 0; i < 2000; ++i) queue.submit(std::to_string(i), {.grant = "any"}, count);
+  EXPECT_EQ(statuses[503], 2000 + 33 - 1024);
 }
 
 }  // namespace

@@ -58,6 +58,7 @@ void ServerProcess::configure(const ServerOptions& options, std::uint16_t dns_po
 
 void ServerProcess::start() {
   Command serve{.arguments = {hallpass_binary(), "serve", "--config", config_file()},
+                .environment = options_.environment,
                 .soft_descriptor_limit = options_.soft_descriptor_limit,
                 .hard_descriptor_limit = options_.hard_descriptor_limit};
   if (options_.hard_descriptor_limit) {

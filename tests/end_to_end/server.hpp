@@ -37,6 +37,7 @@ struct ServerOptions {
   std::string more;  ///< Further top-level keys, as whole lines.
   std::optional<unsigned> soft_descriptor_limit;
   std::optional<unsigned> hard_descriptor_limit;
+  Environment environment;
 };
 
 /// `hallpass serve` on a free port, with a configuration file and a state directory that outlast a restart.

@@ -1,6 +1,5 @@
 #include "control/api/http/access.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <openssl/crypto.h>
 #include <spdlog/spdlog.h>
@@ -10,8 +9,7 @@
 #include "audit/record/records.hpp"
 #include "base/files/text_file.hpp"
 #include "base/text/words.hpp"
-#include "proxy/net/listener.hpp"
-#include "proxy/net/socket.hpp"
+#include "proxy/tls/contexts.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -36,6 +34,18 @@ Result<TokenHash> read_token(const std::filesystem::path& file) {
   return hash_token(token);
 }
 
+Result<net::Listener> bind_port(std::string_view key, const Endpoint& address) {
+  Result<net::Listener> listener = listen_tcp(address);
+  if (!listener) return std::unexpected(fmt::format("{}; choose another address in {}", listener.error(), key));
+  spdlog::info("{} is {}", key, listener->endpoint.text());
+  return listener;
+}
+
+std::optional<wire::LocalReply> refuse_bodies(const wire::RequestHead& head, AdminRequest& /*request*/) {
+  if (head.framing.has_body()) return bad_request("no call on this port takes a body");
+  return std::nullopt;
+}
+
 }  // namespace
 
 std::string_view bearer_token(const wire::RequestHead& head) {
@@ -47,15 +57,11 @@ std::string_view bearer_token(const wire::RequestHead& head) {
 
 bool same_hash(const TokenHash& a, const TokenHash& b) { return CRYPTO_memcmp(a.data(), b.data(), a.size()) == 0; }
 
-Result<std::pair<Descriptor, Endpoint>> listen_tcp(const Endpoint& address) {
-  const Result<net::Listener> listener = net::listen_on(address);
+Result<net::Listener> listen_tcp(const Endpoint& address) {
+  Result<net::Listener> listener = net::listen_on(address);
   // What follows the semicolon is the mend for the proxy's own listeners.
-  if (!listener) return std::unexpected(listener.error().substr(0, listener.error().find(';')));
-  Descriptor socket(::fcntl(listener->descriptor.get(), F_DUPFD_CLOEXEC, 0));
-  if (!socket) return std::unexpected(fmt::format("cannot listen on {}: no descriptor is left", address.text()));
-  // Its connections do not end by net::Socket::close.
-  net::set_reset_on_close(socket, false);
-  return std::pair(std::move(socket), listener->endpoint);
+  if (!listener) listener.error() = listener.error().substr(0, listener.error().find(';'));
+  return listener;
 }
 
 Result<AdminCredentials> AdminCredentials::load(const config::AdminListener& listener) {
@@ -70,9 +76,9 @@ Result<AdminCredentials> AdminCredentials::load(const config::AdminListener& lis
     loaded.tokens.push_back({token.name, *hash, token.scope});
   }
   if (listener.cert_file.empty()) return loaded;
-  Result<TlsContext> tls = load_tls(listener.cert_file, listener.key_file);
-  if (!tls) return std::unexpected(tls.error());
-  loaded.tls = std::move(*tls);
+  auto identity = tls::Identity::load(listener.cert_file, listener.key_file);
+  if (!identity) return std::unexpected("admin.tls: " + identity.error());
+  loaded.identity = std::move(*identity);
   return loaded;
 }
 
@@ -85,57 +91,54 @@ const AdminCredentials::Token* AdminCredentials::find(std::string_view shown) co
   return found;
 }
 
-Result<std::unique_ptr<Access>> Access::open(const config::Settings& settings, net::Loop& loop, audit::Log& log) {
-  auto access = std::make_unique<Access>(loop, log);
+Result<AdminPorts> AdminPorts::open(const config::Settings& settings) {
+  AdminPorts ports;
   if (const auto& address = settings.admin_listener.address) {
     Result<AdminCredentials> credentials = AdminCredentials::load(settings.admin_listener);
     if (!credentials) return std::unexpected(credentials.error());
-    access->credentials_ = std::move(*credentials);
-    Result<Descriptor> socket = access->bind("admin.listen", *address);
-    if (!socket) return std::unexpected(socket.error());
-    access->admin_socket_ = std::move(*socket);
+    ports.credentials = std::move(*credentials);
+    Result<net::Listener> listener = bind_port("admin.listen", *address);
+    if (!listener) return std::unexpected(listener.error());
+    ports.admin = std::move(*listener);
   }
   if (settings.metrics_listen) {
-    Result<Descriptor> socket = access->bind("metrics.listen", *settings.metrics_listen);
-    if (!socket) return std::unexpected(socket.error());
-    access->metrics_socket_ = std::move(*socket);
+    Result<net::Listener> listener = bind_port("metrics.listen", *settings.metrics_listen);
+    if (!listener) return std::unexpected(listener.error());
+    ports.metrics = std::move(*listener);
   }
-  return access;
+  return ports;
 }
 
-Result<Descriptor> Access::bind(std::string_view key, const Endpoint& address) {
-  auto bound = listen_tcp(address);
-  if (!bound) return std::unexpected(fmt::format("{}; choose another address in {}", bound.error(), key));
-  spdlog::info("{} is {}", key, bound->second.text());
-  endpoints_.push_back(bound->second);
-  return std::move(bound->first);
+std::vector<Endpoint> AdminPorts::endpoints() const {
+  std::vector<Endpoint> bound;
+  if (admin) bound.push_back(admin->endpoint);
+  if (metrics) bound.push_back(metrics->endpoint);
+  return bound;
 }
 
-void Access::serve(const AdminApi& api, Duration request_timeout) {
-  const auto handle = [&api](const AdminRequest& request, const Respond& respond) { api.handle(request, respond); };
-  if (admin_socket_) {
-    admin_ = std::make_unique<AdminHttp>(
-        loop_, std::move(admin_socket_), handle, request_timeout,
-        [this](const wire::RequestHead& head, AdminRequest& request) { return check_token(head, request); });
-    admin_->set_tls(credentials_.tls);
+Access::Access(net::Loop& loop, audit::Log& log, const AdminHandler& handler, Descriptor unix_socket, AdminPorts ports,
+               Duration request_timeout)
+    : log_(log),
+      credentials_(std::move(ports.credentials)),
+      local_(loop, {.descriptor = std::move(unix_socket)}, {request_timeout}, handler),
+      refusal_timer_(loop) {
+  if (ports.admin) {
+    admin_.emplace(loop, std::move(*ports.admin), AdminHttp::Settings{request_timeout, credentials_.identity}, handler,
+                   std::bind_front(&Access::check_token, this));
   }
-  if (metrics_socket_) {
-    const auto refuse_bodies = [](const wire::RequestHead& head, AdminRequest&) -> std::optional<wire::LocalReply> {
-      if (head.framing.has_body()) return problem(Reason::bad_request, "no call on this port takes a body");
-      return std::nullopt;
-    };
-    metrics_ = std::make_unique<AdminHttp>(loop_, std::move(metrics_socket_), handle, request_timeout, refuse_bodies);
+  if (ports.metrics) {
+    metrics_.emplace(loop, std::move(*ports.metrics), AdminHttp::Settings{request_timeout}, handler, refuse_bodies);
   }
 }
 
 void Access::reconfigure(AdminCredentials credentials, Duration request_timeout) {
-  if (metrics_) metrics_->set_request_timeout(request_timeout);
+  local_.reconfigure({request_timeout});
+  if (metrics_) metrics_->reconfigure({request_timeout});
   if (!admin_) return;
   credentials_.tokens = std::move(credentials.tokens);
   // The socket stays bound until a restart, so settings that were checked for another address cannot take its TLS away.
-  if (credentials_.tls && credentials.tls) credentials_.tls = std::move(credentials.tls);
-  admin_->set_tls(credentials_.tls);
-  admin_->set_request_timeout(request_timeout);
+  if (credentials_.identity && credentials.identity) credentials_.identity = std::move(credentials.identity);
+  admin_->reconfigure({request_timeout, credentials_.identity});
   admin_->end_streams();
 }
 

@@ -6,7 +6,12 @@
 
 #include "base/text/token.hpp"
 #include "config/settings.hpp"
-#include "control/api/admin_api.hpp"
+#include "control/api/http/admin_http.hpp"
+#include "proxy/net/alarm.hpp"
+
+namespace hallpass::audit {
+class Log;
+}
 
 namespace hallpass::control {
 
@@ -24,37 +29,39 @@ struct AdminCredentials {
   const Token* find(std::string_view shown) const;
 
   std::vector<Token> tokens;
-  TlsContext tls;
+  std::shared_ptr<const tls::Identity> identity;  ///< Null without TLS.
 };
 
-/// The admin API over TCP: `admin.listen` for the bearers of tokens, and `metrics.listen` for anyone's probes.
-/// Use it on the loop, and destroy it once that has stopped.
+/// `admin.listen` and `metrics.listen`, where the settings name them. They are bound before the proxy starts, because
+/// its address guard has to keep them closed.
+struct AdminPorts {
+  static Result<AdminPorts> open(const config::Settings& settings);
+  std::vector<Endpoint> endpoints() const;
+
+  std::optional<net::Listener> admin;
+  std::optional<net::Listener> metrics;
+  AdminCredentials credentials;
+};
+
+/// The ways to the admin API: its Unix socket, `admin.listen` for the bearers of tokens, and `metrics.listen` for
+/// anyone's probes. It belongs to its loop.
 class Access {
  public:
-  /// Binds what the settings name, which may be nothing.
-  static Result<std::unique_ptr<Access>> open(const config::Settings& settings, net::Loop& loop, audit::Log& log);
+  Access(net::Loop& loop, audit::Log& log, const AdminHandler& handler, Descriptor unix_socket, AdminPorts ports,
+         Duration request_timeout);
 
-  const std::vector<Endpoint>& endpoints() const { return endpoints_; }
-  /// `api` must outlive this.
-  void serve(const AdminApi& api, Duration request_timeout);
   void reconfigure(AdminCredentials credentials, Duration request_timeout);
 
-  Access(net::Loop& loop, audit::Log& log) : loop_(loop), log_(log), refusal_timer_(loop) {}
-
  private:
-  Result<Descriptor> bind(std::string_view key, const Endpoint& address);
   std::optional<wire::LocalReply> check_token(const wire::RequestHead& head, AdminRequest& request);
   void note_refusal(const std::string& client);
   void record_refusals();
 
-  net::Loop& loop_;
   audit::Log& log_;
   AdminCredentials credentials_;
-  std::vector<Endpoint> endpoints_;
-  Descriptor admin_socket_;
-  Descriptor metrics_socket_;
-  std::unique_ptr<AdminHttp> admin_;
-  std::unique_ptr<AdminHttp> metrics_;
+  AdminHttp local_;
+  std::optional<AdminHttp> admin_;
+  std::optional<AdminHttp> metrics_;
 
   net::Alarm refusal_timer_;
   bool counting_refusals_ = false;
@@ -66,7 +73,7 @@ class Access {
 std::string_view bearer_token(const wire::RequestHead& head);
 /// Compares in constant time.
 bool same_hash(const TokenHash& a, const TokenHash& b);
-/// A listening TCP socket, and the address that it got.
-Result<std::pair<Descriptor, Endpoint>> listen_tcp(const Endpoint& address);
+/// An error says what went wrong, and leaves the mend to the caller.
+Result<net::Listener> listen_tcp(const Endpoint& address);
 
 }  // namespace hallpass::control

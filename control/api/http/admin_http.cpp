@@ -1,40 +1,30 @@
 #include "control/api/http/admin_http.hpp"
 
-// clang-format off
-#include <utility>  // Boost 1.81 uses std::exchange without including it.
-#include <boost/asio/io_context.hpp>
-#include <boost/asio/posix/stream_descriptor.hpp>
-#include <boost/asio/post.hpp>
-#include <boost/asio/steady_timer.hpp>
-// clang-format on
-
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <pwd.h>
 #include <sys/socket.h>
 
 #include <array>
-#include <cerrno>
-#include <map>
+#include <stdexcept>
 
 #include "proxy/net/descriptor_limit.hpp"
-#include "proxy/net/socket_address.hpp"
+#include "proxy/tls/contexts.hpp"
+#include "proxy/tls/handshake.hpp"
 #include "proxy/wire/http_body.hpp"
 
 namespace hallpass::control {
 namespace {
 
-namespace asio = boost::asio;
-using Socket = asio::posix::stream_descriptor;
-using Next = AdminChannel::Next;
-using boost::system::error_code;
+using net::Status;
 
 constexpr Duration idle_timeout = std::chrono::minutes(2);
 constexpr Duration linger_timeout = std::chrono::seconds(2);
-constexpr Duration accept_pause = std::chrono::milliseconds(50);
 constexpr Duration feed_pause = std::chrono::milliseconds(100);
+constexpr std::size_t read_size = std::size_t{64} * 1024;
+/// Tasks can use up the process's descriptors, and that is just when someone must get in to revoke them.
 constexpr std::size_t spare_descriptors = 4;
-constexpr std::size_t max_known_actors = 256;
+constexpr std::size_t max_known_users = 256;
 
 constexpr std::string_view stream_head =
     "HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nCache-Control: no-store\r\n"
@@ -52,343 +42,257 @@ wire::LocalReply body_too_large() {
   return problem(413, "body_too_large", fmt::format("a body may have at most {} MiB", max_admin_body >> 20));
 }
 
+/// A caller that has closed the connection gets this too, and it goes nowhere.
+wire::LocalReply unfinished(Status status) {
+  if (status == Status::blocked) return problem(Reason::request_timeout, "the request did not arrive in time");
+  return problem(Reason::bad_request, "the request is cut short");
+}
+
+template <class Deliver>
+net::Task<bool> run_handler(net::Fiber& fiber, const AdminHandler& handler, AdminRequest& request, Deliver& deliver) {
+  Answer answer = co_await handler(fiber, request);
+  deliver(std::move(answer));
+  co_return true;
+}
+
 }  // namespace
 
-class AdminHttp::Listener : public std::enable_shared_from_this<Listener> {
- public:
-  Listener(asio::io_context& context, Descriptor socket, AdminHandler serve, Duration timeout, Doorkeeper keeper)
-      : handler(std::move(serve)),
-        doorkeeper(std::move(keeper)),
-        request_timeout(timeout),
-        acceptor_(context, socket.release()),
-        pause_(context) {}
-
-  void wait() {
-    while (spares_.size() < spare_descriptors) {
-      Descriptor spare(::open("/dev/null", O_RDONLY | O_CLOEXEC));
-      if (!spare) break;
-      spares_.push_back(std::move(spare));
-    }
-    acceptor_.async_wait(Socket::wait_read, [self = shared_from_this()](const error_code& error) {
-      if (!error) self->accept();
-    });
-  }
-
-  void close() {
-    error_code ignored;
-    acceptor_.close(ignored);
-  }
-
-  const AdminHandler handler;
-  const Doorkeeper doorkeeper;
-  Duration request_timeout;
-  TlsContext tls;
-  std::uint64_t stream_generation = 0;
-  std::size_t connections = 0;
-
- private:
-  void accept() {
-    const auto take = [this] {
-      return ::accept4(acceptor_.native_handle(), nullptr, nullptr, SOCK_NONBLOCK | SOCK_CLOEXEC);
-    };
-    int socket = take();
-    // Tasks can use up the process's descriptors, and that is just when someone must get in to revoke them.
-    while (socket < 0 && errno == EMFILE && !spares_.empty()) {
-      spares_.pop_back();
-      socket = take();
-    }
-    if (socket < 0 && errno != EAGAIN) {
-      pause_.expires_after(accept_pause);
-      pause_.async_wait([self = shared_from_this()](const error_code&) { self->wait(); });
-      return;
-    }
-    if (socket >= 0) serve(Descriptor(socket));
-    wait();
-  }
-
-  void serve(Descriptor accepted);
-
-  /// Anyone may open a TCP connection, so only a few of them get the descriptors that the log and the store need.
-  bool has_room_for(const Descriptor& accepted) const {
-    if (connections >= 2 * max_kept_admin_connections) return false;
-    if (!doorkeeper || connections < spare_descriptors) return true;
-    const Descriptor next(::fcntl(accepted.get(), F_DUPFD_CLOEXEC, 0));
-    return next && !net::is_reserved(next);
-  }
-
-  std::optional<std::string> peer_of(int socket) {
-    if (doorkeeper) {
-      net::SocketAddress address;
-      if (::getpeername(socket, address.data(), &address.size()) != 0) return std::nullopt;
-      return address.endpoint().text();
-    }
-    ucred peer{};
-    socklen_t size = sizeof peer;
-    if (::getsockopt(socket, SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) return std::nullopt;
-    return actor(peer.uid);
-  }
-
-  /// Remembered, because a look-up may ask a directory server.
-  const std::string& actor(uid_t uid) {
-    if (actors_.size() > max_known_actors) actors_.clear();
-    std::string& name = actors_[uid];
-    if (name.empty()) name = describe_user(uid);
-    return name;
-  }
-
-  Socket acceptor_;
-  asio::steady_timer pause_;
-  std::vector<Descriptor> spares_;
-  std::map<uid_t, std::string> actors_;
-};
-
 /// Reads a request, waits for its answer, writes that, and starts again.
-class AdminHttp::Connection : public std::enable_shared_from_this<Connection> {
+class AdminHttp::Connection {
  public:
-  Connection(std::shared_ptr<Listener> listener, Socket socket, std::string peer)
-      : listener_(std::move(listener)),
-        socket_(std::move(socket)),
-        channel_(socket_.native_handle(), listener_->tls),
-        deadline_(socket_.get_executor()),
-        peer_(std::move(peer)) {
-    request_.stream = [this](Feed feed) { begin_stream(std::move(feed)); };
-    ++listener_->connections;
-  }
-  ~Connection() { --listener_->connections; }
+  Connection(AdminHttp& server, net::Fiber& fiber, Descriptor accepted, std::string peer)
+      : server_(server),
+        fiber_(fiber),
+        socket_(net::Socket::adopt(fiber.loop(), std::move(accepted), fiber)),
+        peer_(std::move(peer)) {}
 
-  void await_request(Duration patience) {
-    style_ = {};
-    scanned_ = 0;
-    phase_ = Phase::idle;
-    set_deadline(patience);
-    advance();
+  net::Task<bool> run() {
+    if (!socket_) co_return false;
+    set_deadline(server_.doorkeeper_ ? request_timeout() : idle_timeout);
+    if (server_.settings_.identity) {
+      tls::Ssl connection = server_.settings_.identity->accept();
+      Result<tls::Secured> secured = co_await tls::shake_hands(fiber_, connection, socket_, input_, request_timeout());
+      if (!secured) co_return false;
+      socket_ = std::move(secured->socket);
+    }
+    for (;;) {
+      const bool begun = co_await await_request();
+      if (!begun) co_return false;
+      const bool answered = co_await exchange();
+      if (!answered) co_return false;
+      if (!style_.keep_alive) break;
+      set_deadline(idle_timeout);
+    }
+    // Closing now would fail a caller that is still sending, before it has read why.
+    socket_.finish_sending();
+    set_deadline(linger_timeout);
+    for (Status status = Status::ok; status == Status::ok; input_.clear()) status = co_await receive();
+    co_return true;
   }
 
  private:
-  enum class Phase : std::uint8_t { idle, head, body, answering, streaming, lingering };
+  using Refusal = std::optional<wire::LocalReply>;
 
-  /// Calls `then` when the socket is ready or the deadline has passed.
-  void await(Next next, void (Connection::*then)()) {
-    if (next == Next::closed) return;
-    socket_.async_wait(next == Next::await_readable ? Socket::wait_read : Socket::wait_write,
-                       [self = shared_from_this(), then](const error_code& error) {
-                         if (!error || error == asio::error::operation_aborted) (*self.*then)();
-                       });
+  Duration request_timeout() const { return server_.settings_.request_timeout; }
+  void set_deadline(Duration timeout) { deadline_.start_at(fiber_.loop(), std::chrono::steady_clock::now() + timeout); }
+
+  Status read_some() {
+    std::array<char, read_size> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    const net::Transfer read = socket_.read(buffer, descriptors_);
+    input_.append(buffer.data(), read.bytes);
+    return read.status;
   }
 
-  /// Calls `then` after whatever else is ready, so that one busy peer does not hold the thread.
-  void yield(void (Connection::*then)()) {
-    asio::post(socket_.get_executor(), [self = shared_from_this(), then] { (*self.*then)(); });
-  }
-
-  void read() { await(Next::await_readable, &Connection::receive); }
-
-  void receive() {
-    if (overdue_) {
-      if (phase_ == Phase::head || phase_ == Phase::body) {
-        refuse(problem(Reason::request_timeout, "the request did not arrive in time"));
-      }
-      return;
+  /// Adds to the input. `blocked` means that the deadline has passed.
+  net::Task<Status> receive() {
+    while (!deadline_.expired()) {
+      // Each read waits for a new turn, so that one busy peer does not hold the thread.
+      if (socket_.readable()) fiber_.loop().wake_next_turn(fiber_);
+      co_await fiber_.woken();
+      if (const Status status = read_some(); status != Status::blocked) co_return status;
     }
-    const auto [next, size] = channel_.read(buffer_, request_.descriptors);
-    if (next != Next::go_on) return await(next, &Connection::receive);
-    if (phase_ == Phase::lingering) return read();
-    input_.append(buffer_.data(), size);
-    advance();
+    co_return Status::blocked;
   }
 
-  void advance() {
-    if (phase_ == Phase::idle) {
+  /// A stream's reader has the whole timeout for each part that it takes.
+  net::Task<bool> send(std::string_view bytes, bool streaming) {
+    set_deadline(request_timeout());
+    while (!bytes.empty()) {
+      const net::Transfer sent = socket_.write(bytes);
+      if (sent.status == Status::failed || deadline_.expired()) co_return false;
+      bytes.remove_prefix(sent.bytes);
+      if (streaming && sent.bytes > 0) set_deadline(request_timeout());
+      if (!bytes.empty()) co_await fiber_.woken();
+    }
+    co_return true;
+  }
+
+  /// Waits for the first byte of a request.
+  net::Task<bool> await_request() {
+    if (!input_.empty()) co_await net::pause(fiber_, Duration::zero());
+    for (;;) {
       // RFC 9112 2.2: empty lines may precede a request.
       input_.erase(0, input_.find_first_not_of("\r\n"));
-      if (input_.empty()) return read();
-      phase_ = Phase::head;
-      set_deadline(listener_->request_timeout);
+      if (!input_.empty()) co_return true;
+      const Status status = co_await receive();
+      if (status != Status::ok) co_return false;
     }
-    if (phase_ == Phase::head) return read_head();
-    read_body();
   }
 
-  void read_head() {
-    const auto length = wire::head_length(input_, std::exchange(scanned_, input_.size()), wire::max_head_size);
-    if (!length) return refuse(problem(length.error(), "the request head is malformed or too large"));
-    if (*length == 0) return read();
-    wire::RequestHead head;
-    if (const auto parsed = wire::parse_request_head(std::string_view(input_).substr(0, *length), head); !parsed) {
-      return refuse(problem(parsed.error(), "the request head is malformed"));
+  /// False if the connection is of no more use.
+  net::Task<bool> exchange() {
+    style_ = {};
+    set_deadline(request_timeout());
+    AdminRequest request;
+    const Refusal refusal = co_await read_request(request);
+    if (refusal) {
+      style_.keep_alive = false;
+      co_return co_await send_reply(*refusal);
     }
-    request_.method = head.method;
-    request_.target = head.target;
+    request.descriptors = std::exchange(descriptors_, {});
+    net::Delivery<Answer> delivery(fiber_);
+    server_.fibers_.spawn([&handler = server_.handler_, request = std::move(request), deliver = delivery.callback()](
+                              net::Fiber& own) mutable { return run_handler(own, handler, request, deliver); });
+    std::optional<Answer>& answer = delivery.value();
+    while (!answer) {
+      // Callers that have given up on a slow store must leave room for the one that comes to revoke.
+      if (socket_.abandoned()) co_return false;
+      co_await fiber_.woken();
+    }
+    if (answer->feed) co_return co_await send_stream(answer->feed);
+    co_return co_await send_reply(answer->reply);
+  }
+
+  net::Task<Refusal> read_request(AdminRequest& request) {
+    std::size_t length = 0;
+    for (std::size_t scanned = 0;;) {
+      const auto found = wire::head_length(input_, std::exchange(scanned, input_.size()), wire::max_head_size);
+      if (!found) co_return problem(found.error(), "the request head is malformed or too large");
+      length = *found;
+      if (length > 0) break;
+      const Status status = co_await receive();
+      if (status != Status::ok) co_return unfinished(status);
+    }
+    wire::RequestHead head;
+    if (Refusal refusal = admit(std::string_view(input_).substr(0, length), head, request)) co_return refusal;
+    input_.erase(0, length);
+    if (!head.framing.has_body()) co_return std::nullopt;
+    if (head.expects_continue && head.minor_version > 0 && input_.empty()) {
+      co_await send("HTTP/1.1 100 Continue\r\n\r\n", false);
+    }
+    for (wire::BodyCopier body(head.framing, false);;) {
+      const auto consumed = body.copy(input_, request.body);
+      if (!consumed) co_return problem(Reason::bad_request, "the chunked body is malformed");
+      input_.erase(0, *consumed);
+      if (request.body.size() > max_admin_body) co_return body_too_large();
+      if (body.done()) co_return std::nullopt;
+      const Status status = co_await receive();
+      if (status != Status::ok) co_return unfinished(status);
+    }
+  }
+
+  Refusal admit(std::string_view text, wire::RequestHead& head, AdminRequest& request) {
+    if (const auto parsed = wire::parse_request_head(text, head); !parsed) {
+      return problem(parsed.error(), "the request head is malformed");
+    }
     style_ = {
         .keep_alive = head.keep_alive, .head_only = head.method == "HEAD", .client_minor_version = head.minor_version};
-    if (const auto refusal = admit(head)) return refuse(*refusal);
-    if (head.framing.length > max_admin_body) return refuse(body_too_large());
-    body_ = wire::BodyCopier(head.framing, false);
-    input_.erase(0, *length);
-    phase_ = Phase::body;
-    if (!head.framing.has_body()) return dispatch();
-    if (!head.expects_continue || head.minor_version == 0 || !input_.empty()) return read_body();
-    output_ = "HTTP/1.1 100 Continue\r\n\r\n";
-    send();
+    stream_generation_ = server_.stream_generation_;
+    request = {.method = std::string(head.method),
+               .target = std::string(head.target),
+               .actor = peer_,
+               .scope = server_.doorkeeper_ ? Scope::probe : Scope::admin,
+               .last_event_id = std::string(head.find("Last-Event-ID").value_or(""))};
+    if (Refusal refusal = server_.doorkeeper_ ? server_.doorkeeper_(head, request) : std::nullopt) return refusal;
+    if (head.framing.length > max_admin_body) return body_too_large();
+    return std::nullopt;
   }
 
-  std::optional<wire::LocalReply> admit(const wire::RequestHead& head) {
-    request_.last_event_id = head.find("Last-Event-ID").value_or("");
-    request_.actor = peer_;
-    stream_generation_ = listener_->stream_generation;
-    request_.scope = listener_->doorkeeper ? Scope::probe : Scope::admin;
-    return listener_->doorkeeper ? listener_->doorkeeper(head, request_) : std::nullopt;
-  }
-
-  void read_body() {
-    const auto consumed = body_.copy(input_, request_.body);
-    if (!consumed) return refuse(problem(Reason::bad_request, "the chunked body is malformed"));
-    input_.erase(0, *consumed);
-    if (request_.body.size() > max_admin_body) return refuse(body_too_large());
-    if (!body_.done()) return read();
-    dispatch();
-  }
-
-  void dispatch() {
-    phase_ = Phase::answering;
-    listener_->handler(request_, [self = shared_from_this()](const wire::LocalReply& reply) { self->answer(reply); });
-    // A swap, because an idle connection should not keep the memory of a large body.
-    std::string().swap(request_.body);
-    request_.descriptors.clear();
-  }
-
-  void refuse(const wire::LocalReply& reply) {
-    style_.keep_alive = false;
-    answer(reply);
-  }
-
-  void answer(const wire::LocalReply& reply) {
-    phase_ = Phase::answering;
+  net::Task<bool> send_reply(const wire::LocalReply& reply) {
     // The caller over the limit is served and then sent away: it may have come to revoke something.
-    if (listener_->connections > max_kept_admin_connections) style_.keep_alive = false;
-    wire::append_local_reply(output_, reply, style_);
-    set_deadline(listener_->request_timeout);
-    send();
+    if (server_.connections() > max_kept_admin_connections) style_.keep_alive = false;
+    std::string text;
+    wire::append_local_reply(text, reply, style_);
+    co_return co_await send(text, false);
   }
 
-  void send() {
-    if (overdue_) return;
-    const auto [next, size] = channel_.write(std::string_view(output_).substr(sent_));
-    if (next != Next::go_on) return await(next, &Connection::send);
-    sent_ += size;
-    if (phase_ == Phase::streaming) set_deadline(listener_->request_timeout);
-    yield(sent_ < output_.size() ? &Connection::send : &Connection::on_sent);
+  net::Task<bool> send_stream(const Feed& feed) {
+    style_.keep_alive = false;
+    Piece piece{.text = std::string(stream_head), .more = true, .last = style_.head_only};
+    for (;;) {
+      const bool sent = co_await send(piece.text, true);
+      if (!sent || piece.last) co_return sent;
+      const Duration rest = piece.more ? Duration::zero() : feed_pause;
+      co_await net::pause(fiber_, rest);
+      if (stream_generation_ != server_.stream_generation_) co_return true;
+      // A quiet stream would not learn from a write that its reader has left.
+      if (socket_.hung_up()) co_return false;
+      piece = co_await feed(fiber_);
+    }
   }
 
-  void on_sent() {
-    std::string().swap(output_);
-    sent_ = 0;
-    if (phase_ == Phase::body) return receive();
-    if (phase_ == Phase::streaming) return pace();
-    if (style_.keep_alive) return await_request(idle_timeout);
-    linger();
-  }
-
-  /// Closing now would fail a caller that is still sending, before it has read why.
-  void linger() {
-    feed_ = nullptr;
-    channel_.finish_sending();
-    phase_ = Phase::lingering;
-    set_deadline(linger_timeout);
-    read();
-  }
-
-  void begin_stream(Feed feed) {
-    if (!style_.head_only) feed_ = std::move(feed);
-    phase_ = Phase::streaming;
-    on_piece({.text = std::string(stream_head), .more = true, .last = style_.head_only});
-  }
-
-  void on_piece(Piece piece) {
-    output_ = std::move(piece.text);
-    feed_has_more_ = piece.more;
-    feed_ended_ = piece.last;
-    set_deadline(listener_->request_timeout);
-    yield(output_.empty() ? &Connection::pace : &Connection::send);
-  }
-
-  void pace() {
-    if (feed_ended_ || stream_generation_ != listener_->stream_generation) return linger();
-    deadline_.expires_after(feed_has_more_ ? Duration::zero() : feed_pause);
-    deadline_.async_wait([self = shared_from_this()](const error_code&) { self->pull(); });
-  }
-
-  void pull() {
-    // A quiet stream would not learn from a write that its reader has left.
-    if (channel_.read(buffer_, request_.descriptors).next == Next::closed) return;
-    feed_([self = shared_from_this()](Piece piece) { self->on_piece(std::move(piece)); });
-  }
-
-  void set_deadline(Duration timeout) {
-    overdue_ = false;
-    deadline_.expires_after(timeout);
-    deadline_.async_wait([weak = weak_from_this()](const error_code& error) {
-      const std::shared_ptr<Connection> self = weak.lock();
-      if (error || !self || self->deadline_.expiry() > std::chrono::steady_clock::now()) return;
-      self->overdue_ = true;
-      error_code ignored;
-      self->socket_.cancel(ignored);
-    });
-  }
-
-  std::shared_ptr<Listener> listener_;
-  Socket socket_;
-  AdminChannel channel_;
-  asio::steady_timer deadline_;
+  AdminHttp& server_;
+  net::Fiber& fiber_;
+  net::Socket socket_;
   const std::string peer_;
-  Phase phase_ = Phase::idle;
-  bool overdue_ = false;
-  std::array<char, AdminChannel::read_size> buffer_{};
+  net::Timer deadline_{fiber_};
   std::string input_;
-  std::size_t scanned_ = 0;
-  wire::BodyCopier body_;
-  AdminRequest request_;
+  std::vector<Descriptor> descriptors_;
   wire::ReplyStyle style_;
-  std::string output_;
-  std::size_t sent_ = 0;
-  Feed feed_;
-  bool feed_has_more_ = false;
-  bool feed_ended_ = false;
   std::uint64_t stream_generation_ = 0;
 };
 
-void AdminHttp::Listener::serve(Descriptor accepted) {
-  if (!has_room_for(accepted)) {
-    if (tls) return;
-    std::string refusal;
-    wire::append_local_reply(refusal, problem(Reason::overloaded, "the admin API has too many connections"), {});
-    ::send(accepted.get(), refusal.data(), refusal.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
-    return;
-  }
-  std::optional<std::string> peer = peer_of(accepted.get());
-  if (!peer) return;
-  Socket socket(acceptor_.get_executor());
-  error_code error;
-  socket.assign(accepted.get(), error);
-  if (error) return;
-  accepted.release();
-  std::make_shared<Connection>(shared_from_this(), std::move(socket), std::move(*peer))
-      ->await_request(doorkeeper ? request_timeout : idle_timeout);
-}
-
-AdminHttp::AdminHttp(net::Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
+AdminHttp::AdminHttp(net::Loop& loop, net::Listener listener, Settings settings, AdminHandler handler,
                      Doorkeeper doorkeeper)
-    : listener_(std::make_shared<Listener>(loop.context(), std::move(listener), std::move(handler), request_timeout,
-                                           std::move(doorkeeper))) {
-  listener_->wait();
+    : settings_(std::move(settings)),
+      handler_(std::move(handler)),
+      doorkeeper_(std::move(doorkeeper)),
+      fibers_(loop),
+      acceptor_(net::Acceptor::start(loop, std::make_shared<const net::Listener>(std::move(listener)),
+                                     std::bind_front(&AdminHttp::accept, this), spare_descriptors)) {
+  if (!acceptor_) throw std::runtime_error("cannot watch the admin API's listener");
 }
 
-AdminHttp::~AdminHttp() { listener_->close(); }
+void AdminHttp::accept(Descriptor accepted, const Endpoint& client) {
+  if (has_room_for(accepted)) {
+    return fibers_.spawn([this, seat = seat_, accepted = std::move(accepted), client](net::Fiber& fiber) mutable {
+      return serve(fiber, accepted, client);
+    });
+  }
+  if (settings_.identity) return;
+  std::string refusal;
+  wire::append_local_reply(refusal, problem(Reason::overloaded, "the admin API has too many connections"), {});
+  ::send(accepted.get(), refusal.data(), refusal.size(), MSG_DONTWAIT | MSG_NOSIGNAL);
+  net::set_reset_on_close(accepted, false);
+}
 
-void AdminHttp::set_request_timeout(Duration timeout) { listener_->request_timeout = timeout; }
+/// Anyone may open a TCP connection, so only a few of them get the descriptors that the log and the store need.
+bool AdminHttp::has_room_for(const Descriptor& accepted) const {
+  if (connections() >= 2 * max_kept_admin_connections) return false;
+  if (!doorkeeper_ || connections() < spare_descriptors) return true;
+  const Descriptor next(::fcntl(accepted.get(), F_DUPFD_CLOEXEC, 0));
+  return next && !net::is_reserved(next);
+}
 
-void AdminHttp::set_tls(TlsContext tls) { listener_->tls = std::move(tls); }
+/// Empty if the socket does not say who is at its other end.
+net::Task<std::string> AdminHttp::name_user(net::Fiber& fiber, const Descriptor& socket) {
+  ucred peer{};
+  socklen_t size = sizeof peer;
+  if (::getsockopt(socket.get(), SOL_SOCKET, SO_PEERCRED, &peer, &size) != 0) co_return "";
+  if (const auto known = users_.find(peer.uid); known != users_.end()) co_return known->second;
+  const auto look_up = [uid = peer.uid] { return describe_user(uid); };
+  std::string name = co_await user_look_ups_.run(fiber, look_up);
+  if (users_.size() >= max_known_users) users_.clear();
+  users_[peer.uid] = name;
+  co_return name;
+}
 
-void AdminHttp::end_streams() { ++listener_->stream_generation; }
+net::Task<bool> AdminHttp::serve(net::Fiber& fiber, Descriptor& accepted, Endpoint client) {
+  std::string peer = client.text();
+  if (!doorkeeper_) peer = co_await name_user(fiber, accepted);
+  if (peer.empty()) co_return false;
+  Connection connection(*this, fiber, std::move(accepted), std::move(peer));
+  co_return co_await connection.run();
+}
 
 }  // namespace hallpass::control

@@ -1,17 +1,21 @@
 #pragma once
 
 #include <functional>
+#include <map>
 #include <memory>
 #include <optional>
 #include <string>
 #include <vector>
 
-#include "base/files/descriptor.hpp"
 #include "config/admin.hpp"
-#include "control/api/http/admin_channel.hpp"
 #include "control/api/replies.hpp"
-#include "proxy/net/alarm.hpp"
+#include "proxy/net/listener.hpp"
+#include "proxy/net/offload.hpp"
 #include "proxy/wire/http_head.hpp"
+
+namespace hallpass::tls {
+class Identity;
+}
 
 namespace hallpass::control {
 
@@ -29,47 +33,72 @@ struct Piece {
 };
 
 /// Asked for a piece only once the one before has been sent, so a slow reader costs one piece of memory.
-/// It must deliver once, on the loop.
-using Feed = std::function<void(std::function<void(Piece)> deliver)>;
+using Feed = std::function<net::Task<Piece>(net::Fiber&)>;
+
+/// A reply, or an event stream in its place.
+struct Answer {
+  // NOLINTNEXTLINE(google-explicit-constructor): nearly every answer is a reply.
+  Answer(wire::LocalReply whole) : reply(std::move(whole)) {}
+  explicit Answer(Feed stream) : feed(std::move(stream)) {}
+
+  wire::LocalReply reply;
+  Feed feed;
+};
 
 struct AdminRequest {
   std::string method;
   std::string target;
   std::string body;
   std::string actor;                    ///< Who is calling, as the transport knows it: "uid:0(root)".
-  std::vector<Descriptor> descriptors;  ///< Passed with SCM_RIGHTS. They close when the handler returns.
+  std::vector<Descriptor> descriptors;  ///< Passed with SCM_RIGHTS.
   Scope scope = Scope::probe;
   std::string last_event_id;
-  /// Answers with an event stream, in place of a reply. It must be called before the handler returns.
-  std::function<void(Feed)> stream;
 };
 
-/// Must respond once, on the control thread.
-using AdminHandler = std::function<void(const AdminRequest&, const Respond&)>;
+/// Runs on a fiber of its own, and to its end even if the caller hangs up.
+using AdminHandler = std::function<net::Task<Answer>(net::Fiber&, AdminRequest&)>;
 
 /// Judges a request over TCP before its body is read. It returns a refusal, or sets the `scope` and the `actor`, which
 /// until then is the client's address.
 using Doorkeeper = std::function<std::optional<wire::LocalReply>(const wire::RequestHead&, AdminRequest&)>;
 
-/// HTTP/1.x on a listening socket. Use it on the loop, and destroy it once that has stopped.
+/// HTTP/1.x on a listening socket. It belongs to its loop. Destroying it ends its connections and cancels its handlers.
 class AdminHttp {
  public:
-  /// A TCP socket needs a `doorkeeper`. Without one, callers are the users at the other end of a Unix socket.
-  AdminHttp(net::Loop& loop, Descriptor listener, AdminHandler handler, Duration request_timeout,
-            Doorkeeper doorkeeper = {});
-  ~AdminHttp();
+  struct Settings {
+    Duration request_timeout;                       ///< For a request to arrive, and a reply to be read.
+    std::shared_ptr<const tls::Identity> identity;  ///< Null without TLS.
+  };
 
-  /// How long a request may take to arrive, and a reply to be read.
-  void set_request_timeout(Duration timeout);
-  /// For connections to come.
-  void set_tls(TlsContext tls);
+  /// A TCP socket needs a `doorkeeper`. Without one, callers are the users at the other end of a Unix socket.
+  /// Throws if the loop cannot watch the listener.
+  AdminHttp(net::Loop& loop, net::Listener listener, Settings settings, AdminHandler handler,
+            Doorkeeper doorkeeper = {});
+
+  void reconfigure(Settings settings) { settings_ = std::move(settings); }
   /// Ends the open event streams, so that their readers must pass the doorkeeper again.
-  void end_streams();
+  void end_streams() { ++stream_generation_; }
 
  private:
-  class Listener;
   class Connection;
-  std::shared_ptr<Listener> listener_;
+
+  std::size_t connections() const { return static_cast<std::size_t>(seat_.use_count()) - 1; }
+  void accept(Descriptor accepted, const Endpoint& client);
+  bool has_room_for(const Descriptor& accepted) const;
+  net::Task<std::string> name_user(net::Fiber& fiber, const Descriptor& socket);
+  net::Task<bool> serve(net::Fiber& fiber, Descriptor& accepted, Endpoint client);
+
+  Settings settings_;
+  const AdminHandler handler_;
+  const Doorkeeper doorkeeper_;
+  std::uint64_t stream_generation_ = 0;
+  /// Each connection holds a reference, which is how they are counted.
+  const std::shared_ptr<const bool> seat_ = std::make_shared<const bool>();
+  /// A look-up may ask a directory server, so it is made once, and not on the loop.
+  std::map<uid_t, std::string> users_;
+  net::Offload user_look_ups_{"users"};
+  net::Fibers fibers_;
+  std::unique_ptr<net::Acceptor> acceptor_;
 };
 
 }  // namespace hallpass::control

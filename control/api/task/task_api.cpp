@@ -3,6 +3,7 @@
 #include <boost/json/array.hpp>
 
 #include "control/api/admin_request.hpp"
+#include "control/containment/approvals.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -21,9 +22,8 @@ json::object approval_view(const Approval& approval) {
   return view;
 }
 
-json::object denials_view(const Grant& grant, const Situation& situation) {
-  json::object body;
-  json::array& items = body["items"].emplace_array();
+json::array denials_view(const Grant& grant, const Situation& situation) {
+  json::array items;
   for (const RecentDenial& denial : situation.denials) {
     json::object& item = items.emplace_back(json::object()).get_object();
     item["destination"] = denial.destination;
@@ -33,24 +33,21 @@ json::object denials_view(const Grant& grant, const Situation& situation) {
     item["decision"] = denial.decision;
     item["advice"] = advice(denial, grant, situation);
   }
-  body["next"] = nullptr;
-  return body;
+  return items;
 }
 
 }  // namespace
 
-TaskApi::TaskApi(net::Loop& loop, const Registry& registry, const Clock& clock)
-    : registry_(registry),
-      clock_(clock),
-      queue_(loop, [this](const TaskRequest& request, const Respond& respond) { serve(request, respond); }) {}
+TaskApi::TaskApi(const GrantServices& services, GrantService& grants, Approvals* approvals, Locate locate)
+    : registry_(services.registry),
+      clock_(services.clock),
+      log_(services.log),
+      grants_(grants),
+      approvals_(approvals),
+      locate_(std::move(locate)),
+      queue_(services.loop, std::bind_front(&TaskApi::serve, this)) {}
 
-void TaskApi::connect(GrantService& grants, Approvals* approvals, Locate locate) {
-  grants_ = &grants;
-  approvals_ = approvals;
-  locate_ = std::move(locate);
-}
-
-void TaskApi::submit(TaskRequest request, Respond respond) {
+void TaskApi::submit(TaskRequest request, TaskQueue::Respond respond) {
   const std::string family = root_of(request.grant);
   queue_.submit(family, std::move(request), std::move(respond));
 }
@@ -62,48 +59,56 @@ std::string TaskApi::root_of(std::string grant) const {
   return grant;
 }
 
-void TaskApi::serve(const TaskRequest& request, const Respond& respond) const {
+TaskApi::Reply TaskApi::serve(net::Fiber& fiber, const TaskRequest& request) {
+  wire::LocalReply reply = co_await route(fiber, request);
+  co_await recorded(fiber, log_, request.method);
+  co_return reply;
+}
+
+TaskApi::Reply TaskApi::route(net::Fiber& fiber, const TaskRequest& request) {
   const std::string_view path = std::string_view(request.path).substr(0, request.path.find('?'));
   if (request.body.size() > max_body) {
-    return respond(problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels"));
+    co_return problem(413, "body_too_large", "the body is over 32 KiB; ask for fewer rules or labels");
   }
-  if (request.method == "POST" && path == "/v1/delegations") return delegate(request, respond);
-  if (request.method == "POST" && path == approvals_path) return ask(request, respond);
-  if (grants_->link().is_shared() && path.starts_with("/v1/approvals/") &&
+  if (request.method == "POST" && path == "/v1/delegations") co_return co_await delegate(fiber, request);
+  if (request.method == "POST" && path == approvals_path) co_return co_await ask(fiber, request);
+  if (approvals_ != nullptr && path.starts_with("/v1/approvals/") &&
       approvals_->find(std::string(path.substr(approvals_path.size() + 1))) == nullptr) {
     // Another node may have taken the request a moment ago.
-    return grants_->catch_up([this, request, respond, own = std::string(path)](bool) { respond(show(request, own)); });
+    co_await net::called_back<bool>(fiber, [this](auto done) { grants_.catch_up(done); });
   }
-  respond(show(request, path));
+  co_return show(request, path);
 }
 
-void TaskApi::delegate(const TaskRequest& request, const Respond& respond) const {
+TaskApi::Reply TaskApi::delegate(net::Fiber& fiber, const TaskRequest& request) {
   Result<GrantSpec> spec = parse_create_body(request.body);
-  if (!spec) return respond(problem(Reason::bad_request, spec.error()));
-  auto done = [this, respond,
-               authority = locate_(request.local)](std::expected<GrantService::Changed, Objection> child) {
-    if (!child) return respond(problem(child.error().reason, child.error().detail));
-    json::object view = grant_view(child->grant, clock_.now());
-    add_credentials(view, *grants_, child->grant, child->token, authority);
-    respond(json_reply(201, view));
-  };
-  grants_->delegate(request.grant, request.token, std::move(*spec), std::move(done));
+  if (!spec) co_return bad_request(spec.error());
+  co_await presets_.read_for(fiber, *spec);
+  const GrantChange child = co_await net::called_back<GrantChange>(
+      fiber, [&](auto done) { grants_.delegate(request.grant, request.token, std::move(*spec), done); });
+  if (!child) co_return problem(child.error().reason, child.error().detail);
+  json::object view = grant_view(child->grant, clock_.now());
+  add_credentials(view, grants_, child->grant, child->token, locate_(request.local));
+  co_return json_reply(201, view);
 }
 
-void TaskApi::ask(const TaskRequest& request, const Respond& respond) const {
+TaskApi::Reply TaskApi::ask(net::Fiber& fiber, const TaskRequest& request) {
   if (approvals_ == nullptr) {
-    return respond(
-        problem(409, "no_approver",
-                "this proxy serves one command and has no operator to ask; tell whoever started it what you need"));
+    co_return problem(
+        409, "no_approver",
+        "this proxy serves one command and has no operator to ask; tell whoever started it what you need");
   }
   Result<Wish> wish = parse_wish(request.body);
-  if (!wish) return respond(problem(Reason::bad_request, wish.error()));
-  approvals_->ask(request.grant, request.token, std::move(*wish), [respond](const Approvals::Outcome& approval) {
-    if (!approval) return respond(problem(approval.error().reason, approval.error().detail));
-    wire::LocalReply reply = json_reply(202, approval_view(*approval));
-    reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
-    respond(std::move(reply));
-  });
+  if (!wish) co_return bad_request(wish.error());
+  GrantSpec wanted;
+  for (const std::string& rule : wish->allow) wanted.allow.emplace_back().text = rule;
+  co_await presets_.read_for(fiber, wanted);
+  const auto approval = co_await net::called_back<Approvals::Outcome>(
+      fiber, [&](auto done) { approvals_->ask(request.grant, request.token, std::move(*wish), done); });
+  if (!approval) co_return problem(approval.error().reason, approval.error().detail);
+  wire::LocalReply reply = json_reply(202, approval_view(*approval));
+  reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
+  co_return reply;
 }
 
 /// Without an `id`, all of the caller's own.
@@ -116,11 +121,11 @@ wire::LocalReply TaskApi::show_approvals(const TaskRequest& request, std::string
     }
   }
   if (!id.empty()) return not_found("this grant has no such request");
-  return json_reply(200, {{"items", std::move(items)}, {"next", nullptr}});
+  return page_reply(std::move(items));
 }
 
 Situation TaskApi::situation_of(const PublishedGrant& known, Instant now) const {
-  const std::vector<const Grant*> chain = grants_->lineage(known.grant.id);
+  const std::vector<const Grant*> chain = grants_.lineage(known.grant.id);
   return {.hold = chain.empty() ? Reason::grant_expired : hold_on(registry_.policy()->policy, chain, now),
           .spent = known.usage->spending(),
           .denials = known.usage->recent_denials(),
@@ -129,9 +134,7 @@ Situation TaskApi::situation_of(const PublishedGrant& known, Instant now) const 
 
 wire::LocalReply TaskApi::show_page(const PublishedGrant& known) const {
   const Instant now = clock_.now();
-  return {.content_type = "text/plain; charset=utf-8",
-          .body = briefing(known.grant, situation_of(known, now), now),
-          .fields = {{"Cache-Control", "no-store"}}};
+  return text_reply("text/plain; charset=utf-8", briefing(known.grant, situation_of(known, now), now));
 }
 
 wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path) const {
@@ -140,7 +143,7 @@ wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path
   if (request.method == "GET" || request.method == "HEAD") {
     if (path == "/") return show_page(*known);
     if (path == "/v1/grant") return json_reply(200, grant_view(*known, clock_.now()));
-    if (path == "/v1/denials") return json_reply(200, denials_view(known->grant, situation_of(*known, clock_.now())));
+    if (path == "/v1/denials") return page_reply(denials_view(known->grant, situation_of(*known, clock_.now())));
     if (path == approvals_path) return show_approvals(request, {});
     if (path.starts_with("/v1/approvals/")) return show_approvals(request, path.substr(approvals_path.size() + 1));
   }

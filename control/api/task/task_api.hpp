@@ -4,33 +4,34 @@
 #include <optional>
 #include <string>
 
+#include "control/api/changes.hpp"
 #include "control/api/task/briefing.hpp"
 #include "control/api/task/task_queue.hpp"
-#include "control/containment/approvals.hpp"
-#include "control/grants/grant_service.hpp"
 
 namespace hallpass::control {
 
-/// Serves http://hallpass.internal/. Its callers are not trusted.
+class Approvals;
+
+/// Serves http://hallpass.internal/. Its callers are not trusted. Destroy it once the loop and the proxy have stopped.
 class TaskApi {
  public:
   /// The "host:port" at which a caller reaches the proxy, given the proxy's end of its connection.
   using Locate = std::function<std::string(const std::optional<Endpoint>& local)>;
 
-  TaskApi(net::Loop& loop, const Registry& registry, const Clock& clock);
+  /// `approvals` is null where no operator could answer.
+  TaskApi(const GrantServices& services, GrantService& grants, Approvals* approvals, Locate locate);
 
-  /// Call it before the loop starts. `approvals` is null where no operator could answer.
-  void connect(GrantService& grants, Approvals* approvals, Locate locate);
   /// Any thread may call it.
-  void submit(TaskRequest request, Respond respond);
-  /// Refuses what waits and whatever comes later. Call it once the loop has stopped, and before the proxy does.
-  void close() { queue_.close(); }
+  void submit(TaskRequest request, TaskQueue::Respond respond);
 
  private:
+  using Reply = net::Task<wire::LocalReply>;
+
   std::string root_of(std::string grant) const;
-  void serve(const TaskRequest& request, const Respond& respond) const;
-  void delegate(const TaskRequest& request, const Respond& respond) const;
-  void ask(const TaskRequest& request, const Respond& respond) const;
+  Reply serve(net::Fiber& fiber, const TaskRequest& request);
+  Reply route(net::Fiber& fiber, const TaskRequest& request);
+  Reply delegate(net::Fiber& fiber, const TaskRequest& request);
+  Reply ask(net::Fiber& fiber, const TaskRequest& request);
   wire::LocalReply show_approvals(const TaskRequest& request, std::string_view id) const;
   Situation situation_of(const PublishedGrant& known, Instant now) const;
   wire::LocalReply show_page(const PublishedGrant& known) const;
@@ -38,9 +39,11 @@ class TaskApi {
 
   const Registry& registry_;
   const Clock& clock_;
-  GrantService* grants_ = nullptr;
-  Approvals* approvals_ = nullptr;
-  Locate locate_;
+  audit::Log& log_;
+  GrantService& grants_;
+  Approvals* const approvals_;
+  const Locate locate_;
+  ClientPresets presets_{grants_};
   TaskQueue queue_;
 };
 

@@ -1,37 +1,33 @@
 #pragma once
 
-#include <chrono>
 #include <deque>
 #include <functional>
-#include <map>
 #include <mutex>
 #include <string>
 #include <unordered_map>
 
 #include "control/api/replies.hpp"
-#include "proxy/net/alarm.hpp"
+#include "proxy/net/fibers.hpp"
 #include "proxy/settings.hpp"
 
 namespace hallpass::control {
 
-/// Lets untrusted callers onto the control thread, one call in each turn of its loop.
+/// Lets untrusted callers onto the control thread, one call in each turn of its loop. Destroy it once that has stopped.
 ///
 /// A grant and its descendants are one family, so that delegating does not multiply a task's share. A family has one
 /// call under way at a time, and after each it rests for four times as long as the call took.
 class TaskQueue {
  public:
-  /// Runs on the loop, and calls `respond` there once, now or later.
-  using Serve = std::function<void(const TaskRequest& request, const Respond& respond)>;
+  /// Runs to its end even if the caller hangs up.
+  using Serve = std::function<net::Task<wire::LocalReply>(net::Fiber&, const TaskRequest&)>;
+  using Respond = std::function<void(wire::LocalReply)>;
 
-  TaskQueue(net::Loop& loop, Serve serve);
+  TaskQueue(net::Loop& loop, Serve serve) : loop_(loop), serve_(std::move(serve)), fibers_(loop) {}
 
   /// Any thread may call it. A request for which there is no room is refused at once.
   void submit(const std::string& family, TaskRequest request, Respond respond);
-  /// Refuses what waits and whatever comes later. Call it once the loop has stopped.
-  void close();
 
  private:
-  using Time = std::chrono::steady_clock::time_point;
   struct Waiting {
     TaskRequest request;
     Respond respond;
@@ -40,21 +36,17 @@ class TaskQueue {
   Reason enqueue(const std::string& family, TaskRequest& request, Respond& respond);
   void make_ready(std::string family);
   void serve_next();
-  void rest(std::string family, Time began);
-  void end_rests();
+  net::Task<bool> serve(net::Fiber& fiber, const std::string& family, const Waiting& call);
 
   net::Loop& loop_;
-  Serve serve_;
-  // These two belong to the loop.
-  net::Alarm timer_;
-  std::multimap<Time, std::string> resting_;
+  const Serve serve_;
+  net::Fibers fibers_;
 
-  std::mutex mutex_;
+  std::mutex mutex_;  ///< Guards what follows.
   /// Each family here is ready, being served or resting.
   std::unordered_map<std::string, std::deque<Waiting>> families_;
   std::deque<std::string> ready_;
   std::size_t waiting_ = 0;
-  bool closed_ = false;
 };
 
 }  // namespace hallpass::control

@@ -1,14 +1,15 @@
-#include "control/api/events.hpp"
-
+// The admin routes that read the audit log.
 #include <fmt/core.h>
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 
 #include "audit/read/reader.hpp"
 #include "audit/read/search.hpp"
+#include "audit/write/log.hpp"
+#include "base/text/lexical.hpp"
 #include "base/text/words.hpp"
+#include "control/api/admin_route.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -28,9 +29,7 @@ struct Selection {
 };
 
 Result<std::uint64_t> parse_count(std::string_view text, std::string_view what) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error == std::errc() && end == text.data() + text.size()) return number;
+  if (const auto number = lexical::parse_number(text)) return *number;
   return std::unexpected(fmt::format("{} must be a whole number", what));
 }
 
@@ -97,8 +96,8 @@ Result<Selection> parse_selection(const Call& call, std::uint64_t written) {
 /// One reader's place in the log.
 class Cursor {
  public:
-  Cursor(std::shared_ptr<const std::filesystem::path> directory, Selection selection)
-      : directory_(std::move(directory)), selection_(std::move(selection)) {}
+  Cursor(const AdminApi& api, Selection selection)
+      : seat_(api.stream_seat), directory_(api.log_directory), selection_(std::move(selection)) {}
 
   /// Lines from `written` on may belong to a write that is yet to fail and be taken back.
   Piece read(std::uint64_t written) {
@@ -110,7 +109,7 @@ class Cursor {
     }
     if (selection_.next >= written) return piece;
     if (!reader_) {
-      Result<audit::Reader> opened = audit::Reader::open(*directory_);
+      Result<audit::Reader> opened = audit::Reader::open(directory_);
       if (!opened) return {.last = true};
       reader_.emplace(std::move(*opened)).seek(selection_.next);
     }
@@ -143,36 +142,55 @@ class Cursor {
     return (types.empty() || std::ranges::find(types, type) != types.end()) && audit::matches(selection_.query, line);
   }
 
-  std::shared_ptr<const std::filesystem::path> directory_;
+  std::shared_ptr<const bool> seat_;
+  std::filesystem::path directory_;
   Selection selection_;
   std::optional<audit::Reader> reader_;
   Steady::time_point heartbeat_due_;
 };
 
-}  // namespace
-
-Events::Events(AdminApi& api, net::Loop& loop, std::filesystem::path log_directory)
-    : loop_(loop), directory_(std::make_shared<const std::filesystem::path>(std::move(log_directory))) {
-  api.add({"GET", "/v1/events", Scope::read, [this](const Call& call) { open_stream(call); }, true});
+/// Each stream reads the log's files at its reader's pace, so writers do nothing for it and a slow reader misses
+/// nothing.
+Answer open_stream(const Call& call) {
+  AdminApi& api = call.api;
+  Result<Selection> selection = parse_selection(call, api.log.progress().written);
+  if (!selection) return bad_request(selection.error());
+  if (static_cast<std::size_t>(api.stream_seat.use_count()) > max_event_streams) {
+    return problem(Reason::overloaded, fmt::format("{} event streams are open", max_event_streams));
+  }
+  const auto cursor = std::make_shared<Cursor>(api, std::move(*selection));
+  return Answer([&api, cursor](net::Fiber& fiber) {
+    return api.disk.run(fiber, [&log = api.log, cursor] { return cursor->read(log.progress().written); });
+  });
 }
 
-void Events::open_stream(const Call& call) {
-  const audit::Log& log = call.api.grants.log();
-  Result<Selection> selection = parse_selection(call, log.progress().written);
-  if (!call.accept(selection)) return;
-  if (static_cast<std::size_t>(directory_.use_count()) > max_event_streams) {
-    return call.respond(problem(Reason::overloaded, fmt::format("{} event streams are open", max_event_streams)));
-  }
-  if (!reading_) reading_.emplace("events").start();
-  const auto cursor = std::make_shared<Cursor>(directory_, std::move(*selection));
-  call.request.stream([this, &log, cursor](std::function<void(Piece)> deliver) {
-    reading_->loop().post([this, &log, cursor, deliver = std::move(deliver)]() mutable {
-      // `deliver` owns the connection, so it is moved: it must not be destroyed on this thread.
-      loop_.post([piece = cursor->read(log.progress().written), deliver = std::move(deliver)]() mutable {
-        deliver(std::move(piece));
-      });
-    });
-  });
+net::Task<Answer> stream_events(Call& call) { co_return open_stream(call); }
+
+net::Task<Answer> show_checkpoint(Call& call) {
+  co_return text_reply("text/plain; charset=utf-8", call.api.log.checkpoint());
+}
+
+net::Task<Answer> prove_consistency(Call& call) {
+  const Result<TreeSizes> sizes = parse_consistency_query(call.target.query);
+  if (!sizes) co_return bad_request(sizes.error());
+  const auto prove = [&log = call.api.log, from = sizes->from, to = sizes->to] {
+    const Result<std::vector<std::string>> proof = log.consistency_proof(from, to);
+    if (!proof) return bad_request(proof.error());
+    return json_reply(200, {{"from", from}, {"to", to}, {"proof", boost::json::array(proof->begin(), proof->end())}});
+  };
+  wire::LocalReply reply = co_await call.api.disk.run(call.fiber, prove);
+  co_return reply;
+}
+
+}  // namespace
+
+std::vector<Route> audit_routes() {
+  using enum Freshness;
+  return {
+      {"GET", "/v1/events", Scope::read, local, stream_events, true},
+      {"GET", "/v1/audit/checkpoint", Scope::read, local, show_checkpoint},
+      {"GET", "/v1/audit/consistency", Scope::read, local, prove_consistency, true},
+  };
 }
 
 }  // namespace hallpass::control

@@ -1,9 +1,12 @@
-#include "control/api/metrics.hpp"
-
+// The routes that need no token: health and metrics.
 #include <prometheus/metric_family.h>
 #include <prometheus/text_serializer.h>
 
 #include <limits>
+
+#include "audit/fleet/shipper.hpp"
+#include "control/api/admin_route.hpp"
+#include "proxy/statistics.hpp"
 
 // No label takes its value from a request, so a task can neither add series nor put text into them.
 namespace hallpass::control {
@@ -60,8 +63,9 @@ MetricFamily histogram(const char* name, const char* help, const Workers& worker
   return {name, help, MetricType::Histogram, {metric}};
 }
 
-std::vector<MetricFamily> collect(const AdminApi& api, const Workers& workers) {
-  const audit::Log& log = api.grants.log();
+std::vector<MetricFamily> collect(const AdminApi& api) {
+  const Workers& workers = api.workers;
+  const audit::Log& log = api.log;
   const audit::Progress progress = log.progress();
   return {
       decisions(workers),
@@ -101,17 +105,34 @@ void add_replica(std::vector<MetricFamily>& families, const StoreLink& replica) 
                            replica.unstored()));
 }
 
+net::Task<Answer> report_metrics(Call& call) {
+  const AdminApi& api = call.api;
+  std::vector<MetricFamily> families = collect(api);
+  if (api.grants.link().is_shared()) add_replica(families, api.grants.link());
+  if (api.shipper != nullptr) add_backlog(families, api.shipper->backlog());
+  co_return text_reply("text/plain; version=0.0.4; charset=utf-8", prometheus::TextSerializer().Serialize(families));
+}
+
+wire::LocalReply status_reply(std::string_view status) { return json_reply(200, {{"status", status}}); }
+
+net::Task<Answer> report_health(Call& /*call*/) { co_return status_reply("ok"); }
+
+net::Task<Answer> report_readiness(Call& call) {
+  const Reason reason = call.api.readiness();
+  if (reason == Reason::allowed) co_return status_reply("ready");
+  const std::string_view detail = reason == Reason::shutdown ? "The server is stopping." : info(reason).sentence;
+  co_return problem(503, name(reason), std::string(detail));
+}
+
 }  // namespace
 
-void add_metrics_route(AdminApi& api, std::vector<const Statistics*> workers, const audit::fleet::Shipper* shipper) {
-  api.add({"GET", "/metrics", Scope::probe, [workers = std::move(workers), shipper](const Call& call) {
-             std::vector<MetricFamily> families = collect(call.api, workers);
-             if (call.api.grants.link().is_shared()) add_replica(families, call.api.grants.link());
-             if (shipper != nullptr) add_backlog(families, shipper->backlog());
-             call.respond({.content_type = "text/plain; version=0.0.4; charset=utf-8",
-                           .body = prometheus::TextSerializer().Serialize(families),
-                           .fields = {{"Cache-Control", "no-store"}}});
-           }});
+std::vector<Route> probe_routes() {
+  using enum Freshness;
+  return {
+      {"GET", "/healthz", Scope::probe, local, report_health},
+      {"GET", "/readyz", Scope::probe, local, report_readiness},
+      {"GET", "/metrics", Scope::probe, local, report_metrics},
+  };
 }
 
 }  // namespace hallpass::control

@@ -1,0 +1,158 @@
+// The admin routes that issue, show, change and revoke grants.
+#include <fmt/core.h>
+
+#include <boost/json/array.hpp>
+
+#include "base/text/json_fields.hpp"
+#include "control/api/admin_route.hpp"
+#include "control/api/runs.hpp"
+
+namespace hallpass::control {
+namespace {
+
+namespace json = boost::json;
+
+wire::LocalReply revocation_reply(const Stopped& stopped) {
+  json::object body;
+  body["revoked"] = json::array(stopped.ids.begin(), stopped.ids.end());
+  return stopped.durable ? json_reply(200, body) : not_stored_yet("revocation", body);
+}
+
+net::Task<Answer> create_grant(Call& call) {
+  Result<GrantSpec> spec = parse_create_body(call.request.body);
+  if (!spec) co_return bad_request(spec.error());
+  // Another node may have freed the address a moment ago.
+  if (spec->sandbox_address) co_await call.catch_up();
+  co_await call.api.presets.read_for(call.fiber, *spec);
+  const GrantChange created = co_await net::called_back<GrantChange>(
+      call.fiber, [&](auto done) { call.api.grants.create(std::move(*spec), call.request.actor, done); });
+  co_return call.reply_with(created, 201);
+}
+
+/// The body of POST /v1/grants, sent with the run's lifeline and then, if it has one, its listener.
+net::Task<Answer> start_run(Call& call) {
+  std::vector<Descriptor>& passed = call.request.descriptors;
+  passed.resize(2);
+  const bool confined = static_cast<bool>(passed[1]);
+  if (!Runs::is_lifeline(passed[0]) || (confined && !Runs::is_listener(passed[1]))) {
+    co_return bad_request(
+        "this call passes the reading end of a pipe and, if the run has one, a non-blocking TCP listener; "
+        "`hallpass run --attach` makes it");
+  }
+  Result<GrantSpec> spec = parse_create_body(call.request.body);
+  if (!spec) co_return bad_request(spec.error());
+  co_await call.api.presets.read_for(call.fiber, *spec);
+  const GrantChange created = co_await net::called_back<GrantChange>(call.fiber, [&](auto done) {
+    call.api.runs.start(std::move(*spec), call.request.actor, std::move(passed[1]), std::move(passed[0]), done);
+  });
+  if (!created) co_return problem(created.error().reason, created.error().detail);
+  json::object view = grant_view(created->grant, call.api.clock.now());
+  if (!confined) view["proxy_url"] = proxy_url(created->grant.task, created->token, call.api.proxy_authority);
+  add_outfit(view, call.api.grants, created->grant, proxy_url(call.api.proxy_authority));
+  co_return json_reply(201, view);
+}
+
+net::Task<Answer> list_grants(Call& call) {
+  const Result<ListQuery> query = parse_list_query(call.target.query);
+  if (!query) co_return bad_request(query.error());
+  const GrantService::Page page = call.api.grants.list(*query);
+  const Instant now = call.api.clock.now();
+  std::vector<std::string> ids;
+  ids.reserve(page.grants.size());
+  for (const auto& known : page.grants) ids.push_back(known->grant.id);
+  co_await call.refresh_spending(ids);
+  json::array items;
+  for (const auto& known : page.grants) items.emplace_back(grant_view(*known, now));
+  co_return page_reply(std::move(items), page.next);
+}
+
+net::Task<Answer> show_grant(Call& call) {
+  const std::vector<std::string> ids(1, call.name);
+  co_await call.refresh_spending(ids);
+  const auto known = call.named_grant();
+  co_return known ? json_reply(200, grant_view(**known, call.api.clock.now())) : known.error();
+}
+
+json::object tree_item(const Grant& grant, Instant now) {
+  return {{"id", grant.id},
+          {"task", grant.task},
+          {"parent", text_or_null(grant.parent)},
+          {"state", name(grant.state_at(now))},
+          {"expires_at", format_instant(grant.expires_at)}};
+}
+
+net::Task<Answer> show_tree(Call& call) {
+  if (const auto known = call.named_grant(); !known) co_return known.error();
+  const Instant now = call.api.clock.now();
+  json::array items;
+  for (const auto& known : call.api.grants.family(call.name)) items.emplace_back(tree_item(known->grant, now));
+  co_return page_reply(std::move(items));
+}
+
+net::Task<Answer> revoke_grant(Call& call) {
+  if (!call.named_grant()) co_await call.catch_up();
+  if (const auto known = call.named_grant(); !known) co_return known.error();
+  const Stopped revoked =
+      co_await stopping(call.fiber, [&](auto done) { call.api.grants.revoke(call.name, call.request.actor, done); });
+  co_return revocation_reply(revoked);
+}
+
+net::Task<Answer> revoke_task(Call& call) {
+  GrantService& grants = call.api.grants;
+  const Stopped revoked =
+      co_await stopping(call.fiber, [&](auto done) { grants.revoke_task(call.name, call.request.actor, done); });
+  // A mistyped name must not look like a task that has been stopped. A node that is cut off cannot tell.
+  if (revoked.ids.empty() && !grants.knows_task(call.name) && (revoked.durable || !grants.link().is_shared())) {
+    co_return not_found(fmt::format("there is no grant for the task {}", call.name));
+  }
+  co_return revocation_reply(revoked);
+}
+
+net::Task<Answer> add_rules(Call& call) {
+  if (const auto known = call.named_grant(); !known) co_return known.error();
+  Result<std::vector<RuleSpec>> rules = parse_rules_body(call.request.body);
+  if (!rules) co_return bad_request(rules.error());
+  GrantSpec added{.allow = std::move(*rules)};
+  co_await call.api.presets.read_for(call.fiber, added);
+  const GrantChange changed = co_await net::called_back<GrantChange>(call.fiber, [&](auto done) {
+    call.api.grants.add_rules(call.name, std::move(added.allow), call.request.actor, done);
+  });
+  co_return call.reply_with(changed, 200);
+}
+
+net::Task<Answer> extend_grant(Call& call) {
+  if (const auto known = call.named_grant(); !known) co_return known.error();
+  const Result<Duration> ttl = parse_extend_body(call.request.body);
+  if (!ttl) co_return bad_request(ttl.error());
+  const GrantChange changed = co_await net::called_back<GrantChange>(
+      call.fiber, [&](auto done) { call.api.grants.extend(call.name, *ttl, call.request.actor, done); });
+  co_return call.reply_with(changed, 200);
+}
+
+net::Task<Answer> rotate_token(Call& call) {
+  if (const auto known = call.named_grant(); !known) co_return known.error();
+  if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
+  const GrantChange changed = co_await net::called_back<GrantChange>(
+      call.fiber, [&](auto done) { call.api.grants.rotate(call.name, call.request.actor, done); });
+  co_return call.reply_with(changed, 200);
+}
+
+}  // namespace
+
+std::vector<Route> grant_routes() {
+  using enum Freshness;
+  return {
+      {"POST", "/v1/grants", Scope::issue, local, create_grant},
+      {"GET", "/v1/grants", Scope::read, latest, list_grants, true},
+      {"GET", "/v1/grants/*", Scope::read, latest, show_grant},
+      {"DELETE", "/v1/grants/*", Scope::issue, local, revoke_grant},
+      {"GET", "/v1/grants/*/tree", Scope::read, latest, show_tree},
+      {"POST", "/v1/grants/*/rules", Scope::issue, latest, add_rules},
+      {"POST", "/v1/grants/*/extend", Scope::issue, latest, extend_grant},
+      {"POST", "/v1/grants/*/rotate", Scope::issue, latest, rotate_token},
+      {"DELETE", "/v1/tasks/*", Scope::issue, local, revoke_task},
+      {"POST", runs_route, Scope::issue, local, start_run},
+  };
+}
+
+}  // namespace hallpass::control
