@@ -40,6 +40,18 @@ std::uint64_t Permit::Traffic::most() {
   return std::max<std::uint64_t>(most, 1);
 }
 
+/// Bytes beyond a lease wait for the next, which counts them. Otherwise a crash would refund them.
+bool Permit::Traffic::is_covered() {
+  if (!overdrawn_) return true;
+  for (const auto& payer : permit_.ruling_.authority.grants) {
+    if (payer->usage->credit(counter_).load() >= 0) continue;
+    ask_for_credit(*payer, byte_limit(payer->grant, counter_));
+    return false;
+  }
+  overdrawn_ = false;
+  return true;
+}
+
 void Permit::Traffic::ask_for_credit(const PublishedGrant& payer, std::uint64_t limit) {
   if (std::exchange(asking_, true)) return;
   if (!permit_.self_) permit_.self_ = std::make_shared<Permit*>(&permit_);
@@ -68,7 +80,8 @@ bool Permit::Traffic::charge(std::uint64_t bytes) {
     return false;
   }
   for (const auto& payer : grants) {
-    if (byte_limit(payer->grant, counter_) != 0) payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes);
+    if (byte_limit(payer->grant, counter_) == 0) continue;
+    if ((payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes)) < 0) overdrawn_ = true;
   }
   refused_ = false;
   bytes_ += bytes;
@@ -101,7 +114,7 @@ Reason Permit::take_limits(Shortfall& shortfall) {
   for (const auto& published : grants) {
     if (is_used_up(*published, Counter::bytes_up)) return refuse_for(Reason::quota_exceeded, "max_bytes_up");
     if (is_used_up(*published, Counter::bytes_down)) return refuse_for(Reason::quota_exceeded, "max_bytes_down");
-    // The first bytes of a request are sent without waiting.
+    // Only a lease shows whether other nodes have left anything.
     for (const Counter counter : {Counter::bytes_up, Counter::bytes_down}) {
       const std::uint64_t limit = byte_limit(published->grant, counter);
       if (limit != 0 && published->usage->credit(counter).load() <= 0)

@@ -55,6 +55,7 @@ class Permit {
     Traffic(Permit& permit, Counter counter) : permit_(permit), counter_(counter) {}
     std::uint64_t most() override;
     bool charge(std::uint64_t bytes) override;
+    bool is_covered() override;
     std::uint64_t bytes() const { return bytes_; }
 
    private:
@@ -63,8 +64,9 @@ class Permit {
     Permit& permit_;
     std::uint64_t bytes_ = 0;
     Counter counter_;
+    bool overdrawn_ = false;  ///< A charge took more than there was credit for.
     bool asking_ = false;
-    bool refused_ = false;  ///< The fleet has no more to lease.
+    bool refused_ = false;  ///< The store has no more to lease.
   };
 
   Permit(const Permit&) = delete;
@@ -117,7 +119,7 @@ class Permit {
 
   /// Counts the request against every grant of the chain. On a refusal it names the limit that was reached, and what
   /// was taken goes back when the permit is destroyed.
-  /// In a fleet, one for lack of credit leaves in `shortfall` what to ask for.
+  /// One for lack of credit leaves in `shortfall` what to ask for.
   Reason take_limits(Shortfall& shortfall);
   Reason take_uses(Shortfall& shortfall);
   Reason take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);

@@ -22,6 +22,7 @@ Status Outlet::flush(Socket& to) {
     if (const Status status = flush_pipe(to); status != Status::ok) return status;
   }
   if (held_.empty()) return Status::ok;
+  if (!may_send()) return Status::blocked;
   const Transfer written = to.write(std::string_view(held_).substr(sent_));
   failed_ = written.status == Status::failed;
   if (failed_) return Status::failed;
@@ -33,6 +34,7 @@ Status Outlet::flush(Socket& to) {
 }
 
 Status Outlet::flush_pipe(Socket& to) {
+  if (piped_ > 0 && !may_send()) return Status::blocked;
   while (piped_ > 0) {
     const Transfer written = to.splice_from_pipe(pipe_->read_end.get(), piped_);
     failed_ = written.status == Status::failed;
@@ -45,7 +47,7 @@ Status Outlet::flush_pipe(Socket& to) {
 
 void Outlet::send(Socket& to, std::string_view bytes) {
   if (failed_ || bytes.empty()) return;
-  if (held_.empty() && !pipe_) {
+  if (held_.empty() && !pipe_ && may_send()) {
     const Transfer written = to.write(bytes);
     failed_ = written.status == Status::failed;
     if (failed_) return;
@@ -54,16 +56,16 @@ void Outlet::send(Socket& to, std::string_view bytes) {
   held_.append(bytes);
 }
 
-Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit, Meter& meter) {
+Transfer Outlet::relay(Socket& from, Socket& to, std::uint64_t limit) {
   if (!from.readable()) return {Status::blocked};
-  limit = std::min(limit, meter.most());
+  limit = std::min(limit, meter_->most());
   if (limit == 0) return {Status::blocked};
   if (splices_left_ > 0 && from.can_splice() && to.can_splice()) pipe_ = buffers_.take_pipe();
   const auto buffer = buffers_.for_reading().first(std::min<std::uint64_t>(limit, Buffers::read_size));
   Transfer read = pipe_
                       ? from.splice_to_pipe(pipe_->write_end.get(), std::min<std::uint64_t>(limit, Buffers::pipe_size))
                       : from.read(buffer);
-  if (read.bytes > 0 && !meter.charge(read.bytes)) {
+  if (read.bytes > 0 && !meter_->charge(read.bytes)) {
     if (pipe_) buffers_.return_pipe(std::move(pipe_), false);
     return {Status::failed};
   }

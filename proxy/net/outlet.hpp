@@ -21,6 +21,8 @@ class Meter {
   virtual std::uint64_t most() = 0;
   /// Takes all of the bytes from the budget, or fails.
   virtual bool charge(std::uint64_t bytes) = 0;
+  /// Whether what was charged may be sent. If not, the connection is woken when that may have changed.
+  virtual bool is_covered() = 0;
 
  protected:
   ~Meter() = default;
@@ -30,7 +32,8 @@ class Meter {
 /// `ok`, so a slow reader holds one read's worth at most.
 class Outlet {
  public:
-  explicit Outlet(Buffers& buffers) : buffers_(buffers) {}
+  /// It sends nothing while `meter` is not covered.
+  explicit Outlet(Buffers& buffers, Meter* meter = nullptr) : buffers_(buffers), meter_(meter) {}
   Outlet(const Outlet&) = delete;
   Outlet& operator=(const Outlet&) = delete;
   ~Outlet();
@@ -43,13 +46,15 @@ class Outlet {
 
   /// Reads up to `limit` bytes and sends them on, unseen. Reports the read. Small messages are copied; once a read
   /// shows bulk, the bytes go through a pipe and never enter this process. The outlet must be flushed.
-  /// Bytes that the meter refuses are not sent, and the read counts as failed.
-  Transfer relay(Socket& from, Socket& to, std::uint64_t limit, Meter& meter);
+  /// It needs a meter. Bytes that this refuses are not sent, and the read counts as failed.
+  Transfer relay(Socket& from, Socket& to, std::uint64_t limit);
 
  private:
   Status flush_pipe(Socket& to);
+  bool may_send() { return meter_ == nullptr || meter_->is_covered(); }
 
   Buffers& buffers_;
+  Meter* meter_;
   std::string held_;
   std::size_t sent_ = 0;  ///< Of `held_`.
   std::unique_ptr<Pipe> pipe_;

@@ -21,8 +21,8 @@ Exchange::Exchange(Session& session, Outgoing& request, const wire::ReplyStyle& 
       screen_(request.screen),
       style_(style),
       reply_(reply_storage),
-      up_(session.site().buffers),
-      down_(session.site().buffers),
+      up_(session.site().buffers, &session.permit().up),
+      down_(session.site().buffers, &session.permit().down),
       timer_(session),
       active_at_(session.loop().now()),
       wants_websocket_(request.wants_websocket) {
@@ -61,7 +61,7 @@ void Exchange::pump_request() {
 
 net::Transfer Exchange::move_request_body() {
   if (const std::uint64_t verbatim = request_body_.verbatim(); verbatim > 0 && copy_ == nullptr) {
-    const net::Transfer read = up_.relay(session_.client(), session_.upstream(), verbatim, session_.permit().up);
+    const net::Transfer read = up_.relay(session_.client(), session_.upstream(), verbatim);
     request_body_.skip(read.bytes);
     return read;
   }
@@ -129,7 +129,7 @@ void Exchange::pump_reply() {
 
 net::Transfer Exchange::move_reply() {
   if (const std::uint64_t verbatim = reply_body_ ? reply_body_->verbatim() : 0; verbatim > 0) {
-    const net::Transfer read = down_.relay(session_.upstream(), session_.client(), verbatim, session_.permit().down);
+    const net::Transfer read = down_.relay(session_.upstream(), session_.client(), verbatim);
     reply_body_->skip(read.bytes);
     return read;
   }

@@ -25,8 +25,8 @@ Tunnel::Tunnel(Site& site, TunnelParts parts)
       outer_permit_(std::move(parts.outer_permit)),
       client_(std::move(parts.client)),
       upstream_(std::move(parts.upstream)),
-      up_(site.buffers),
-      down_(site.buffers),
+      up_(site.buffers, permit_->up),
+      down_(site.buffers, permit_->down),
       active_at_(site.loop.now()),
       screening_(parts.screen) {
   permit_->hand_to(*this);
@@ -116,7 +116,7 @@ void Tunnel::pump(Direction& direction, net::Socket& from, net::Socket& to, net:
     }
     const net::Transfer read = direction.masking
                                    ? relay_masked(direction, from, to, meter)
-                                   : direction.outlet.relay(from, to, std::numeric_limits<std::uint64_t>::max(), meter);
+                                   : direction.outlet.relay(from, to, std::numeric_limits<std::uint64_t>::max());
     if (read.status == Status::blocked) return;
     active_at_ = site_.loop.now();
     moved += read.bytes;

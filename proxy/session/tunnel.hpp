@@ -40,7 +40,7 @@ class Tunnel final : public Connection, net::Waiter {
   };
 
   struct Direction {
-    explicit Direction(net::Buffers& buffers) : outlet(buffers) {}
+    Direction(net::Buffers& buffers, net::Meter& meter) : outlet(buffers, &meter) {}
     net::Outlet outlet;
     std::unique_ptr<Masking> masking;
     bool finished = false;

@@ -212,7 +212,7 @@ TEST_F(Budgets, GoOnFromTheSameByteAfterAStopAndAfterACrash) {
 
   client = tunnel(at(sink), child);
   deliver(client, 300);
-  // Spending is stored each second, also that of a tunnel which is still open.
+  // A lease that lies unused for a second goes back, also that of a tunnel which is still open.
   std::this_thread::sleep_for(3s);
   server.stop(SIGKILL);
   server.start();
@@ -221,6 +221,41 @@ TEST_F(Budgets, GoOnFromTheSameByteAfterAStopAndAfterACrash) {
   deliver(client, 400);
   EXPECT_TRUE(client.send("x").ends_in_reset());
   EXPECT_EQ(sink.total(3), 1000U);
+}
+
+TEST_F(Budgets, ACrashRefundsNoUseAndNoRequest) {
+  start();
+  const Pass once = server.issue(R"({"task":"once","allow":[{"rule":"site.test:1-65535","max_uses":1}]})");
+  const Pass twice = issue("twice", limit("max_requests", 2));
+  std::map<std::string, int> admitted;
+  for (int crashes = 0; crashes < 4; ++crashes) {
+    for (const Pass& one : {once, twice}) admitted[one.id] += try_connect(at(sink), one) == "200" ? 1 : 0;
+    server.stop(SIGKILL);
+    server.start();
+  }
+  EXPECT_EQ(admitted[once.id], 1);
+  EXPECT_EQ(admitted[twice.id], 2);
+}
+
+TEST_F(Budgets, ACrashRefundsNoBytesAlsoWhereOnePieceIsMoreThanTheLeaseHasLeft) {
+  constexpr std::size_t piece = 50'000;
+  start();
+  const Pass capped = issue("capped", limit("max_bytes_up", 4 * piece));
+  for (int crashes = 0; crashes < 4; ++crashes) {
+    std::vector<Connection> clients;
+    // Each is a tunnel's opening, which is read whole. Two are more than one lease.
+    for (int i = 0; i < 2; ++i) {
+      const std::size_t before = sink.bytes;
+      Connection& client = clients.emplace_back(server.dial());
+      if (client.send(head("CONNECT", at(sink), "", capped)).read_head().status() != 200) break;
+      client.try_send(std::string(piece, 'x'));
+      EXPECT_TRUE(eventually([&] { return sink.bytes >= before + piece || !client.stays_quiet(1ms); }));
+    }
+    server.stop(SIGKILL);
+    server.start();
+  }
+  EXPECT_GE(sink.bytes, 2 * piece);
+  EXPECT_LE(sink.bytes, 4 * piece);
 }
 
 }  // namespace
