@@ -50,7 +50,7 @@ class Monitoring(Lab):
         (self.folder / "root.key").replace(self.folder / "site.key")
         outcome = self.shell("hallpass config check")
         self.assertEqual(outcome.returncode, 2)
-        self.assertIn("site.key is not the certificate's", outcome.stderr)
+        self.assertIn("site.key: key values mismatch", outcome.stderr)
 
     def test_the_summary_tells_of_the_probing_and_its_end(self) -> None:
         self.probe()

@@ -80,6 +80,16 @@ TEST_F(SlowNpm, AChangeIsCarriedOutThoughItsCallerHasHungUp) {
   EXPECT_TRUE(eventually([&] { return server.admin("GET", "/v1/grants?task=build").body.contains("www.site.test"); }));
 }
 
+TEST_F(SlowNpm, CallersThatHaveGivenUpLeaveRoomForARevocation) {
+  // More than the socket has room for, each of them still waiting.
+  for (int i = 0; i < 600; ++i) {
+    post_to_admin("/v1/grants", new_grant);
+    if (i % 100 == 0) server.admin("GET", "/healthz");
+  }
+  EXPECT_EQ(server.admin("DELETE", "/v1/grants/" + pass.id).status(), 200);
+  write_file(bin / "go", "");
+}
+
 TEST_F(SlowNpm, ARunThatDiesBeforeItHasItsGrantLeavesNoLiveOne) {
   Process process({.arguments = {hallpass_binary(), "run", "--attach", "--no-confine", "--task", "build", "--profile",
                                  "builder", "--state-dir", server.state_dir(), "--", "true"}});

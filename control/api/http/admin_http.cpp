@@ -97,7 +97,7 @@ class AdminHttp::Connection {
   void set_deadline(Duration timeout) { deadline_.start_at(fiber_.loop(), std::chrono::steady_clock::now() + timeout); }
 
   Status read_some() {
-    std::array<char, read_size> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init)
+    std::array<char, read_size> buffer;
     const net::Transfer read = socket_.read(buffer, descriptors_);
     input_.append(buffer.data(), read.bytes);
     return read.status;

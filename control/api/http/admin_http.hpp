@@ -37,7 +37,6 @@ using Feed = std::function<net::Task<Piece>(net::Fiber&)>;
 
 /// A reply, or an event stream in its place.
 struct Answer {
-  // NOLINTNEXTLINE(google-explicit-constructor): nearly every answer is a reply.
   Answer(wire::LocalReply whole) : reply(std::move(whole)) {}
   explicit Answer(Feed stream) : feed(std::move(stream)) {}
 
