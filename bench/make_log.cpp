@@ -26,7 +26,7 @@ void make_log(const std::filesystem::path& state, std::uint64_t records) {
     batch.clear();
     audit::DecisionId last;
     for (std::uint64_t i = 0; i < tunnels_per_grant; ++i) last = tunnels.add(batch, clock.now());
-    if (!log->write(batch)) fail("the log is not writable");
+    if (!write(*log, batch)) fail("the log is not writable");
     fmt::print("{}\n", last.text());
   }
   if (!log->flush()) fail("the log could not be put on disk");

@@ -132,7 +132,7 @@ void write_records(benchmark::State& state) {
       for (std::int64_t i = 0; i < state.range(0); ++i) tunnels.add(batch, clock.now());
       // The last round waits for the log's own thread, whose work counts too.
       const bool last = state.iterations() >= state.max_iterations;
-      if (!log->write(batch) || (last && !log->flush())) fail("the log is not writable");
+      if (!write(*log, batch) || (last && !log->flush())) fail("the log is not writable");
     }
   }
   std::filesystem::remove_all(directory);

@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <future>
+
 #include "grants/issue.hpp"
 #include "grants/terms/json.hpp"
 
@@ -22,6 +24,14 @@ Grant sample_grant(std::size_t rules, Instant now) {
 Request sample_request(std::size_t index) {
   return {Destination::parse(fmt::format("api.service{:05}.example.com:443", index)).value(),
           Address::parse("10.200.0.5").value()};
+}
+
+bool write(audit::Log& log, const audit::Batch& batch) {
+  const std::uint64_t end = log.enter(batch) + batch.count;
+  const auto heard = std::make_shared<std::promise<void>>();
+  log.when_written([heard] { heard->set_value(); });
+  heard->get_future().wait();
+  return log.is_written(end);
 }
 
 SampleTunnels::SampleTunnels(const Policy& policy, std::uint64_t policy_record, const Grant& grant,

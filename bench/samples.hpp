@@ -20,6 +20,9 @@ Grant sample_grant(std::size_t rules, Instant now);
 /// A request that the rule at `index` of a sample grant allows.
 Request sample_request(std::size_t index);
 
+/// Enters the batch, and waits until it is written, as a request does.
+bool write(audit::Log& log, const audit::Batch& batch);
+
 /// Makes the two records of an allowed tunnel.
 class SampleTunnels {
  public:

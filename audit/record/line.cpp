@@ -46,18 +46,16 @@ void Numbering::set_time(Instant time) {
   time_field_ += "\",";
 }
 
-std::uint64_t Numbering::append(std::string& out, std::string_view records, Instant now) {
+void Numbering::append(std::string& out, std::string_view records, Instant now) {
   if (now > time_) set_time(now);
   std::array<char, head_size> head{};
   char* const digits = std::ranges::copy(before_seq, head.data()).out;
-  std::uint64_t count = 0;
-  for (; !records.empty(); ++count) {
-    char* const end = std::ranges::copy(time_field_, std::to_chars(digits, digits + 20, next_ + count).ptr).out;
+  for (; !records.empty(); ++next_) {
+    char* const end = std::ranges::copy(time_field_, std::to_chars(digits, digits + 20, next_).ptr).out;
     const std::size_t length = std::min(records.find('\n'), records.size() - 1) + 1;
     out.append(head.data(), static_cast<std::size_t>(end - head.data())).append(records.substr(0, length));
     records.remove_prefix(length);
   }
-  return count;
 }
 
 }  // namespace hallpass::audit

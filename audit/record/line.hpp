@@ -26,10 +26,8 @@ class Numbering {
  public:
   Numbering(std::uint64_t next, Instant last);
 
-  /// Appends the lines for the text of a batch, and returns how many. The time never goes back, whatever `now` is.
-  std::uint64_t append(std::string& out, std::string_view records, Instant now);
-  /// Uses up the numbers of lines that are there to stay.
-  void advance(std::uint64_t count) { next_ += count; }
+  /// Appends the lines for the text of a batch. The time never goes back, whatever `now` is.
+  void append(std::string& out, std::string_view records, Instant now);
   std::uint64_t next() const { return next_; }
 
  private:

@@ -7,13 +7,9 @@
 
 #include <array>
 
-#include "audit/record/json_record.hpp"
-
 namespace hallpass::audit {
 namespace {
 
-constexpr std::size_t largest_backlog = std::size_t{64} << 20;
-constexpr auto longest_wait_for_disk = std::chrono::seconds(2);
 /// A disk with less room than this would fail again at once.
 constexpr std::size_t spare_room = std::size_t{64} << 10;
 
@@ -30,23 +26,22 @@ Result<std::uint64_t> size_of_whole_lines(const File& file, std::uint64_t size) 
   return 0;
 }
 
-Instant time_of_first_line(const File& file) {
-  std::array<char, head_size> text{};
-  const auto head = parse_head({text.data(), file.read_at(0, text).value_or(0)});
+/// Of the first line, if there is one.
+Instant time_of(std::string_view lines) {
+  const auto head = parse_head(lines.substr(0, head_size));
   return head ? parse_instant(head->time).value_or(never) : never;
 }
 
 }  // namespace
 
-Appender::Appender(std::filesystem::path directory, const End& end, const Clock& clock)
-    : directory_(std::move(directory)), clock_(clock), synced_seq_(end.next_seq), numbering_(end.next_seq, end.time) {}
+Appender::Appender(std::filesystem::path directory, Backlog& backlog)
+    : directory_(std::move(directory)), backlog_(backlog), synced_seq_(backlog.next()), written_seq_(synced_seq_) {}
 
 Result<std::uint64_t> Appender::open() {
   const auto segments = list_segments(directory_);
   if (!segments) return std::unexpected(segments.error());
   const bool continues = !segments->empty() && !segments->back().compressed;
-  auto file =
-      File::open(continues ? segments->back().path : segment_path(directory_, numbering_.next()), O_RDWR | O_CREAT);
+  auto file = File::open(continues ? segments->back().path : segment_path(directory_, written_seq_), O_RDWR | O_CREAT);
   if (!file) return std::unexpected(file.error());
   file_ = std::move(*file);
   const auto size = file_.size();
@@ -57,57 +52,54 @@ Result<std::uint64_t> Appender::open() {
   // What a killed server wrote may still be in memory only, and is about to be signed.
   if (ready) ready = continues ? file_.sync() : sync_directory(directory_);
   if (!ready) return std::unexpected(ready.error());
-  file_begun_ = time_of_first_line(file_);
+  std::array<char, head_size> first{};
+  file_begun_ = time_of({first.data(), file_.read_at(0, first).value_or(0)});
   return *size - *whole;
 }
 
-std::optional<Appender::Written> Appender::append(const Batch& batch) {
-  if (!writable()) return std::nullopt;
+std::uint64_t Appender::write(bool durably) {
+  std::unique_lock write_lock(write_mutex_);
+  const bool written = backlog_.writable() && write_all();
+  const std::uint64_t seq = written_seq_;
+  const std::uint64_t size = file_size_;
+  write_lock.unlock();
+  if (written && durably) sync();
+  if (written && !durably) backlog_.acknowledge(seq);
+  return size;
+}
+
+/// What has failed before goes first and alone, so that the backlog keeps showing how much waits behind it.
+bool Appender::write_all() {
+  if (!write_taken()) return false;
   std::unique_lock lock(mutex_);
-  const auto has_room = [&] { return written_.size() < largest_backlog || !writable(); };
-  if (!has_room() && !taken_.wait_for(lock, longest_wait_for_disk, has_room)) fail_locked("the disk does not keep up");
-  const std::size_t start = written_.size();
-  if (!writable() || !append_locked(batch)) return std::nullopt;
-  return Written{numbering_.next(), written_.size() - start, file_size_, written_.size()};
+  taken_seq_ = backlog_.take(taken_);
+  lock.unlock();
+  return write_taken();
 }
 
-std::uint64_t Appender::enter(const Batch& batch) {
-  const std::lock_guard lock(mutex_);
-  const std::uint64_t first = numbering_.next();
-  if (!writable() || !append_locked(batch)) hold_locked(batch);
-  return first;
-}
-
-bool Appender::append_locked(const Batch& batch) {
-  const std::size_t start = written_.size();
-  const Instant now = clock_.now();
-  const std::uint64_t count = numbering_.append(written_, batch.text, now);
-  const std::string_view lines = std::string_view(written_).substr(start);
-  if (const auto put = file_.write_at(file_size_, lines); !put) {
-    refused_size_ = lines.size();
-    written_.resize(start);
-    // If this fails too, recovery repeats it before anything else is written.
-    (void)file_.truncate(file_size_);
-    fail_locked(put.error());
+bool Appender::write_taken() {
+  if (taken_.empty()) return true;
+  Result<void> put = is_torn_ ? file_.truncate(file_size_) : Result<void>();
+  if (put) put = file_.write_at(file_size_, taken_);
+  is_torn_ = !put && !file_.truncate(file_size_);
+  if (!put) {
+    backlog_.fail(put.error());
     return false;
   }
-  if (file_size_ == 0) file_begun_ = now;
-  file_size_ += lines.size();
-  numbering_.advance(count);
+  const std::lock_guard lock(mutex_);
+  if (file_size_ == 0) file_begun_ = time_of(taken_);
+  file_size_ += taken_.size();
+  written_seq_ = taken_seq_;
+  written_ += taken_;
+  taken_.clear();
   return true;
 }
 
-void Appender::hold_locked(const Batch& batch) {
-  const std::uint64_t count = numbering_.append(held_, batch.text, clock_.now());
-  numbering_.advance(count);
-  held_count_ += count;
-}
-
-bool Appender::sync(std::uint64_t next_seq) {
+bool Appender::sync() {
   const std::lock_guard sync_lock(sync_mutex_);
   std::unique_lock lock(mutex_);
-  const std::uint64_t written_seq = numbering_.next() - held_count_;
-  if (synced_seq_ >= std::min(next_seq, written_seq)) return true;
+  const std::uint64_t written_seq = written_seq_;
+  if (synced_seq_ == written_seq) return true;
   const std::size_t written_size = written_.size();
   const std::uint64_t file_size = file_size_;
   // Linux marks pages clean when their write-back fails, so only writing them again makes a second sync mean anything.
@@ -117,15 +109,18 @@ bool Appender::sync(std::uint64_t next_seq) {
   Result<void> done = check_intact(file_size);
   if (done) done = file_.write_at(file_size - again.size(), again);
   if (done) done = file_.sync();
-
-  lock.lock();
+  if (done && !is_name_synced_) done = sync_directory(directory_);
   sync_failed_ = !done;
   if (!done) {
-    fail_locked(done.error());
+    backlog_.fail(done.error());
     return false;
   }
+  is_name_synced_ = true;
   synced_seq_ = written_seq;
+  lock.lock();
   synced_size_ = written_size;
+  lock.unlock();
+  backlog_.acknowledge(written_seq);
   return true;
 }
 
@@ -146,60 +141,36 @@ void Appender::take_synced(std::string& lines) {
   lines.assign(written_, synced_size_);
   lines.swap(written_);
   lines.resize(std::exchange(synced_size_, 0));
-  taken_.notify_all();
+}
+
+std::size_t Appender::unsealed_size() const {
+  const std::lock_guard lock(mutex_);
+  return written_.size();
 }
 
 Result<bool> Appender::rotate_if(std::uint64_t size, Instant oldest) {
-  const std::lock_guard sync_lock(sync_mutex_);
   std::unique_lock lock(mutex_);
-  if (!writable() || file_size_ == 0 || (file_size_ < size && file_begun_ >= oldest)) return false;
+  if (!backlog_.writable() || file_size_ == 0 || (file_size_ < size && file_begun_ >= oldest)) return false;
+  lock.unlock();
+  const std::lock_guard write_lock(write_mutex_);
   // A power cut must not leave a new file behind an incomplete one. Little is left to sync: the caller just has.
-  if (synced_seq_ < numbering_.next()) {
-    if (auto synced = file_.sync(); !synced) {
-      sync_failed_ = true;
-      fail_locked(synced.error());
-      return std::unexpected(synced.error());
-    }
-    synced_seq_ = numbering_.next();
-    synced_size_ = written_.size();
-  }
-  auto file = File::open(segment_path(directory_, numbering_.next()), O_RDWR | O_CREAT | O_EXCL);
+  if (!backlog_.writable() || !sync()) return false;
+  const std::lock_guard sync_lock(sync_mutex_);
+  auto file = File::open(segment_path(directory_, written_seq_), O_RDWR | O_CREAT | O_EXCL);
   if (!file) return std::unexpected(file.error());
   file_ = std::move(*file);
+  is_name_synced_ = false;
+  const std::lock_guard size_lock(mutex_);
   file_size_ = 0;
-  lock.unlock();
-  if (const auto synced = sync_directory(directory_); !synced) {
-    fail(synced.error());
-    return std::unexpected(synced.error());
-  }
   return true;
 }
 
-void Appender::fail(const std::string& cause) {
+Progress Appender::progress(std::uint64_t signed_count, Instant now) const {
   const std::lock_guard lock(mutex_);
-  fail_locked(cause);
-}
-
-void Appender::fail_locked(const std::string& cause) {
-  if (!writable_.exchange(false)) return;
-  failure_ = cause;
-  failed_at_ = clock_.now();
-  taken_.notify_all();
-}
-
-Progress Appender::progress(std::uint64_t signed_count) const {
-  const std::lock_guard lock(mutex_);
-  const std::string_view unsynced = std::string_view(written_).substr(synced_size_);
-  const auto oldest = parse_head((unsynced.empty() ? std::string_view(held_) : unsynced).substr(0, head_size));
-  const auto since = oldest ? parse_instant(oldest->time) : std::nullopt;
-  return {.written = numbering_.next() - held_count_,
-          .unsigned_count = numbering_.next() - signed_count,
-          .lag = since ? std::max(clock_.now() - *since, Duration()) : Duration()};
-}
-
-std::string Appender::failure() const {
-  const std::lock_guard lock(mutex_);
-  return failure_;
+  const Instant oldest =
+      std::min({time_of(std::string_view(written_).substr(synced_size_)), time_of(taken_), time_of(backlog_.front())});
+  return {
+      .written = written_seq_, .unsigned_count = backlog_.next() - signed_count, .lag = now - std::min(now, oldest)};
 }
 
 /// Tries the disk with a file of its own, at the log's offset so that a limit on the size of files shows too.
@@ -213,41 +184,17 @@ Result<void> Appender::probe(std::uint64_t offset, std::size_t size) const {
 
 bool Appender::recover() {
   if (!sync()) return false;
-  std::unique_lock lock(mutex_);
-  const std::uint64_t file_size = file_size_;
-  const std::size_t needed = std::max(held_.size(), refused_size_) + spare_room;
-  lock.unlock();
-  if (!check_intact(file_size) || !probe(file_size, needed)) return false;
-
-  lock.lock();
-  const Duration outage = clock_.now() - failed_at_;
-  const std::string detail = fmt::format("the log was not writable for {}: {}", format_duration(outage), failure_);
-  if (!write_held_locked(
-          make_record("server", {{"event", "recovered"}, {"detail", detail}, {"outage_ms", outage.count()}}))) {
-    return false;
-  }
-  refused_size_ = 0;
-  writable_ = true;
+  const std::lock_guard write_lock(write_mutex_);
+  const std::size_t needed = taken_.size() + backlog_.size() + spare_room;
+  if (!check_intact(file_size_) || !probe(file_size_, needed) || !write_all()) return false;
+  backlog_.resume();
   return true;
 }
 
 std::uint64_t Appender::write_held() {
-  const std::lock_guard lock(mutex_);
-  if (held_count_ > 0) write_held_locked({});
-  return held_count_;
-}
-
-bool Appender::write_held_locked(const Batch& last) {
-  if (!file_.truncate(file_size_)) return false;
-  if (!file_.write_at(file_size_, held_)) {
-    (void)file_.truncate(file_size_);
-    return false;
-  }
-  if (file_size_ == 0) file_begun_ = clock_.now();
-  file_size_ += held_.size();
-  written_ += std::exchange(held_, {});
-  held_count_ = 0;
-  return append_locked(last);
+  const std::lock_guard write_lock(write_mutex_);
+  write_all();
+  return backlog_.next() - written_seq_;
 }
 
 }  // namespace hallpass::audit

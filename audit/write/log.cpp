@@ -27,7 +27,8 @@ constexpr Duration longest_round = std::chrono::milliseconds(500);
 constexpr Duration checkpoint_interval = std::chrono::seconds(1);
 constexpr Duration tidy_interval = std::chrono::minutes(1);
 constexpr Duration longest_file_age = std::chrono::days(1);
-constexpr std::size_t backlog_that_wakes = std::size_t{4} << 20;
+constexpr std::size_t unsealed_that_wakes = std::size_t{4} << 20;
+constexpr std::size_t most_unsealed = std::size_t{64} << 20;
 
 Result<File> lock_directory(const std::filesystem::path& directory) {
   if (const auto made = make_directory(directory); !made) return std::unexpected(made.error());
@@ -57,11 +58,13 @@ struct Log::State {
       : directory(std::move(locked)),
         clock(time),
         run_start(end.next_seq),
-        appender(directory.path(), end, time),
+        backlog(end, time),
+        appender(directory.path(), backlog),
         sealer(directory.path()),
         unfinished(directory.path()) {}
 
   Result<void> record_start();
+  void write();
   void run();
   void tidy(Log& log);
   void wake();
@@ -75,6 +78,7 @@ struct Log::State {
   const File directory;
   const Clock& clock;
   const std::uint64_t run_start;
+  Backlog backlog;
   Appender appender;
   Sealer sealer;
   Unfinished unfinished;
@@ -83,7 +87,8 @@ struct Log::State {
   std::atomic<bool> woken{false};
   std::atomic<std::uint64_t> shipped{UINT64_MAX};
 
-  std::mutex mutex;
+  std::mutex mutex;  ///< Never held across I/O.
+  std::condition_variable passed_on;
   std::condition_variable round_due;
   std::condition_variable tidying_due;
   LogOptions options;
@@ -103,26 +108,26 @@ struct Log::State {
   Complaint key_change;
   Complaint saving;
 
-  std::thread round_thread;
-  std::thread tidy_thread;
+  std::vector<std::thread> threads;
 };
 
 Result<void> Log::State::record_start() {
   const auto torn = appender.open();
   if (!torn) return std::unexpected(torn.error());
   if (*torn > 0) {
-    appender.enter(server_record("torn_line_cut", fmt::format("cut {} bytes of an unfinished line", *torn)));
+    backlog.enter(server_record("torn_line_cut", fmt::format("cut {} bytes of an unfinished line", *torn)));
   }
   // They lay unprotected while no server ran, which an auditor must be able to see.
   if (const std::uint64_t count = sealer.unsigned_count(); count > 0) {
-    appender.enter(server_record(
+    backlog.enter(server_record(
         "signed_late",
         fmt::format("records {} to {} were not signed by the run that wrote them", run_start - count, run_start - 1)));
   }
   auto left = unfinished.recover(run_start);
   if (!left) return cannot_continue(directory.path(), left.error());
   unsettled = std::move(left->unsettled);
-  if (!left->closes.empty()) appender.enter(left->closes);
+  if (!left->closes.empty()) backlog.enter(left->closes);
+  appender.write(false);
   return {};
 }
 
@@ -138,10 +143,23 @@ void Log::State::want_tidying() {
   tidying_due.notify_all();
 }
 
+/// Whatever is entered during one write goes with the next.
+void Log::State::write() {
+  for (std::uint64_t size = 0; backlog.await_lines();) {
+    const std::uint64_t before = std::exchange(size, appender.write(sync_always));
+    // A rotation that keeps failing must not make the other thread spin.
+    const bool filled = size >= file_size && (before < file_size || before > size);
+    if (!filled && appender.unsealed_size() < unsealed_that_wakes) continue;
+    wake();
+    std::unique_lock lock(mutex);
+    passed_on.wait(lock, [&] { return stop.stop_requested() || appender.unsealed_size() < most_unsealed; });
+  }
+}
+
 void Log::State::run() {
   std::unique_lock lock(mutex);
   while (true) {
-    const Duration period = appender.writable() ? options.sync.value_or(usual_round) : usual_round;
+    const Duration period = backlog.writable() ? options.sync.value_or(usual_round) : usual_round;
     round_due.wait_for(lock, std::clamp(period, Duration(1), longest_round),
                        [&] { return stop.stop_requested() || woken.exchange(false); });
     if (stop.stop_requested()) return;
@@ -175,27 +193,28 @@ bool Log::State::round(bool must_seal) {
   // Taken before the sync, so that their decisions are among what is passed on.
   const auto moved = std::exchange(progress, {});
   lock.unlock();
-  if (!appender.writable()) {
-    outage.raise("requests are refused until the audit log is writable: " + appender.failure());
+  if (!backlog.writable()) {
+    outage.raise("requests are refused until the audit log is writable: " + backlog.failure());
     if (seal() && appender.recover()) outage.settle("the audit log is writable again");
   }
   follow_key(current);
+  if (must_seal) appender.write(sync_always);
   const bool synced = appender.sync();
   rotate(current);
   pass_on(current);
   for (const auto& [id, connection] : moved) unfinished.note(connection);
-  if (appender.writable()) saving.follow(unfinished.save());
+  backlog.writable() ? saving.follow(unfinished.save()) : unfinished.start_afresh();
   const bool changing_key = sealer.is_changing_key();
   if (must_seal || changing_key || Steady::now() - sealed_at >= checkpoint_interval) seal();
   if (changing_key) follow_key(current);
-  return synced && appender.writable();
+  return synced && backlog.writable();
 }
 
 void Log::State::follow_key(const LogOptions& current) {
   const KeyPaths keys(directory.path(), current.key_file);
-  if (!appender.writable() || sealer.is_changing_key()) return;
+  if (!backlog.writable() || sealer.is_changing_key()) return;
   if (!std::exchange(key_may_differ, false) && !(keys.wanted == keys.own && file_exists(keys.next))) return;
-  const auto followed = sealer.follow_key(keys, [&](const Batch& record) { return appender.enter(record); });
+  const auto followed = sealer.follow_key(keys, [&](const Batch& record) { return backlog.enter(record); });
   followed ? key_change.settle() : key_change.raise("the audit log keeps its present key: " + followed.error());
 }
 
@@ -211,6 +230,10 @@ void Log::State::rotate(const LogOptions& current) {
 
 void Log::State::pass_on(const LogOptions& current) {
   appender.take_synced(lines);
+  {
+    const std::lock_guard lock(mutex);
+    passed_on.notify_all();
+  }
   sealer.add(lines);
   unfinished.follow(lines);
   if (!current.to_stdout) return;
@@ -218,7 +241,7 @@ void Log::State::pass_on(const LogOptions& current) {
   echo->offer(lines);
   if (const std::uint64_t dropped = echo->take_dropped(); dropped > 0) {
     const std::string detail = fmt::format("{} records were not printed, because stdout was not read", dropped);
-    appender.enter(server_record("stdout_dropped", detail));
+    backlog.enter(server_record("stdout_dropped", detail));
   }
 }
 
@@ -227,7 +250,7 @@ bool Log::State::seal() {
   if (sealer.unsigned_count() == 0) return true;
   sealed_at = Steady::now();
   const auto sealed = sealer.seal();
-  if (!sealed) appender.fail(sealed.error());
+  if (!sealed) backlog.fail(sealed.error());
   return sealed.has_value();
 }
 
@@ -248,8 +271,11 @@ Result<std::unique_ptr<Log>> Log::open(const std::filesystem::path& directory, c
   if (options.is_shipped) state->shipped = 0;
   std::unique_ptr<Log> log(new Log(std::move(state)));
   log->reconfigure(options);
-  log->state_->round_thread = quiet_thread("audit", [self = log.get()] { self->state_->run(); });
-  log->state_->tidy_thread = quiet_thread("audit-tidy", [self = log.get()] { self->state_->tidy(*self); });
+  State* self = log->state_.get();
+  self->threads.push_back(quiet_thread("audit-write", [self] { self->write(); }));
+  self->threads.push_back(quiet_thread("audit-watch", [self] { self->backlog.watch(); }));
+  self->threads.push_back(quiet_thread("audit", [self] { self->run(); }));
+  self->threads.push_back(quiet_thread("audit-tidy", [self, whole = log.get()] { self->tidy(*whole); }));
   return log;
 }
 
@@ -261,35 +287,23 @@ Log::~Log() {
     state_->stop.request_stop();
     state_->round_due.notify_all();
     state_->tidying_due.notify_all();
+    state_->passed_on.notify_all();
   }
-  if (state_->tidy_thread.joinable()) state_->tidy_thread.join();
-  if (state_->round_thread.joinable()) state_->round_thread.join();
+  state_->backlog.close();
+  for (std::thread& thread : state_->threads) thread.join();
   flush();
   // The first round can leave records: those held for a disk without room to spare, and its own about stdout.
   const std::uint64_t lost = state_->appender.write_held();
   state_->unfinished.start_afresh();
   flush();
-  if (lost > 0) Complaint().raise(fmt::format("{} audit records are lost: {}", lost, state_->appender.failure()));
+  if (lost > 0) Complaint().raise(fmt::format("{} audit records are lost: {}", lost, state_->backlog.failure()));
 }
 
-bool Log::write(const Batch& batch) {
-  if (batch.empty()) return writable();
-  const auto written = state_->appender.append(batch);
-  if (!written) return false;
-  // Only the write that crosses the size wakes the thread, so a rotation that keeps failing does not spin.
-  const std::uint64_t limit = state_->file_size;
-  const bool filled = written->file_size >= limit && written->file_size - written->size < limit;
-  if (filled || written->backlog >= backlog_that_wakes) state_->wake();
-  return !state_->sync_always || state_->appender.sync(written->next_seq);
-}
+std::uint64_t Log::enter(const Batch& batch) { return state_->backlog.enter(batch); }
 
-std::uint64_t Log::enter(const Batch& batch) {
-  const std::uint64_t first = state_->appender.enter(batch);
-  if (state_->sync_always && writable()) state_->appender.sync(first + batch.count);
-  return first;
-}
+void Log::when_written(std::function<void()> done) { state_->backlog.when_written(std::move(done)); }
 
-void Log::when_written(std::function<void()> done) { std::exchange(done, nullptr)(); }
+bool Log::is_written(std::uint64_t seq) const { return state_->backlog.acknowledged() >= seq; }
 
 void Log::note_progress(std::span<const CloseRecord> connections) {
   const std::lock_guard lock(state_->mutex);
@@ -297,7 +311,7 @@ void Log::note_progress(std::span<const CloseRecord> connections) {
 }
 
 void Log::set_unsettled(bool unsettled) {
-  unsettled ? state_->unfinished.unsettle_from(progress().written) : state_->unfinished.settle();
+  unsettled ? state_->unfinished.unsettle_from(state_->backlog.next()) : state_->unfinished.settle();
 }
 
 std::vector<std::string> Log::take_unsettled() {
@@ -305,11 +319,13 @@ std::vector<std::string> Log::take_unsettled() {
   return std::exchange(state_->unsettled, {});
 }
 
-bool Log::writable() const { return state_->appender.writable(); }
+bool Log::writable() const { return state_->backlog.writable(); }
+
+bool Log::is_overflowing() const { return !writable() && state_->backlog.is_long(); }
 
 Progress Log::progress() const {
   const std::uint64_t signed_count = state_->sealer.signed_count();
-  return state_->appender.progress(signed_count);
+  return state_->appender.progress(signed_count, state_->clock.now());
 }
 
 void Log::reconfigure(const LogOptions& options) {

@@ -53,27 +53,26 @@ struct Seal {
   std::string key;  ///< The verifier key that opens it.
 };
 
-/// The one writer of a log directory. Any thread may call it.
+/// The one writer of a log directory. Any thread may call it, and only the functions that say so wait for the disk.
 class Log {
  public:
   /// Creates the directory or continues the log in it. A torn last line is cut off, and that is recorded.
   /// Each allow that a crash left open is closed.
   static Result<std::unique_ptr<Log>> open(const std::filesystem::path& directory, const LogOptions& options,
                                            const Clock& clock);
-  /// Puts everything on disk.
+  /// Puts everything on disk, and waits for that.
   ~Log();
 
-  /// Writes all of the batch, with one system call, or none of it. Nothing may be dialled on a false.
-  /// Without `LogOptions::sync`, a batch that was written but could not be put on disk stays, and also gives false.
-  [[nodiscard]] bool write(const Batch& batch);
-
-  /// Writes the batch now or, while the log is not writable, ahead of whatever is written next.
-  /// Either way its place is fixed: returns the `seq` of its first record.
+  /// Gives the batch its place, and returns the `seq` of its first record. Whatever fails, each record is written once
+  /// and in that place: soon or, while the log is not writable, when it is again.
   std::uint64_t enter(const Batch& batch);
 
   /// Calls `done` once, on any thread and possibly at once, when everything entered so far is in the file (and on disk,
   /// without `LogOptions::sync`) or the log is not writable. `done` must not block.
   void when_written(std::function<void()> done);
+
+  /// Whether that has succeeded for the records below `seq`. Nothing may be dialled before it has.
+  bool is_written(std::uint64_t seq) const;
 
   /// What open connections have done so far, for the closes that follow a crash. `task` and `end` are not read.
   void note_progress(std::span<const CloseRecord> connections);
@@ -84,16 +83,18 @@ class Log {
   /// The `grant` and `server` lines, in order, from the oldest point at which an earlier run may have been unsettled.
   std::vector<std::string> take_unsettled();
 
-  /// False from a failed write until the log has found itself writable again, which it keeps trying.
+  /// False from a failed or hanging write until the log has found itself writable again, which it keeps trying.
   bool writable() const;
 
-  /// Does not wait for the disk.
+  /// The log is not writable, and holds so much that only records which cannot be done without may be entered.
+  bool is_overflowing() const;
+
   Progress progress() const;
 
   void reconfigure(const LogOptions& options);
 
-  /// Does now what the log otherwise does in the background: recovers, syncs, rotates and signs. Waits for the disk.
-  /// True if every record is then on disk and covered by the checkpoint.
+  /// Does now what the log otherwise does in the background: recovers, writes, syncs, rotates and signs. Waits for the
+  /// disk. True if every record is then on disk and covered by the checkpoint.
   bool flush();
 
   /// The latest checkpoint, as a signed note.
@@ -106,7 +107,7 @@ class Log {
   std::uint64_t shipped() const;
 
   /// The RFC 6962 proof, as base64 hashes, that the tree of `to` records extends the tree of `from` records.
-  /// `to` may not pass the latest checkpoint.
+  /// `to` may not pass the latest checkpoint. Waits for the disk.
   Result<std::vector<std::string>> consistency_proof(std::uint64_t from, std::uint64_t to) const;
 
  private:

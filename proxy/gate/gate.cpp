@@ -390,7 +390,6 @@ void Gate::recheck(Permit& permit) {
   if (decision.allowed()) {
     open_.schedule(permit, decision.until);
   } else {
-    journal_.settle();  // Its own decision may still be waiting, and must come before its end.
     if (permit.due_since_ != net::SteadyTime{})
       statistics_.cut.add(std::chrono::steady_clock::now() - permit.due_since_);
     permit.end(decision.reason);

@@ -6,59 +6,90 @@ namespace hallpass {
 namespace {
 
 constexpr Duration note_delay{5};
-constexpr Duration retry_delay{100};
-constexpr std::size_t write_early_at = std::size_t{256} * 1024;
-constexpr std::size_t max_backlog = std::size_t{16} * 1024 * 1024;
+constexpr Duration progress_interval = std::chrono::seconds(1);
+constexpr std::chrono::microseconds longest_gathering{500};
 
 }  // namespace
 
 Journal::~Journal() { flush(); }
 
 void Journal::write(const Ruling& ruling, Ticket& ticket) {
-  add_record(awaited_, ruling, log_);
-  tickets_.push_back(ticket);
+  if (!log_.writable()) return;
+  add_record(batch_, ruling, log_);
+  ticket.needs_close_ = ruling.reason == Reason::allowed;
+  if (gathering_.empty()) gathering_since_ = loop_.now();
+  gathering_.push_back(ticket);
+  has_gathered_ = true;
   loop_.wake_last(*this);
 }
 
+void Journal::close(Ticket& ticket, const Account& account) {
+  if (!std::exchange(ticket.needs_close_, false)) return;
+  audit::CloseRecord record = account.so_far();
+  if (!ticket.pending() && !ticket.written()) record.end = Reason::audit_unavailable;
+  audit::add(batch_, record);
+  flush_soon();
+}
+
 void Journal::note(const Ruling& ruling) {
-  if (make_room()) add_record(noted_, ruling, log_);
+  if (log_.is_overflowing()) {
+    ++dropped_;
+  } else {
+    add_record(batch_, ruling, log_);
+  }
+  flush_soon();
 }
 
-void Journal::note(const audit::CloseRecord& record) {
-  if (make_room()) audit::add(noted_, record);
+void Journal::flush_soon() {
+  if (!flush_timer_.running()) flush_timer_.start(loop_, note_delay);
 }
 
-bool Journal::make_room() {
-  if (noted_.text.size() >= write_early_at && log_.writable()) flush();
-  if (!timer_.running()) timer_.start(loop_, note_delay);
-  if (noted_.text.size() < max_backlog) return true;
-  ++dropped_;
-  return false;
+void Journal::wake() {
+  if (!moved_.empty() && !progress_timer_.running()) note_progress();
+  // A batch costs two wake-ups of threads, so it waits a little while each turn brings more requests.
+  if (std::exchange(has_gathered_, false) && loop_.now() - gathering_since_ < longest_gathering) {
+    loop_.wake_next_turn(*this);
+  } else {
+    flush();
+  }
 }
 
 void Journal::flush() {
-  if (noted_.empty() && awaited_.empty()) return;
-  const std::size_t noted_size = noted_.text.size();
-  noted_.text += awaited_.text;
-  noted_.count += awaited_.count;
-  const bool written = log_.write(noted_);
-  if (written) {
-    noted_.clear();
-    if (dropped_ > 0) {
-      log_.enter(audit::server_record("records_dropped", std::to_string(std::exchange(dropped_, 0)) +
-                                                             " records of ended connections did not fit in memory"));
-    }
-  } else {
-    // The requests that waited are refused, so their records must never appear.
-    noted_.text.resize(noted_size);
-    noted_.count -= awaited_.count;
-    timer_.start(loop_, retry_delay);
+  if (dropped_ > 0 && log_.is_overflowing()) {
+    flush_soon();
+  } else if (dropped_ > 0) {
+    log_.enter(audit::server_record(
+        "records_dropped", std::to_string(std::exchange(dropped_, 0)) + " records of denials did not fit in memory"));
   }
-  awaited_.clear();
-  tickets_.clear_and_dispose([&](Ticket* ticket) {
-    ticket->written_ = written;
-    loop_.wake(ticket->waiter_);
-  });
+  if (batch_.empty()) return;
+  const std::uint64_t end = log_.enter(batch_) + batch_.count;
+  batch_.clear();
+  if (gathering_.empty()) return;
+  for (Ticket& ticket : gathering_) ticket.batch_end_ = end;
+  entered_.splice(entered_.end(), gathering_);
+  if (log_.is_written(end)) return answer(end);
+  // A worker's loop runs no post after its journal is gone.
+  log_.when_written([this, end, post = loop_.poster()] { post([this, end] { answer(end); }); });
+}
+
+void Journal::answer(std::uint64_t batch_end) {
+  while (!entered_.empty() && entered_.front().batch_end_ <= batch_end) {
+    Ticket& ticket = entered_.front();
+    ticket.unlink();
+    ticket.written_ = log_.is_written(ticket.batch_end_);
+    loop_.wake(ticket.waiter_);
+  }
+}
+
+void Journal::follow(Account& account) {
+  if (moved_.empty() && !progress_timer_.running()) progress_timer_.start(loop_, progress_interval);
+  moved_.push_back(account);
+}
+
+void Journal::note_progress() {
+  std::vector<audit::CloseRecord> progress;
+  moved_.clear_and_dispose([&](const Account* account) { progress.push_back(account->so_far()); });
+  log_.note_progress(progress);
 }
 
 }  // namespace hallpass

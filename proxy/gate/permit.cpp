@@ -85,6 +85,7 @@ bool Permit::Traffic::charge(std::uint64_t bytes) {
   }
   refused_ = false;
   bytes_ += bytes;
+  permit_.books_.journal.moved(permit_);
   Statistics& statistics = permit_.books_.statistics;
   (counter_ == Counter::bytes_up ? statistics.bytes_up : statistics.bytes_down).add(bytes);
   return true;
@@ -92,8 +93,11 @@ bool Permit::Traffic::charge(std::uint64_t bytes) {
 
 Permit::~Permit() {
   give_back();
-  if (!record_ || !(record_->pending() || record_->written())) return;
-  books_.journal.note(audit::CloseRecord{
+  if (record_) books_.journal.close(*record_, *this);
+}
+
+audit::CloseRecord Permit::so_far() const {
+  return {
       .decision = ruling_.id,
       .task = ruling_.authority.grants.front()->grant.task,
       .peer = link_ ? std::optional(link_->peer) : std::nullopt,
@@ -102,7 +106,7 @@ Permit::~Permit() {
       .bytes_down = down.bytes(),
       .duration = std::chrono::duration_cast<Duration>(books_.loop.now() - began_),
       .end = end_.value_or(Reason::done),
-  });
+  };
 }
 
 void Permit::end(Reason reason) {

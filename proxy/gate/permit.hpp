@@ -47,7 +47,7 @@ struct Books {
 
 /// Leave to open one connection, to the addresses that passed the guard. Only the gate makes one. While it exists it
 /// counts against its grants and is re-checked with them; its end is recorded.
-class Permit {
+class Permit final : Journal::Account {
  public:
   /// Counts the bytes of one direction against every grant of the chain.
   class Traffic final : public net::Meter {
@@ -94,6 +94,7 @@ class Permit {
   void connected(Link link) {
     link_ = std::move(link);
     ever_connected_ = true;
+    books_.journal.moved(*this);
   }
   /// Widens it again, for another dial.
   void disconnected() { link_.reset(); }
@@ -129,6 +130,7 @@ class Permit {
   Instant covered_until(const Authority& authority, Instant now) const;
   Reason refuse_for(Reason reason, std::string_view limit);
   void give_back();
+  audit::CloseRecord so_far() const override;
 
   const Books& books_;
   PermitHolder* holder_;

@@ -70,7 +70,7 @@ class Evidence : public LogFixture {
                               .basis = by.basis,
                               .facts = facts});
     clock.advance(written_after);
-    EXPECT_TRUE(log->write(batch));
+    EXPECT_TRUE(write(batch));
     return std::string(id.text());
   }
 

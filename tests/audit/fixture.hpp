@@ -5,6 +5,7 @@
 #include <sys/resource.h>
 
 #include <csignal>
+#include <future>
 #include <string>
 #include <thread>
 #include <vector>
@@ -68,11 +69,20 @@ class LogFixture : public testing::Test {
     log = must(Log::open(directory, options, clock));
   }
 
+  /// As a request does: enters the batch, and waits to hear whether it is written.
+  bool write(const Batch& batch) const {
+    const std::uint64_t end = log->enter(batch) + batch.count;
+    const auto heard = std::make_shared<std::promise<void>>();
+    log->when_written([heard] { heard->set_value(); });
+    heard->get_future().wait();
+    return log->is_written(end);
+  }
+
   /// Writes `count` records, a millisecond apart.
   void fill(int count) {
     for (int i = 0; i < count; ++i) {
       clock.advance(1ms);
-      ASSERT_TRUE(log->write(server_record("filler", std::string(100, 'x'))));
+      ASSERT_TRUE(write(server_record("filler", std::string(100, 'x'))));
     }
   }
 

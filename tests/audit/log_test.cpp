@@ -111,9 +111,9 @@ TEST(Records, IdsAreDistinctAndSortByTime) {
   EXPECT_LT(one.next(Instant(5s)).text(), other.next(Instant(5001ms)).text());
 }
 
-TEST_F(AuditLog, ARecordIsInAPrivateFileWhenWriteReturns) {
+TEST_F(AuditLog, ARecordIsInAPrivateFileOnceItCountsAsWritten) {
   start();
-  ASSERT_TRUE(log->write(server_record("started")));
+  ASSERT_TRUE(write(server_record("started")));
   EXPECT_EQ(test::read_file(directory / "00000000000000000000.jsonl"),
             R"({"v":1,"seq":0,"time":"2027-01-15T08:00:00.000Z","type":"server","event":"started"})"
             "\n");
@@ -177,19 +177,19 @@ TEST_F(AuditLog, AFullDiskRefusesWritesUntilThereIsRoomToSpare) {
     const SizeLimit full(before.size() + 1000);
     Batch batch;
     for (int i = 0; i < 10; ++i) add(batch, any_decision());
-    EXPECT_FALSE(log->write(batch));
+    EXPECT_FALSE(write(batch));
     EXPECT_FALSE(log->writable());
-    EXPECT_EQ(log->enter(server_record("held")), 3U);
+    EXPECT_EQ(log->enter(server_record("held")), 13U);
     EXPECT_FALSE(log->flush());
-    EXPECT_FALSE(log->write(server_record("would_fit")));
+    EXPECT_FALSE(write(server_record("would_fit")));
     EXPECT_EQ(test::read_file(newest_file()), before);
     clock.advance(90s);
   }
   ASSERT_TRUE(eventually([&] { return log->writable(); }));
   fill(1);
-  EXPECT_THAT(lines().at(3), HasSubstr(R"("event":"held")"));
-  EXPECT_THAT(lines().at(4), testing::AllOf(HasSubstr(R"("event":"recovered")"), HasSubstr(R"("outage_ms":90000)")));
-  EXPECT_EQ(lines().size(), 6U);
+  EXPECT_THAT(lines().at(13), HasSubstr(R"("event":"held")"));
+  EXPECT_THAT(lines().at(15), testing::AllOf(HasSubstr(R"("event":"recovered")"), HasSubstr(R"("outage_ms":90000)")));
+  EXPECT_EQ(lines().size(), 17U);
   expect_no_gaps();
 }
 
@@ -197,7 +197,7 @@ TEST_F(AuditLog, AFileRemovedUnderTheServerStopsTheLog) {
   options.sync.reset();
   start();
   fs::remove(newest_file());
-  EXPECT_FALSE(log->write(server_record("lost")));
+  EXPECT_FALSE(write(server_record("lost")));
   EXPECT_FALSE(log->flush());
   EXPECT_FALSE(log->writable());
 }
@@ -207,7 +207,7 @@ TEST_F(AuditLog, AFileEmptiedUnderTheServerStopsTheLog) {
   start();
   fill(1);
   fs::resize_file(newest_file(), 0);
-  EXPECT_FALSE(log->write(server_record("lost")));
+  EXPECT_FALSE(write(server_record("lost")));
   EXPECT_FALSE(log->flush());
 }
 
@@ -219,7 +219,7 @@ TEST_F(AuditLog, SeekingFindsEveryRecordByNumberAndByTime) {
     fill(1100);
     log->flush();
   }
-  ASSERT_TRUE(log->write(server_record("long", std::string(400'000, 'x'))));
+  ASSERT_TRUE(write(server_record("long", std::string(400'000, 'x'))));
   fill(1);
   log.reset();
   Reader reader = must(Reader::open(directory));
@@ -245,7 +245,7 @@ TEST_F(AuditLog, SearchAppliesEveryCondition) {
     Batch batch;
     add(batch, record);
     clock.advance(1min);
-    ASSERT_TRUE(log->write(batch));
+    ASSERT_TRUE(write(batch));
   };
   request("job", "a.example.com:443", Reason::allowed);
   request("job", "example.org:22", Reason::host_not_allowed);

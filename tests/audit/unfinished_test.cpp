@@ -14,14 +14,14 @@ class AfterACrash : public LogFixture {
     const DecisionId id = ids.next(clock.now());
     Batch batch;
     add(batch, DecisionRecord{.id = id, .decided_at = clock.now(), .task = "job", .reason = reason});
-    EXPECT_TRUE(log->write(batch));
+    EXPECT_TRUE(write(batch));
     return id;
   }
 
   void close(const DecisionId& id) {
     Batch batch;
     add(batch, CloseRecord{.decision = id});
-    EXPECT_TRUE(log->write(batch));
+    EXPECT_TRUE(write(batch));
   }
 
   std::string saved() const { return test::read_file(directory / "unfinished"); }

@@ -11,6 +11,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+from bad_disk import RENAMES, SYNCS, WRITES, injected
 from lab import PROGRAM
 from network import call
 from soak_load import PROXY
@@ -53,8 +54,8 @@ class Victim:
 
     def faults(self) -> list[Callable[[random.Random], None]]:
         """Those that leave the process alive. Each is over when it returns."""
-        return [self.full_log, self.full_store, self.silent_dns, self.crowd, self.no_descriptors, self.reload,
-                self.clock_step]
+        return [self.full_log, self.full_store, self.slow_log, self.slow_store, self.failing_log, self.silent_dns,
+                self.crowd, self.no_descriptors, self.reload, self.clock_step]
 
     def kill(self, dice: random.Random) -> None:
         self.process.kill()
@@ -64,6 +65,34 @@ class Victim:
     def kill_on_a_full_disk(self, dice: random.Random) -> None:
         self.fill(dice.choice([self.state, self.state / "audit"]), dice, then=self.process.kill)
         self.kill(dice)
+
+    def kill_on_a_slow_disk(self, dice: random.Random) -> None:
+        files = dice.choice([self.log_files, self.store_files])()
+        with injected(self.process.pid, dice.choice([WRITES, SYNCS]), "delay_enter=2s", files):
+            time.sleep(dice.uniform(0.3, 1))
+            self.process.kill()
+        self.kill(dice)
+
+    def log_files(self) -> list[Path]:
+        log = self.state / "audit"
+        return [max(log.glob("*.jsonl")), *(log / name for name in ("checkpoint.new", "leaves", "unfinished"))]
+
+    def store_files(self) -> list[Path]:
+        return [self.state / "grants.db", self.state / "grants.db-wal"]
+
+    def trouble(self, files: list[Path], calls: str, fault: str, dice: random.Random) -> None:
+        with injected(self.process.pid, calls, fault, files):
+            time.sleep(dice.uniform(0.3, 1))
+
+    def slow_log(self, dice: random.Random) -> None:
+        calls = dice.choice([WRITES, SYNCS, f"{WRITES},{SYNCS},{RENAMES}"])
+        self.trouble(self.log_files(), calls, f"delay_enter={dice.choice([20, 200, 2000])}ms", dice)
+
+    def slow_store(self, dice: random.Random) -> None:
+        self.trouble(self.store_files(), f"{WRITES},{SYNCS}", f"delay_enter={dice.choice([20, 200, 2000])}ms", dice)
+
+    def failing_log(self, dice: random.Random) -> None:
+        self.trouble(self.log_files(), dice.choice([WRITES, SYNCS, RENAMES]), "error=EIO", dice)
 
     def fill(self, disk: Path, dice: random.Random, then: Callable[[], None] = lambda: None) -> None:
         usage = os.statvfs(disk)

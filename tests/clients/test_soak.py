@@ -11,7 +11,9 @@ import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from typing import Any
 
+from bad_disk import unpaired
 from lab import Lab
 from soak_faults import Victim
 from soak_load import PROXY, Operator, Tasks
@@ -86,23 +88,28 @@ class Soak(Lab):
         time.sleep(2)
         return self.victim.resident_mib(), min(self.victim.descriptors() for _ in range(20))
 
+    def each_record(self) -> Iterator[dict[str, Any]]:
+        for file in sorted((self.victim.state / "audit").glob("*.jsonl*")):
+            if file.suffix == ".gz" and file.with_suffix("").exists():
+                continue
+            with gzip.open(file) if file.suffix == ".gz" else open(file, "rb") as lines:
+                yield from map(json.loads, lines)
+
     def read_log(self) -> tuple[collections.Counter[tuple[str, int]], collections.Counter[str]]:
         """How often each address and port was allowed, and how often each reason and event stands in the log."""
         allowed: collections.Counter[tuple[str, int]] = collections.Counter()
         outcomes: collections.Counter[str] = collections.Counter()
-        for file in (self.victim.state / "audit").glob("*.jsonl*"):
-            if file.suffix == ".gz" and file.with_suffix("").exists():
-                continue
-            with gzip.open(file) if file.suffix == ".gz" else open(file, "rb") as lines:
-                for record in map(json.loads, lines):
-                    outcomes[record.get("reason") or record.get("event") or record["type"]] += 1
-                    if record.get("verdict") == "allow":
-                        allowed.update((address, record["port"]) for address in record["addresses"])
-        return allowed, outcomes
+        for record in self.each_record():
+            outcomes[record.get("reason") or record.get("event") or record["type"]] += 1
+            outcomes["crashed"] += record.get("end") == "crashed"
+            if record.get("verdict") == "allow":
+                allowed.update((address, record["port"]) for address in record["addresses"])
+        return allowed, +outcomes
 
     def test_faults_lose_no_record_and_open_nothing(self) -> None:
         victim = self.victim
-        self.endure(SECONDS / 3, victim.faults() + [victim.kill] * 3 + [victim.kill_on_a_full_disk])
+        self.endure(SECONDS / 3, [*victim.faults(), *[victim.kill] * 3, victim.kill_on_a_full_disk,
+                                  victim.kill_on_a_slow_disk])
         self.endure(SECONDS / 3, victim.faults())
         memory_before, descriptors_before = self.at_rest()
         self.endure(SECONDS / 3, victim.faults())
@@ -118,6 +125,7 @@ class Soak(Lab):
               f"{memory_before:.1f} to {memory:.1f} MiB, descriptors {descriptors_before} to {descriptors}")
         self.assertEqual(self.tasks.wrongs, [])
         self.assertEqual(seen - allowed, {}, "connections without an allow record")
+        self.assertEqual(unpaired(self.each_record()), [])
         self.assertNotIn(CANARY, {address for address, _ in seen})
         self.assertNotIn("denied", self.fickle.kinds_asked)
         for command in ("verify", "replay"):
@@ -129,4 +137,4 @@ class Soak(Lab):
         # Else the checks above could pass because nothing happened.
         self.assertEqual(len(self.tasks.served), 4, self.tasks.served)
         self.assertLessEqual({"address_blocked", "host_not_allowed", "grant_revoked", "dns_timeout", "overloaded",
-                              "recovered", "reloaded", "restored"}, set(outcomes))
+                              "recovered", "reloaded", "restored", "crashed"}, set(outcomes))

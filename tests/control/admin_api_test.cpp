@@ -172,9 +172,7 @@ TEST_F(AdminApi, AnExtensionKeepsTunnelsOpenUntilTheNewEnd) {
   EXPECT_TRUE(open.stays_quiet(400ms));
   clock.advance(1min);
   EXPECT_TRUE(open.ends_in_reset());
-  // The cut does not wait for the record.
-  EXPECT_TRUE(eventually([&] { return events(settings.state_dir, "grant").size() >= 3; }));
-  EXPECT_THAT(events(settings.state_dir, "grant"), ElementsAre("created", "extended", "expired"));
+  EXPECT_THAT(events_up_to(settings.state_dir, "grant", "expired"), ElementsAre("created", "extended", "expired"));
 }
 
 TEST_F(AdminApi, RotationEndsTheOldTokenAndItsTunnels) {

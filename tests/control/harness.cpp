@@ -101,6 +101,12 @@ std::vector<std::string> events(const std::filesystem::path& state_dir, std::str
   return found;
 }
 
+std::vector<std::string> events_up_to(const std::filesystem::path& state_dir, std::string_view type,
+                                      std::string_view last) {
+  EXPECT_TRUE(eventually([&] { return std::ranges::count(events(state_dir, type), last) > 0; })) << last;
+  return events(state_dir, type);
+}
+
 namespace {
 
 std::string proxy_request(std::string_view method, std::string_view target, std::string_view host,

@@ -47,6 +47,9 @@ struct Reply : HttpMessage {
 /// The records of one type in the log under `state_dir`.
 std::vector<boost::json::value> records(const std::filesystem::path& state_dir, std::string_view type);
 std::vector<std::string> events(const std::filesystem::path& state_dir, std::string_view type);
+/// The same, once `last` is among them: no reply waits for what the server records of its own accord.
+std::vector<std::string> events_up_to(const std::filesystem::path& state_dir, std::string_view type,
+                                      std::string_view last);
 
 /// A server in this process, with an echoing origin at ok.test.
 class ServerTest : public testing::Test {

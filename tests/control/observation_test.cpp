@@ -231,7 +231,7 @@ TEST_F(Access, AReloadReplacesTokensAndEndsTheirStreams) {
 
   write_file(directory / "read", "short");
   server->reload(settings);
-  EXPECT_THAT(events(settings.state_dir, "server"), testing::Contains("reload_failed"));
+  EXPECT_THAT(events_up_to(settings.state_dir, "server", "reload_failed"), testing::Contains("reloaded"));
   EXPECT_EQ(call("GET /v1/grants", std::string(32, 'n')).status(), 200);
 }
 

@@ -70,7 +70,7 @@ class Fleet : public Evidence {
     Batch batch;
     const Batch one = server_record("filler", std::string(size, 'x'));
     for (; batch.count < static_cast<std::size_t>(count); ++batch.count) batch.text += one.text;
-    ASSERT_TRUE(log->write(batch));
+    ASSERT_TRUE(write(batch));
   }
 
   void sql(const std::string& statements) { must(database->execute("SET search_path = hallpass_audit;" + statements)); }
