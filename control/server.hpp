@@ -1,6 +1,5 @@
 #pragma once
 
-#include <filesystem>
 #include <functional>
 #include <memory>
 #include <string>
@@ -40,7 +39,6 @@ class Server {
 
   /// The proxy's bound addresses, in the order of `listen`.
   const std::vector<Endpoint>& endpoints() const;
-  std::filesystem::path admin_socket() const;
 
   /// Issues a grant that ends when the server stops. Connections to `listener`, unless that is empty, are the grant's
   /// without a token.
@@ -62,9 +60,11 @@ class Server {
   Result<void> stop();
 
  private:
-  class State;
-  explicit Server(std::unique_ptr<State> state);
-  std::unique_ptr<State> state_;
+  struct Parts;
+  Server();
+
+  Result<void> outcome_;
+  std::unique_ptr<Parts> parts_;
 };
 
 }  // namespace hallpass::control

@@ -60,6 +60,8 @@ Result<StateDirectory> StateDirectory::claim(const std::filesystem::path& path, 
   Result<void> done = state.lock();
   if (done && !admin_group.empty()) done = state.admit_group(admin_group);
   if (!done) return std::unexpected(done.error());
+  // One that a crash left behind would tell callers that the proxy is ready.
+  state.remove_admin_socket();
   return state;
 }
 

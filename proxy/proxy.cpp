@@ -28,13 +28,13 @@ struct Proxy::State {
   std::vector<std::unique_ptr<Worker>> workers;
 };
 
-Result<std::unique_ptr<Proxy>> Proxy::start(const std::vector<Endpoint>& listen, unsigned threads,
+Result<std::unique_ptr<Proxy>> Proxy::start(const ProxyLayout& layout,
                                             const ProxySettings& settings, const Services& services) {
   net::raise_descriptor_limit();
   auto state = std::make_unique<State>(services);
   // The workers own the listeners between them, so a listener closes when the last has stopped accepting.
   std::vector<std::shared_ptr<const net::Listener>> listeners;
-  for (const Endpoint& endpoint : listen) {
+  for (const Endpoint& endpoint : layout.listen) {
     auto listener = net::listen_on(endpoint);
     if (!listener) return std::unexpected(listener.error());
     state->endpoints.push_back(listener->endpoint);
@@ -45,13 +45,16 @@ Result<std::unique_ptr<Proxy>> Proxy::start(const std::vector<Endpoint>& listen,
   Machine machine{std::move(*addresses), state->endpoints};
   machine.listeners.insert(machine.listeners.end(), services.other_listeners.begin(), services.other_listeners.end());
 
-  const unsigned count = threads != 0 ? threads : usable_cores();
+  const unsigned count = layout.threads != 0 ? layout.threads : usable_cores();
   for (unsigned i = 0; i < count; ++i) {
     auto worker = Worker::start(listeners, settings, state->shared, machine);
     if (!worker) return std::unexpected(worker.error());
     state->workers.push_back(std::move(*worker));
   }
-  return std::unique_ptr<Proxy>(new Proxy(std::move(state)));
+  std::unique_ptr<Proxy> proxy(new Proxy(std::move(state)));
+  const Result<void> added = layout.gateway ? proxy->add_gateway(*layout.gateway, layout.gateway_directory) : Result<void>();
+  if (!added) return std::unexpected(added.error());
+  return proxy;
 }
 
 Proxy::Proxy(std::unique_ptr<State> state) : state_(std::move(state)) {

@@ -12,12 +12,21 @@
 
 namespace hallpass {
 
+/// What only a restart can change.
+struct ProxyLayout {
+  std::vector<Endpoint> listen;
+  unsigned threads = 0;  ///< 0 is one for each core.
+  /// Name its endpoints in `Services::other_listeners`, too.
+  std::optional<GatewaySettings> gateway;
+  std::filesystem::path gateway_directory;
+};
+
 /// The listeners and the workers behind them. Call it from one thread, which is none of its own.
 /// It watches the registry while it lives.
 class Proxy final : Registry::Watcher {
  public:
-  /// Accepts connections when it returns. `threads` of 0 is one for each core. Raises the descriptor limit.
-  static Result<std::unique_ptr<Proxy>> start(const std::vector<Endpoint>& listen, unsigned threads,
+  /// Accepts connections when it returns. Raises the descriptor limit.
+  static Result<std::unique_ptr<Proxy>> start(const ProxyLayout& layout,
                                               const ProxySettings& settings, const Services& services);
   /// Resets what is still open, records it, and joins the workers.
   ~Proxy();
@@ -36,10 +45,6 @@ class Proxy final : Registry::Watcher {
   std::uint64_t add_listener(Descriptor listening, const TokenHash& owner);
   void remove_listener(std::uint64_t id);
 
-  /// Also serves sandboxes as their gateway, with the state of that in `directory`. Call it at most once, and name the
-  /// gateway's endpoints in `Services::other_listeners`.
-  Result<void> add_gateway(const GatewaySettings& settings, const std::filesystem::path& directory);
-
   /// Stops accepting and closes connections as they fall idle. `drained` is called once, on a worker, when none is
   /// left.
   void drain(std::function<void()> drained);
@@ -47,6 +52,7 @@ class Proxy final : Registry::Watcher {
  private:
   struct State;
   explicit Proxy(std::unique_ptr<State> state);
+  Result<void> add_gateway(const GatewaySettings& settings, const std::filesystem::path& directory);
   void recheck(std::vector<std::string> grants) override;
   void recheck_all() override;
 

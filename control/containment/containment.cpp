@@ -15,6 +15,15 @@ Containment::Containment(const GrantServices& services, GrantService& grants, st
   tick_timer_.after(Duration::zero(), [this] { tick(); });
 }
 
+Result<std::unique_ptr<Containment>> Containment::open(const GrantServices& services, GrantService& grants,
+                                                       const std::vector<Document>& stored, const config::Settings& settings) {
+  std::unique_ptr<Containment> made(new Containment(services, grants, settings.state_dir / "audit"));
+  if (const Result<void> restored = made->restore(stored); !restored) return std::unexpected(restored.error());
+  made->configure(settings);
+  made->restore(Unsettled::from(services.log.take_unsettled()));
+  return made;
+}
+
 Result<void> Containment::restore(const std::vector<Document>& stored) {
   for (const Document& document : stored) {
     Result<void> understood;

@@ -12,15 +12,14 @@
 
 namespace hallpass::control {
 
-/// What bounds, notices and stops misuse: stored budgets, alerts, the lockdown and approvals.
+/// What bounds, notices and stops misuse: budgets, alerts, the lockdown and approvals.
 /// It belongs to the control thread, and must outlive the proxy.
 class Containment final : StoreLink::Listener {
  public:
-  Containment(const GrantServices& services, GrantService& grants, std::filesystem::path log_directory);
+  /// Publishes the policy, and puts in force again what an earlier run has recorded and may not have stored.
+  static Result<std::unique_ptr<Containment>> open(const GrantServices& services, GrantService& grants,
+                                                   const std::vector<Document>& stored, const config::Settings& settings);
 
-  Result<void> restore(const std::vector<Document>& stored);
-  /// Puts in force again what an earlier run could not store. Call it once the policy is published.
-  void restore(const Unsettled& unsettled);
   /// Also publishes the policy.
   void configure(const config::Settings& settings);
   /// `services` with the hooks by which the workers report.
@@ -34,6 +33,10 @@ class Containment final : StoreLink::Listener {
   Lockdown& lockdown() { return lockdown_; }
 
  private:
+  Containment(const GrantServices& services, GrantService& grants, std::filesystem::path log_directory);
+
+  Result<void> restore(const std::vector<Document>& stored);
+  void restore(const Unsettled& unsettled);
   void adopt(const store::News& news) override;
   void alert(const std::string& when, std::string detail) override { alerts_.announce(when, std::move(detail)); }
   void tick();

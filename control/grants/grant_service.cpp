@@ -6,6 +6,8 @@
 #include <iterator>
 #include <utility>
 
+#include "config/lists/built_in_presets.hpp"
+
 namespace hallpass::control {
 namespace {
 
@@ -25,19 +27,23 @@ Reason hold_on(const Policy& policy, Chain chain, Instant now) {
 }
 
 GrantService::GrantService(const GrantServices& services, store::Database& database, store::Contents& stored,
-                           const config::Fleet& fleet)
+                           const config::Settings& settings, Outfitter outfitter)
     : services_(services),
       book_(
           services.registry, [&log = services.log](const audit::Batch& records) { return log.enter(records); },
-          fleet.enabled()),
-      link_(services, book_, database, stored.position, fleet) {
+          settings.fleet.enabled()),
+      link_(services, book_, database, stored.position, settings.fleet) {
+  configure(settings, std::move(outfitter));
   book_.restore(stored);
   alarm_.after(Duration::zero(), [this] { tick(); });
 }
 
-void GrantService::configure(Catalog catalog, Duration keep_ended) {
-  catalog_ = std::move(catalog);
-  keep_ended_ = keep_ended;
+void GrantService::configure(const config::Settings& settings, Outfitter outfitter) {
+  catalog_ = settings.catalog;
+  // The control thread must not wait for a package client, so whoever brings it a request has asked that first.
+  if (catalog_.built_in != nullptr) catalog_.built_in = config::remembered_rules;
+  keep_ended_ = settings.keep_ended_grants;
+  outfitter_ = std::move(outfitter);
 }
 
 void GrantService::create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents) {

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "config/settings.hpp"
 #include "control/credentials/environment.hpp"
 #include "control/replica/store_link.hpp"
 
@@ -29,9 +30,9 @@ class GrantService {
 
   /// Takes the grants and their spending out of `stored`, which is what `database` holds.
   GrantService(const GrantServices& services, store::Database& database, store::Contents& stored,
-               const config::Fleet& fleet);
+               const config::Settings& settings, Outfitter outfitter);
 
-  void configure(Catalog catalog, Duration keep_ended);
+  void configure(const config::Settings& settings, Outfitter outfitter);
 
   void create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents = {});
   /// Issues a child of `parent`, if that is still live, and still has `token`, when the child is committed.
@@ -66,7 +67,6 @@ class GrantService {
   Page list(const ListQuery& query);
   const Catalog& catalog() const { return catalog_; }
   const Outfitter& outfitter() const { return outfitter_; }
-  void set_outfitter(Outfitter outfitter) { outfitter_ = std::move(outfitter); }
   const audit::Log& log() const { return services_.log; }
 
  private:

@@ -142,7 +142,7 @@ void ServerTest::use_disk() {
   options.open_store = [this] { return disk.open(); };
 }
 
-Connection ServerTest::dial_admin() const { return Connection::dial_unix(server->admin_socket()); }
+Connection ServerTest::dial_admin() const { return Connection::dial_unix(settings.state_dir / "admin.sock"); }
 
 Reply ServerTest::admin(std::string_view method, std::string_view target, std::string_view body) const {
   const std::string request = fmt::format("{} {} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {}\r\n\r\n{}", method,

@@ -26,7 +26,7 @@ TEST_F(Server, KeepsItsStatePrivateAndRemovesItsSocket) {
   const mode_t before = ::umask(0);
   start();
   ::umask(before);
-  const fs::path socket = server->admin_socket();
+  const fs::path socket = settings.state_dir / "admin.sock";
   EXPECT_EQ(mode_of(settings.state_dir), fs::perms{0700});
   EXPECT_EQ(mode_of(socket), fs::perms{0600});
   EXPECT_EQ(admin("GET", "/readyz").status(), 200);
@@ -40,7 +40,7 @@ TEST_F(Server, LetsTheAdminGroupThroughToTheSocketAlone) {
   settings.admin_group = std::to_string(::getgid());
   start();
   EXPECT_EQ(mode_of(settings.state_dir), fs::perms{0710});
-  EXPECT_EQ(mode_of(server->admin_socket()), fs::perms{0660});
+  EXPECT_EQ(mode_of(settings.state_dir / "admin.sock"), fs::perms{0660});
   for (const char* name : {"audit", "grants.db", "lock"}) {
     EXPECT_EQ(mode_of(settings.state_dir / name) & fs::perms{0077}, fs::perms::none) << name;
   }

@@ -28,7 +28,7 @@ class RunningProxy : public testing::Test {
     settings.dns.servers = {{*Address::parse("127.0.0.1"), dns.port()}};
     settings.dns.timeout = 1min;
     settings.connect_timeout = 1min;
-    proxy = Proxy::start({*Endpoint::parse("127.0.0.1:0")}, 3, settings, {registry, *log, clock}).value();
+    proxy = Proxy::start({{*Endpoint::parse("127.0.0.1:0")}, 3}, settings, {registry, *log, clock}).value();
   }
 
   void publish_policy() { registry.publish(policy, log->enter(audit::policy_record(policy))); }
