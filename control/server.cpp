@@ -94,15 +94,17 @@ struct Server::Parts {
   store::Contents stored = must(load(*database, clock, options));
   const std::unique_ptr<audit::Log> log = must(open_log(settings, clock));
   const std::unique_ptr<audit::fleet::Shipper> shipper = start_shipping(settings, *log, clock);
-  const Finally last_record{
-      [this] { log->enter(audit::server_record(started ? "stopped" : "start_failed", outcome ? "" : outcome.error())); }};
+  const Finally last_record{[this] {
+    log->enter(audit::server_record(started ? "stopped" : "start_failed", outcome ? "" : outcome.error()));
+  }};
 
   Registry registry;
   net::Thread thread{"control"};
   const GrantServices services{thread.loop(), registry, *log, clock};
   ProxySettings for_proxy = must(proxy_settings(settings, settings.listen, clock.now()));
   GrantService grants{services, *database, stored, settings, outfitter_for(settings, for_proxy.inspection.get())};
-  const std::unique_ptr<Containment> containment = must(Containment::open(services, grants, stored.documents, settings));
+  const std::unique_ptr<Containment> containment =
+      must(Containment::open(services, grants, stored.documents, settings));
   /// After the proxy, whose last act is to record and count the connections that it resets.
   const Finally last_commit{[this] {
     if (Result<void> finished = containment->finish(); outcome) outcome = std::move(finished);
@@ -118,7 +120,8 @@ struct Server::Parts {
   const std::unique_ptr<Proxy> proxy = must(start_proxy());
   Runs runs{thread.loop(), grants, registry, *proxy};
   AdminApi admin_api{{grants, *containment, runs, *log, clock, proxy_authority_at(settings, proxy->endpoints()),
-                      [this] { return readiness(); }, proxy->statistics(), shipper.get(), settings.state_dir / "audit"}};
+                      [this] { return readiness(); }, proxy->statistics(), shipper.get(),
+                      settings.state_dir / "audit"}};
   std::optional<Access> access;
 
   const Finally first_step{[this] {

@@ -18,7 +18,7 @@ audit::LogOptions log_options(const config::Settings& settings) {
           .keep = settings.audit.keep,
           .max_size = settings.audit.max_size,
           .keep_ended_grants = settings.keep_ended_grants,
-.is_shipped = settings.fleet.enabled()};
+          .is_shipped = settings.fleet.enabled()};
 }
 
 Result<ProxySettings> proxy_settings(const config::Settings& settings, const std::vector<config::Listener>& listeners,

@@ -28,8 +28,8 @@ struct Proxy::State {
   std::vector<std::unique_ptr<Worker>> workers;
 };
 
-Result<std::unique_ptr<Proxy>> Proxy::start(const ProxyLayout& layout,
-                                            const ProxySettings& settings, const Services& services) {
+Result<std::unique_ptr<Proxy>> Proxy::start(const ProxyLayout& layout, const ProxySettings& settings,
+                                            const Services& services) {
   net::raise_descriptor_limit();
   auto state = std::make_unique<State>(services);
   // The workers own the listeners between them, so a listener closes when the last has stopped accepting.
@@ -52,7 +52,8 @@ Result<std::unique_ptr<Proxy>> Proxy::start(const ProxyLayout& layout,
     state->workers.push_back(std::move(*worker));
   }
   std::unique_ptr<Proxy> proxy(new Proxy(std::move(state)));
-  const Result<void> added = layout.gateway ? proxy->add_gateway(*layout.gateway, layout.gateway_directory) : Result<void>();
+  const Result<void> added =
+      layout.gateway ? proxy->add_gateway(*layout.gateway, layout.gateway_directory) : Result<void>();
   if (!added) return std::unexpected(added.error());
   return proxy;
 }

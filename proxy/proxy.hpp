@@ -26,8 +26,8 @@ struct ProxyLayout {
 class Proxy final : Registry::Watcher {
  public:
   /// Accepts connections when it returns. Raises the descriptor limit.
-  static Result<std::unique_ptr<Proxy>> start(const ProxyLayout& layout,
-                                              const ProxySettings& settings, const Services& services);
+  static Result<std::unique_ptr<Proxy>> start(const ProxyLayout& layout, const ProxySettings& settings,
+                                              const Services& services);
   /// Resets what is still open, records it, and joins the workers.
   ~Proxy();
 

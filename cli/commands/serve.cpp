@@ -1,5 +1,6 @@
 #include <fmt/core.h>
 #include <pthread.h>
+#include <spdlog/async.h>
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
@@ -51,8 +52,11 @@ void forbid_core_dumps() {
 }
 
 /// stdout belongs to `audit.stdout`.
+/// From a thread of their own, since stderr may be a file on a disk that hangs, or a pipe that nobody reads.
 void send_diagnostics_to_stderr() {
-  auto logger = std::make_shared<spdlog::logger>("hallpass", std::make_shared<spdlog::sinks::stderr_sink_mt>());
+  constexpr std::size_t most_waiting = 256;
+  spdlog::init_thread_pool(most_waiting, 1);
+  auto logger = spdlog::create_async_nb<spdlog::sinks::stderr_sink_mt>("hallpass");
   logger->set_pattern("%Y-%m-%dT%H:%M:%S.%eZ %l: %v", spdlog::pattern_time_type::utc);
   spdlog::set_default_logger(std::move(logger));
 }

@@ -54,7 +54,8 @@ void Alerts::measure(const PublishedGrant& used) {
 void Alerts::tick(const std::filesystem::path& log_directory) {
   const Instant now = services_.clock.now();
   watch_.sweep(now);
-  if (ticks_ % ticks_between_disk_checks == 0) check_disk(log_directory, now);
+  if (ticks_ % ticks_between_disk_checks == 0)
+    disk_.post([this, log_directory, now] { check_disk(log_directory, now); });
   if (++ticks_ % ticks_between_prunings != 0) return;
   watch_.keep_only([&](const std::string& id) {
     const auto known = grants_.find(id);

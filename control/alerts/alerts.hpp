@@ -7,6 +7,7 @@
 #include "control/alerts/alert_watch.hpp"
 #include "control/alerts/webhook.hpp"
 #include "control/grants/grant_service.hpp"
+#include "proxy/net/offload.hpp"
 
 namespace hallpass::control {
 
@@ -45,6 +46,7 @@ class Alerts {
   Webhook& webhook_;
   AlertWatch watch_;
   std::uint64_t ticks_ = 0;
+  net::Offload disk_{"free space"};
 };
 
 }  // namespace hallpass::control

@@ -16,7 +16,8 @@ Containment::Containment(const GrantServices& services, GrantService& grants, st
 }
 
 Result<std::unique_ptr<Containment>> Containment::open(const GrantServices& services, GrantService& grants,
-                                                       const std::vector<Document>& stored, const config::Settings& settings) {
+                                                       const std::vector<Document>& stored,
+                                                       const config::Settings& settings) {
   std::unique_ptr<Containment> made(new Containment(services, grants, settings.state_dir / "audit"));
   if (const Result<void> restored = made->restore(stored); !restored) return std::unexpected(restored.error());
   made->configure(settings);

@@ -18,7 +18,8 @@ class Containment final : StoreLink::Listener {
  public:
   /// Publishes the policy, and puts in force again what an earlier run has recorded and may not have stored.
   static Result<std::unique_ptr<Containment>> open(const GrantServices& services, GrantService& grants,
-                                                   const std::vector<Document>& stored, const config::Settings& settings);
+                                                   const std::vector<Document>& stored,
+                                                   const config::Settings& settings);
 
   /// Also publishes the policy.
   void configure(const config::Settings& settings);

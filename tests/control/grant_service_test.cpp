@@ -96,7 +96,8 @@ class GrantService : public testing::Test, Registry::Watcher {
     ASSERT_TRUE(database->propose(earlier, clock.now()));
     disk.commits_of_grants = 0;
     store::Contents contents = database->load().value();
-    service.emplace(control::GrantServices{thread.loop(), registry, *log, clock}, *database, contents, config::Settings{.keep_ended_grants = 24h}, control::Outfitter());
+    service.emplace(control::GrantServices{thread.loop(), registry, *log, clock}, *database, contents,
+                    config::Settings{.keep_ended_grants = 24h}, control::Outfitter());
     thread.start();
   }
   void recheck(std::vector<std::string> ids) override { rechecked.insert(rechecked.end(), ids.begin(), ids.end()); }
