@@ -10,6 +10,7 @@
 #include <cstring>
 
 #include "base/files/file.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -61,7 +62,7 @@ class Reader::Lines {
     file_ = std::move(*file);
     if (!segment.compressed) return {};
     gzip_.reset(gzopen(segment.path.c_str(), "rbe"));
-    if (!gzip_) return file_error("open", segment.path);
+    if (!gzip_) return system_fault("open", segment.path);
     gzbuffer(gzip_.get(), read_size / 2);
     return {};
   }
@@ -147,7 +148,6 @@ Result<Reader> Reader::open(const std::filesystem::path& directory) {
 
 Reader::Reader(std::vector<Segment> segments) : segments_(std::move(segments)) {}
 Reader::Reader(Reader&&) noexcept = default;
-Reader& Reader::operator=(Reader&&) noexcept = default;
 Reader::~Reader() = default;
 
 bool Reader::enter(std::size_t index) {

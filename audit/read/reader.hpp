@@ -38,7 +38,7 @@ class Reader {
   static Result<Reader> open(const std::filesystem::path& directory);
   explicit Reader(std::vector<Segment> segments);
   Reader(Reader&&) noexcept;
-  Reader& operator=(Reader&&) noexcept;
+  Reader& operator=(Reader&&) = delete;
   ~Reader();
 
   /// Goes to the first record of at least that `seq`, or at least that `time`, by bisection.

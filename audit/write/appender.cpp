@@ -7,6 +7,8 @@
 
 #include <array>
 
+#include "base/system.hpp"
+
 namespace hallpass::audit {
 namespace {
 
@@ -127,7 +129,7 @@ bool Appender::sync() {
 /// Records that go to a file which was removed or emptied under the server are as good as unwritten.
 Result<void> Appender::check_intact(std::uint64_t size) const {
   struct stat status{};
-  if (::fstat(file_.descriptor(), &status) != 0) return file_error("examine", file_.path());
+  if (::fstat(file_.descriptor(), &status) != 0) return system_fault("examine", file_.path());
   // The next write brings an emptied file back to its size, with a hole in front.
   std::array<char, 1> first{};
   const bool emptied = size > 0 && (file_.read_at(0, first).value_or(0) == 0 || first[0] != '{');

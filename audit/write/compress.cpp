@@ -4,6 +4,7 @@
 
 #include "audit/write/retention.hpp"
 #include "base/files/file.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -48,7 +49,7 @@ Result<void> compress(const Segment& segment, const std::stop_token& stop) {
     offset += *got;
   }
   if (auto committed = target->commit(); !committed) return committed;
-  if (::unlink(segment.path.c_str()) != 0) return file_error("remove", segment.path);
+  if (::unlink(segment.path.c_str()) != 0) return system_fault("remove", segment.path);
   return {};
 }
 

@@ -16,6 +16,7 @@
 #include "audit/write/unfinished.hpp"
 #include "base/diagnostics.hpp"
 #include "base/quiet_thread.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -34,7 +35,7 @@ Result<File> lock_directory(const std::filesystem::path& directory) {
   if (const auto made = make_directory(directory); !made) return std::unexpected(made.error());
   auto lock = File::open(directory, O_RDONLY | O_DIRECTORY);
   if (lock && ::flock(lock->descriptor(), LOCK_EX | LOCK_NB) != 0) {
-    if (errno != EWOULDBLOCK) return file_error("lock", directory);
+    if (errno != EWOULDBLOCK) return system_fault("lock", directory);
     return std::unexpected(
         fmt::format("another hallpass is writing to {}; stop it, or use another state directory", directory.native()));
   }

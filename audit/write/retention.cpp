@@ -5,6 +5,7 @@
 
 #include "audit/read/archive.hpp"
 #include "audit/record/json_record.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -36,7 +37,7 @@ Result<bool> ends_before(const Segment& segment, const Segment& following, Insta
 Result<void> remove_segment(const std::filesystem::path& directory, const Segment& segment) {
   for (const char* suffix : {".gz.new", ".gz", ""}) {
     const std::string path = segment_path(directory, segment.first).native() + suffix;
-    if (::unlink(path.c_str()) != 0 && errno != ENOENT) return file_error("remove", path);
+    if (::unlink(path.c_str()) != 0 && errno != ENOENT) return system_fault("remove", path);
   }
   // One at a time, so that a power cut cannot leave a gap.
   return sync_directory(directory);

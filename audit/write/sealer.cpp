@@ -4,6 +4,7 @@
 
 #include <cstdio>
 
+#include "base/system.hpp"
 #include "base/text/token.hpp"
 
 namespace hallpass::audit {
@@ -158,7 +159,7 @@ Result<void> Sealer::follow_key(const KeyPaths& keys, const std::function<std::u
   if (!key) return std::unexpected(key.error());
   if (*key == key_) {
     if (!has_next) return {};
-    if (std::rename(keys.next.c_str(), keys.own.c_str()) != 0) return file_error("replace", keys.own);
+    if (std::rename(keys.next.c_str(), keys.own.c_str()) != 0) return system_fault("replace", keys.own);
     return sync_directory(keys.own.parent_path());
   }
   const auto record = handover_record(checkpoint_.origin, key_, *key);

@@ -9,12 +9,9 @@
 #include <cerrno>
 #include <cstdio>
 
-namespace hallpass {
+#include "base/system.hpp"
 
-std::unexpected<std::string> file_error(std::string_view action, const std::filesystem::path& path) {
-  const std::string cause = std::generic_category().message(errno);
-  return std::unexpected(fmt::format("cannot {} {}: {}", action, path.native(), cause));
-}
+namespace hallpass {
 
 File& File::operator=(File&& other) noexcept {
   std::swap(descriptor_, other.descriptor_);
@@ -30,13 +27,13 @@ Result<File> File::open(const std::filesystem::path& path, int flags) {
   File file;
   file.path_ = path;
   file.descriptor_ = ::open(path.c_str(), flags | O_CLOEXEC, 0600);
-  if (!file) return file_error("open", path);
+  if (!file) return system_fault("open", path);
   return file;
 }
 
 Result<std::uint64_t> File::size() const {
   struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) return file_error("examine", path_);
+  if (::fstat(descriptor_, &status) != 0) return system_fault("examine", path_);
   return static_cast<std::uint64_t>(status.st_size);
 }
 
@@ -48,7 +45,7 @@ Result<std::size_t> File::read_at(std::uint64_t offset, std::span<char> into) co
     if (got > 0) {
       done += static_cast<std::size_t>(got);
     } else if (errno != EINTR) {
-      return file_error("read", path_);
+      return system_fault("read", path_);
     }
   }
   return done;
@@ -59,7 +56,7 @@ Result<void> File::write_at(std::uint64_t offset, std::string_view bytes) const 
   while (!bytes.empty()) {
     const ssize_t put = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (put < 0 && errno == EINTR) continue;
-    if (put <= 0) return file_error("write", path_);
+    if (put <= 0) return system_fault("write", path_);
     bytes.remove_prefix(static_cast<std::size_t>(put));
     offset += static_cast<std::uint64_t>(put);
   }
@@ -67,12 +64,12 @@ Result<void> File::write_at(std::uint64_t offset, std::string_view bytes) const 
 }
 
 Result<void> File::truncate(std::uint64_t size) const {
-  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) return file_error("truncate", path_);
+  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) return system_fault("truncate", path_);
   return {};
 }
 
 Result<void> File::sync() const {
-  if (::fdatasync(descriptor_) != 0) return file_error("sync", path_);
+  if (::fdatasync(descriptor_) != 0) return system_fault("sync", path_);
   return {};
 }
 
@@ -83,14 +80,14 @@ Result<void> make_directory(const std::filesystem::path& path) {
   const std::filesystem::path parent = path.has_parent_path() ? path.parent_path() : ".";
   std::error_code reported_by_mkdir;
   std::filesystem::create_directories(parent, reported_by_mkdir);
-  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return file_error("create", path);
+  if (::mkdir(path.c_str(), 0700) != 0 && errno != EEXIST) return system_fault("create", path);
   return sync_directory(parent);
 }
 
 Result<void> sync_directory(const std::filesystem::path& path) {
   const auto directory = File::open(path, O_RDONLY | O_DIRECTORY);
   if (!directory) return std::unexpected(directory.error());
-  if (::fsync(directory->descriptor()) != 0) return file_error("sync", path);
+  if (::fsync(directory->descriptor()) != 0) return system_fault("sync", path);
   return {};
 }
 
@@ -105,7 +102,7 @@ Result<std::string> read_whole(const std::filesystem::path& path, std::size_t li
     if (got > 0) {
       content.append(chunk.data(), static_cast<std::size_t>(got));
     } else if (errno != EINTR) {
-      return file_error("read", path);
+      return system_fault("read", path);
     }
   }
   return std::unexpected(fmt::format("{} is larger than {} bytes", path.native(), limit));
@@ -127,7 +124,7 @@ Result<void> Replacement::append(std::string_view bytes) {
 
 Result<void> Replacement::commit() {
   if (auto synced = draft_.sync(); !synced) return synced;
-  if (std::rename(draft_.path().c_str(), target_.c_str()) != 0) return file_error("replace", target_);
+  if (std::rename(draft_.path().c_str(), target_.c_str()) != 0) return system_fault("replace", target_);
   draft_ = File();
   return sync_directory(target_.has_parent_path() ? target_.parent_path() : ".");
 }

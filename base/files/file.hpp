@@ -39,9 +39,6 @@ class File {
   std::filesystem::path path_;
 };
 
-/// "cannot ACTION PATH: " and the text of errno.
-std::unexpected<std::string> file_error(std::string_view action, const std::filesystem::path& path);
-
 bool file_exists(const std::filesystem::path& path);
 /// Makes the directory with mode 0700, unless it is there.
 Result<void> make_directory(const std::filesystem::path& path);

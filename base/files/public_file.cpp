@@ -11,6 +11,7 @@
 
 #include "base/files/descriptor.hpp"
 #include "base/files/file.hpp"
+#include "base/system.hpp"
 
 namespace hallpass {
 
@@ -22,7 +23,7 @@ Result<void> write_public_file(const std::filesystem::path& file, std::string_vi
       ::rename(draft.c_str(), file.c_str()) == 0) {
     return {};
   }
-  auto error = file_error("write", file);
+  auto error = system_fault("write", file);
   if (opened) ::unlink(draft.c_str());
   return error;
 }

@@ -15,6 +15,7 @@
 
 #include "base/files/file.hpp"
 #include "base/files/public_file.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::control {
 namespace {
@@ -116,10 +117,10 @@ Result<void> make_public_folder(const fs::path& folder) {
   if (::mkdir(folder.c_str(), 0755) == 0) {
     ::chmod(folder.c_str(), 0755);
   } else if (errno != EEXIST) {
-    return file_error("create", folder);
+    return system_fault("create", folder);
   }
   struct stat status{};
-  if (::stat(folder.c_str(), &status) != 0) return file_error("open", folder);
+  if (::stat(folder.c_str(), &status) != 0) return system_fault("open", folder);
   // apt.conf can name commands, which apt runs as root.
   if ((status.st_mode & S_IWOTH) != 0) {
     return std::unexpected(

@@ -9,6 +9,7 @@
 #include <random>
 
 #include "base/files/file.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::gateway {
 namespace {
@@ -126,7 +127,7 @@ Result<void> NameTable::rewrite() {
   const auto draft = File::open(file_.string() + ".new", O_WRONLY | O_CREAT | O_TRUNC);
   if (!draft) return std::unexpected(draft.error());
   if (Result<void> written = draft->write_at(0, text); !written) return written;
-  if (std::rename(draft->path().c_str(), file_.c_str()) != 0) return file_error("replace", file_);
+  if (std::rename(draft->path().c_str(), file_.c_str()) != 0) return system_fault("replace", file_);
   file_size_ = text.size();
   file_names_ = names_.size();
   return {};

@@ -54,12 +54,10 @@ Result<Grant> read_grant(const Rows& row) {
   if (!grant) return grant;
   if (!parse_hash(row.text(0, token_hash), grant->token_hash)) return std::unexpected("its token hash is malformed");
   grant->ended_at = row.is_null(0, ended_ms) ? never : Instant(Duration(row.number(0, ended_ms)));
-  for (const GrantState each : {GrantState::active, GrantState::expired, GrantState::revoked, GrantState::suspended}) {
-    if (name(each) != row.text(0, state)) continue;
-    grant->state = each;
-    return grant;
-  }
-  return std::unexpected("its state is unknown");
+  const auto stored_state = parse_grant_state(row.text(0, state));
+  if (!stored_state) return std::unexpected("its state is unknown");
+  grant->state = *stored_state;
+  return grant;
 }
 
 template <class Entry, class Order>
