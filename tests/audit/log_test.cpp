@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "audit/record/json_record.hpp"
+#include "audit/write/backlog.hpp"
 #include "audit/write/echo.hpp"
 #include "tests/audit/fixture.hpp"
 
@@ -257,6 +258,42 @@ TEST_F(AuditLog, SearchAppliesEveryCondition) {
   EXPECT_THAT(lines({.since = clock.now() - 1min, .until = clock.now()}), testing::ElementsAre(HasSubstr(".org")));
   EXPECT_THAT(describe(lines({.reason = "port_not_allowed"}).at(0)),
               HasSubstr("deny   job-2 - b.example.com:80 port_not_allowed"));
+}
+
+TEST(Backlog, AWaiterHearsOnceOfItsOwnRecordsOrOfAFailure) {
+  const test::ManualClock clock;
+  Backlog backlog({.next_seq = 5}, clock);
+  std::string heard;
+  backlog.when_written([&] { heard += 'a'; });
+  EXPECT_EQ(backlog.enter(server_record("one")), 5U);
+  backlog.when_written([&] { heard += 'b'; });
+  backlog.enter(server_record("two"));
+  backlog.when_written([&] { heard += 'c'; });
+  EXPECT_EQ(heard, "a");
+  backlog.acknowledge(6);
+  EXPECT_EQ(heard, "ab");
+  backlog.fail("no room");
+  backlog.when_written([&] { heard += 'd'; });
+  EXPECT_EQ(heard, "abcd");
+  backlog.acknowledge(7);
+  EXPECT_EQ(heard, "abcd");
+}
+
+TEST(Backlog, OneThatNothingTakesFailsTheLogAndKeepsItsLines) {
+  const test::ManualClock clock;
+  Backlog backlog({}, clock);
+  const Batch large = server_record("filler", std::string(std::size_t{1} << 20, 'x'));
+  for (int i = 0; i < 16; ++i) {
+    EXPECT_FALSE(backlog.is_long());
+    backlog.enter(large);
+  }
+  EXPECT_TRUE(backlog.is_long());
+  const std::jthread watcher([&] { backlog.watch(); });
+  EXPECT_TRUE(eventually([&] { return !backlog.writable(); }));
+  backlog.close();
+  std::string lines;
+  EXPECT_EQ(backlog.take(lines), 16U);
+  EXPECT_EQ(std::ranges::count(lines, '\n'), 16);
 }
 
 TEST(Echo, AStalledReaderCostsLinesThatAreCounted) {
