@@ -209,7 +209,6 @@ TEST_F(GrantService, ChangesOfOneTurnShareACommitAndEachHasItsOwnRecord) {
   });
   EXPECT_EQ(disk.commits_of_grants, 1);
   EXPECT_EQ(std::ranges::count(outcomes, "changed"), 50);
-  ASSERT_TRUE(log->flush());
   const std::vector<boost::json::value> entered = records(directory.path(), "grant");
   ASSERT_EQ(entered.size(), 50U);
   for (const boost::json::value& record : entered) {
@@ -254,7 +253,6 @@ TEST_F(GrantService, AChangeThatCannotBeStoredIsNeitherPublishedNorRecorded) {
   together([&] { service->add_rules("a", {{.text = "one.test"}}, "tester", note()); });
   EXPECT_THAT(outcomes, ElementsAre("store_unavailable"));
   EXPECT_TRUE(registry.grant("a")->grant.allow.empty());
-  ASSERT_TRUE(log->flush());
   EXPECT_THAT(events(directory.path(), "grant"), IsEmpty());
 }
 
