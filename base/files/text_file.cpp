@@ -45,8 +45,8 @@ Result<std::string> read_bytes(const std::filesystem::path& path) {
 }
 
 /// Nothing if a BOM says that the bytes are UTF-16 and they are not.
-std::optional<std::string> to_utf8(std::string bytes) {
-  if (!bytes.starts_with("\xFE\xFF") && !bytes.starts_with("\xFF\xFE")) return bytes;
+std::optional<std::string> to_utf8(std::string_view bytes) {
+  if (!bytes.starts_with("\xFE\xFF") && !bytes.starts_with("\xFF\xFE")) return std::string(bytes);
   if (bytes.size() % 2 != 0) return std::nullopt;
   std::u16string units(bytes.size() / 2, 0);
   std::memcpy(units.data(), bytes.data(), bytes.size());
@@ -87,7 +87,7 @@ std::string tidy(std::string_view text) {
 Result<std::string> read_text_file(const std::filesystem::path& path) {
   auto bytes = read_bytes(path);
   if (!bytes) return bytes;
-  const auto decoded = to_utf8(std::move(*bytes));
+  const auto decoded = to_utf8(*bytes);
   if (!decoded) {
     return std::unexpected(
         fmt::format("{}: starts as UTF-16 but does not go on so; save the file as plain UTF-8", path.string()));
