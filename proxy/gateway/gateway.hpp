@@ -9,6 +9,7 @@
 #include "grants/terms/gateway.hpp"
 #include "proxy/gate/registry.hpp"
 #include "proxy/gateway/name_table.hpp"
+#include "proxy/net/offload.hpp"
 
 namespace hallpass::gateway {
 
@@ -22,28 +23,32 @@ class Gateway {
 
   const GatewaySettings& settings() const { return settings_; }
 
-  /// Nothing if the address cannot be stored.
-  std::optional<Address> address_for(const Address& sandbox, const std::string& grant, const Host& name);
+  using Found = std::function<void(const std::optional<Address>&)>;
+  /// Calls `done` at once, or on another thread when a new address has been stored. Nothing if it cannot be.
+  void find_address(const Address& sandbox, const std::string& grant, const Host& name, Found done);
   /// Nothing for an address that this grant was not given, or that is forgotten.
   std::optional<Host> name_at(const Address& sandbox, const std::string& grant, const Address& synthetic);
 
  private:
   Gateway(GatewaySettings settings, std::filesystem::path directory, const Registry& registry, const Clock& clock);
 
-  NameTable* table_of(const Address& sandbox);
-  void drop_ended_tables();
-  void remove_old_files() const;
-  void complain(const std::string& error);
+  // These three wait for the disk, so they are for its thread.
+  void open_old_files();
+  Result<Address> assign(const Address& sandbox, const std::string& grant, const Host& name);
+  Result<NameTable*> table_of(const Address& sandbox);
 
   const GatewaySettings settings_;
   const std::filesystem::path directory_;
   const Registry& registry_;
   const Clock& clock_;
 
-  std::mutex mutex_;
-  std::map<Address, NameTable> tables_;
   std::size_t tables_in_use_ = 0;  ///< When that was last counted.
   Instant quiet_until_;
+
+  std::mutex mutex_;  ///< Guards what follows, and is never held while the disk is waited for.
+  std::map<Address, NameTable> tables_;
+  std::map<Address, std::size_t> waiting_;  ///< How many names of each sandbox are being stored.
+  net::Offload disk_{"gateway"};
 };
 
 /// Whether it is the name of the task API, which every sandbox with a grant can resolve.

@@ -23,14 +23,14 @@ std::optional<std::size_t> message_length(std::string_view input) {
 
 }  // namespace
 
-std::string answer_query(Gateway& gateway, Gate& gate, std::string_view message, const Endpoint& client,
-                         const Credential& credential) {
+void answer_query(Gateway& gateway, Gate& gate, std::string_view message, const Endpoint& client,
+                  const Credential& credential, std::function<void(std::string)> done) {
   const auto query = wire::dns::parse_query(message);
-  if (!query) return {};
+  if (!query) return done({});
   Attempt attempt{.via = Via::dns, .client = client, .credential = credential};
   if (!query->name) {
     gate.refuse_now(std::move(attempt), Reason::bad_request);
-    return reply(*query, query->fault == Code::ok ? Code::no_such_name : query->fault);
+    return done(reply(*query, query->fault == Code::ok ? Code::no_such_name : query->fault));
   }
 
   std::expected<std::string, Reason> grant;
@@ -38,11 +38,16 @@ std::string answer_query(Gateway& gateway, Gate& gate, std::string_view message,
     attempt.destination = Destination{*query->name, 0};
     grant = gate.admit_query(std::move(attempt));
   }
-  if (!grant) return reply(*query, info(grant.error()).verdict == "deny" ? Code::no_such_name : Code::server_failure);
+  if (!grant)
+    return done(reply(*query, info(grant.error()).verdict == "deny" ? Code::no_such_name : Code::server_failure));
   // NXDOMAIN here would tell the client that the name has no A record either (RFC 8020).
-  if (!query->wants_address) return reply(*query, Code::ok);
-  const std::optional<Address> address = gateway.address_for(client.address, *grant, *query->name);
-  return address ? reply(*query, *address, ttl_seconds) : reply(*query, Code::server_failure);
+  if (!query->wants_address) return done(reply(*query, Code::ok));
+  gateway.find_address(client.address, *grant, *query->name,
+                       [asked = std::string(message), done = std::move(done)](const std::optional<Address>& address) {
+                         // A query points into its message.
+                         const auto again = wire::dns::parse_query(asked);
+                         done(address ? reply(*again, *address, ttl_seconds) : reply(*again, Code::server_failure));
+                       });
 }
 
 net::Task<Next> serve_queries(Session& session, Gateway& gateway) {
@@ -53,15 +58,16 @@ net::Task<Next> serve_queries(Session& session, Gateway& gateway) {
     const std::size_t length = found.value_or(0);
     if (length == 0) co_return Next::close;
     const std::string_view message = session.input().substr(length_size, length);
-    std::string reply = answer_query(gateway, session.site().gate, message, asker.client, asker.credential);
+    const auto ask = [&](auto done) {
+      answer_query(gateway, session.site().gate, message, asker.client, asker.credential, done);
+    };
+    // That takes a turn, so a client that pipelines cannot hold the worker.
+    std::string reply = co_await net::posted_back<std::string>(session, ask);
     session.consume(length_size + length);
     if (reply.empty()) co_return Next::close;
     reply.insert(reply.begin(), {static_cast<char>(reply.size() >> 8U), static_cast<char>(reply.size())});
     const bool sent = co_await session.send(reply);
     if (!sent) co_return Next::close;
-    // One query in each turn, so that a client that pipelines cannot hold the worker.
-    session.loop().wake_next_turn(session);
-    co_await session.woken();
   }
 }
 

@@ -82,27 +82,34 @@ Result<void> NameTable::read(std::string_view text) {
 }
 
 Result<void> NameTable::pass_to(const std::string& grant) {
+  std::unique_lock lock(*mutex_);
   grant_ = grant;
   first_ = next();
   names_.clear();
   latest_.clear();
+  lock.unlock();
   return rewrite();
 }
 
-Result<Address> NameTable::assign(const Host& name) {
-  const auto known = latest_.find(name.text());
+std::optional<Address> NameTable::known(const std::string& grant, const Host& name) const {
+  const std::scoped_lock lock(*mutex_);
+  const auto latest = latest_.find(name.text());
   // A name that is soon to be forgotten gets a further address, so that every answer lasts.
-  if (known != latest_.end() && next() - known->second <= max_names / 2) {
-    return address_in(range_, first_slot + known->second % slots());
-  }
+  if (grant != grant_ || latest == latest_.end() || next() - latest->second > max_names / 2) return std::nullopt;
+  return address_in(range_, first_slot + latest->second % slots());
+}
+
+Result<Address> NameTable::assign(const Host& name) {
+  if (const std::optional<Address> address = known(grant_, name)) return *address;
   if (const Result<void> stored = append(name); !stored) return std::unexpected(stored.error());
   const Address address = address_in(range_, first_slot + next() % slots());
   remember(name);
   return address;
 }
 
-std::optional<Host> NameTable::find(const Address& address) const {
-  if (!range_.contains(address)) return std::nullopt;
+std::optional<Host> NameTable::find(const std::string& grant, const Address& address) const {
+  const std::scoped_lock lock(*mutex_);
+  if (grant != grant_ || !range_.contains(address)) return std::nullopt;
   const std::uint64_t offset = number_of(address) - number_of(range_.base());
   if (offset < first_slot || offset - first_slot >= slots()) return std::nullopt;
   const std::uint64_t index = (offset - first_slot + slots() - first_ % slots()) % slots();
@@ -111,6 +118,7 @@ std::optional<Host> NameTable::find(const Address& address) const {
 }
 
 void NameTable::remember(Host name) {
+  const std::scoped_lock lock(*mutex_);
   latest_[name.text()] = next();
   names_.push_back(std::move(name));
   if (names_.size() <= max_names) return;
@@ -119,7 +127,7 @@ void NameTable::remember(Host name) {
   ++first_;
 }
 
-/// Nothing is synced: a worker must not wait for the disk, and what is written outlives the process.
+/// Nothing is synced: a query waits for this, and what is written outlives the process.
 Result<void> NameTable::rewrite() {
   file_size_ = 0;
   std::string text = fmt::format("{}\n{}\n{}\n{}\n", format_line, range_.text(), grant_, first_);

@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <deque>
 #include <filesystem>
+#include <memory>
+#include <mutex>
 #include <optional>
 #include <string>
 #include <unordered_map>
@@ -15,6 +17,8 @@ namespace hallpass::gateway {
 ///
 /// Addresses are handed out in turn, and the count goes on across restarts and grants. So one that a client has cached
 /// stands for its own name or for none, until this same sandbox has gone through the whole range.
+///
+/// `known` and `find` are for any thread, and never wait for the disk. The rest is for one thread.
 class NameTable {
  public:
   static constexpr std::size_t max_names = 4096;
@@ -31,7 +35,9 @@ class NameTable {
 
   /// A new address is in the file before it is returned. Past `max_names` the oldest is forgotten.
   Result<Address> assign(const Host& name);
-  std::optional<Host> find(const Address& address) const;
+  /// What `assign` would give without writing. Both find nothing for another grant.
+  std::optional<Address> known(const std::string& grant, const Host& name) const;
+  std::optional<Host> find(const std::string& grant, const Address& address) const;
 
  private:
   NameTable(std::filesystem::path file, const Network& range) : file_(std::move(file)), range_(range) {}
@@ -45,6 +51,8 @@ class NameTable {
 
   std::filesystem::path file_;
   Network range_;
+  /// Held to change the next four, and by other threads to read them.
+  std::unique_ptr<std::mutex> mutex_ = std::make_unique<std::mutex>();
   std::string grant_;
   std::uint64_t first_ = 0;  ///< The serial number of `names_.front()`.
   std::deque<Host> names_;

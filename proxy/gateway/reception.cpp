@@ -58,9 +58,9 @@ void Reception::take_dns_stream(Descriptor accepted, const Endpoint& client) {
                  [&gateway = gateway_](Session& session) { return serve_queries(session, gateway); });
 }
 
-std::string Reception::take_datagram(std::string_view message, const Endpoint& client) {
-  if (!gateway_.settings().serves(client.address)) return {};
-  return answer_query(gateway_, site_.gate, message, client, credential_of(holder_of(client)));
+void Reception::take_datagram(std::string_view message, const Endpoint& client, Responder::Reply reply) {
+  if (!gateway_.settings().serves(client.address)) return;
+  answer_query(gateway_, site_.gate, message, client, credential_of(holder_of(client)), std::move(reply));
 }
 
 std::shared_ptr<const PublishedGrant> Reception::holder_of(const Endpoint& client) const {

@@ -17,7 +17,7 @@ class Reception {
 
   void take_redirected(Descriptor accepted, const Endpoint& client, const Endpoint& listener);
   void take_dns_stream(Descriptor accepted, const Endpoint& client);
-  std::string take_datagram(std::string_view message, const Endpoint& client);
+  void take_datagram(std::string_view message, const Endpoint& client, Responder::Reply reply);
   std::shared_ptr<const PublishedGrant> holder_of(const Endpoint& client) const;
 
   Site& site_;

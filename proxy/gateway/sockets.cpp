@@ -82,9 +82,13 @@ void Responder::wake() {
     const long size = ::recvfrom(socket, buffer.data(), buffer.size(), 0, client.data(), &client.size());
     if (size < 0 && errno == EAGAIN) return;
     if (size < 0) continue;
-    const std::string reply = handler_({buffer.data(), static_cast<std::size_t>(size)}, client.endpoint());
-    // A reply that finds no room is lost like any datagram, and the client asks again.
-    if (!reply.empty()) ::sendto(socket, reply.data(), reply.size(), 0, client.data(), client.size());
+    auto reply = [open = std::weak_ptr(socket_), client](const std::string& text) mutable {
+      const auto own = open.lock();
+      // A reply that finds no room is lost like any datagram, and the client asks again.
+      if (own && !text.empty())
+        ::sendto(own->descriptor.get(), text.data(), text.size(), 0, client.data(), client.size());
+    };
+    handler_({buffer.data(), static_cast<std::size_t>(size)}, client.endpoint(), std::move(reply));
   }
   loop_.wake_next_turn(*this);
 }

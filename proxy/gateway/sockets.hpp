@@ -27,8 +27,9 @@ std::optional<Endpoint> original_destination(const Descriptor& accepted, const E
 /// Takes one loop's share of the datagrams to a socket, and sends each its reply.
 class Responder final : public net::Waiter {
  public:
-  /// Returns the reply, or an empty string for none.
-  using Handler = std::function<std::string(std::string_view datagram, const Endpoint& client)>;
+  /// Any thread may call it. An empty string is no reply.
+  using Reply = std::function<void(std::string)>;
+  using Handler = std::function<void(std::string_view datagram, const Endpoint& client, Reply)>;
 
   /// Null if the loop cannot watch the socket.
   static std::unique_ptr<Responder> start(net::Loop& loop, std::shared_ptr<const net::Listener> socket,

@@ -1,10 +1,13 @@
 """Sandboxes without any proxy setting, behind a gateway: what they reach, and what the log says of it."""
 import json
 import os
+import select
 import signal
+import socket
 import struct
 from typing import Any
 
+from bad_disk import WRITES, injected
 from network import DOMAIN, ORIGIN
 from subnet import (AAAA, API, GATEWAY, NOERROR, NXDOMAIN, OUTSIDE, SERVFAIL, SUBNET, TXT, WWW, Machine, Subnet,
                     answer_in, examples, query, read_all, run)
@@ -212,6 +215,17 @@ class Names(OneSandbox):
         self.assertEqual(self.box.ask(WWW), (SERVFAIL, None))
         obstacle.rmdir()
         self.assertEqual(self.box.curl(f"http://{WWW}/"), WWW)
+
+    def test_only_a_new_name_waits_for_a_disk_that_hangs(self) -> None:
+        self.grant("web", self.box.address, WWW, API)
+        self.box.resolve(WWW)
+        table = self.folder / "state/gateway" / self.box.address
+        with self.box.connect(OUTSIDE, 53, socket.SOCK_DGRAM) as waiting:
+            with injected(self.server.pid, WRITES, "delay_enter=600s", [table]):
+                waiting.send(query(API))
+                self.assertEqual(self.box.curl(f"http://{WWW}/"), WWW)
+                self.assertEqual(select.select([waiting], [], [], 0)[0], [])
+            self.assertEqual(answer_in(waiting.recv(512)), self.box.ask(API))
 
 
 class Lifetime(OneSandbox):

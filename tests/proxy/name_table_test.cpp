@@ -27,8 +27,8 @@ TEST_F(NameTables, AnAddressKeepsItsNameAcrossARestartAndATornLine) {
   test::write_file(file, test::read_file(file) + "torn.te");
 
   const Address second = open().assign(host(2)).value();
-  EXPECT_EQ(open().find(first), host(1));
-  EXPECT_EQ(open().find(second), host(2));
+  EXPECT_EQ(open().find({}, first), host(1));
+  EXPECT_EQ(open().find({}, second), host(2));
 }
 
 TEST_F(NameTables, TheNextGrantGetsNeitherTheNamesNorTheAddresses) {
@@ -37,7 +37,7 @@ TEST_F(NameTables, TheNextGrantGetsNeitherTheNamesNorTheAddresses) {
   NameTable table = open();
   EXPECT_EQ(table.grant(), "g_next");
   EXPECT_NE(table.assign(host(2)).value(), stale);
-  EXPECT_FALSE(table.find(stale));
+  EXPECT_FALSE(table.find("g_next", stale));
 }
 
 TEST_F(NameTables, NoAddressComesTwiceBeforeTheRangeIsUsedUpAndTheFileStaysBounded) {
@@ -46,13 +46,13 @@ TEST_F(NameTables, NoAddressComesTwiceBeforeTheRangeIsUsedUpAndTheFileStaysBound
   for (std::size_t i = 0; given.size() < 65536; ++i) {
     const Address address = table.assign(host(i)).value();
     ASSERT_TRUE(range.contains(address) && given.insert(address).second) << i;
-    ASSERT_EQ(table.find(address), host(i));
+    ASSERT_EQ(table.find({}, address), host(i));
   }
   const NameTable restarted = open();
   std::size_t remembered = 0;
   for (const Address& address : given) {
-    ASSERT_EQ(restarted.find(address), table.find(address));
-    if (table.find(address)) ++remembered;
+    ASSERT_EQ(restarted.find({}, address), table.find({}, address));
+    if (table.find({}, address)) ++remembered;
   }
   EXPECT_EQ(remembered, NameTable::max_names);
   EXPECT_LT(std::filesystem::file_size(file), 3 * NameTable::max_names * host(10000).text().size());
@@ -63,7 +63,7 @@ TEST_F(NameTables, AFreshAnswerOutlastsTheNamesBeforeIt) {
   for (std::size_t i = 0; i < NameTable::max_names; ++i) ASSERT_TRUE(table.assign(host(i)));
   const Address again = table.assign(host(0)).value();
   for (std::size_t i = 0; i < 100; ++i) ASSERT_TRUE(table.assign(host(NameTable::max_names + i)));
-  EXPECT_EQ(table.find(again), host(0));
+  EXPECT_EQ(table.find({}, again), host(0));
   EXPECT_EQ(table.assign(host(0)), again);
 }
 
