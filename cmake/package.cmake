@@ -11,7 +11,7 @@ install(FILES ${reference}/hallpass.1.gz DESTINATION ${CMAKE_INSTALL_MANDIR}/man
 install(FILES ${reference}/hallpass DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions COMPONENT program)
 install(FILES ${reference}/hallpass.fish DESTINATION ${CMAKE_INSTALL_DATADIR}/fish/vendor_completions.d
         COMPONENT program)
-install(FILES README.md TYPE DOC COMPONENT program)
+install(FILES README.md CHANGELOG.md TYPE DOC COMPONENT program)
 install(DIRECTORY docs deploy TYPE DOC COMPONENT program PATTERN __pycache__ EXCLUDE
         PATTERN *.py PERMISSIONS OWNER_READ OWNER_WRITE OWNER_EXECUTE GROUP_READ GROUP_EXECUTE WORLD_READ WORLD_EXECUTE)
 
