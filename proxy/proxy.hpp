@@ -12,6 +12,9 @@
 
 namespace hallpass {
 
+struct Shared;
+class Worker;
+
 /// What only a restart can change.
 struct ProxyLayout {
   std::vector<Endpoint> listen;
@@ -32,7 +35,7 @@ class Proxy final : Registry::Watcher {
   ~Proxy();
 
   /// The bound addresses, in the order given, with a port of 0 filled in.
-  const std::vector<Endpoint>& endpoints() const;
+  const std::vector<Endpoint>& endpoints() const { return endpoints_; }
 
   /// One for each worker. They live as long as the proxy, and any thread may read them.
   std::vector<const Statistics*> statistics() const;
@@ -50,13 +53,15 @@ class Proxy final : Registry::Watcher {
   void drain(std::function<void()> drained);
 
  private:
-  struct State;
-  explicit Proxy(std::unique_ptr<State> state);
+  explicit Proxy(const Services& services);
   Result<void> add_gateway(const GatewaySettings& settings, const std::filesystem::path& directory);
   void recheck(std::vector<std::string> grants) override;
   void recheck_all() override;
 
-  std::unique_ptr<State> state_;
+  std::unique_ptr<Shared> shared_;
+  std::vector<Endpoint> endpoints_;
+  std::uint64_t listeners_added_ = 0;
+  std::vector<std::unique_ptr<Worker>> workers_;
 };
 
 }  // namespace hallpass

@@ -1,10 +1,10 @@
 #include "proxy/worker.hpp"
 
-#include <pthread.h>
 #include <spdlog/spdlog.h>
 
-#include <csignal>
+#include <algorithm>
 
+#include "base/quiet_thread.hpp"
 #include "proxy/session/session.hpp"
 
 namespace hallpass {
@@ -22,14 +22,19 @@ Result<std::unique_ptr<Worker>> Worker::start(const std::vector<std::shared_ptr<
       return std::unexpected("cannot watch the listener on " + listeners[i]->endpoint.text());
     }
   }
-  worker->thread_ = std::thread(&Worker::run, worker.get());
+  // splice(2) has no flag that holds SIGPIPE back.
+  worker->thread_ = quiet_thread("worker", [&self = *worker] {
+    self.loop_->run();
+    self.acceptors_.clear();
+    self.reception_.clear();
+    self.connections_.cut_all(Reason::shutdown);
+  });
   return worker;
 }
 
 Worker::Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, Shared& shared, const Machine& machine,
                std::unique_ptr<dns::Resolver> resolver)
     : loop_(std::move(loop)),
-      post_(loop_->poster()),
       settings_(std::move(settings)),
       gate_(*loop_, shared.services, settings_, shared.tally, machine, std::move(resolver)),
       pool_(*loop_),
@@ -37,7 +42,7 @@ Worker::Worker(std::unique_ptr<net::Loop> loop, ProxySettings settings, Shared& 
 
 Worker::~Worker() {
   if (!thread_.joinable()) return;
-  post_([this] { loop_->stop(); });
+  loop_->post([this] { loop_->stop(); });
   thread_.join();
 }
 
@@ -54,36 +59,26 @@ bool Worker::accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> 
 }
 
 void Worker::add_listener(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const TokenHash& owner) {
-  post_([this, id, listener = std::move(listener), owner] {
+  loop_->post([this, id, listener = std::move(listener), owner] {
     if (!connections_.draining() && !accept_from(id, listener, owner)) spdlog::error("cannot watch a task's listener");
   });
 }
 
 void Worker::remove_listener(std::uint64_t id) {
-  post_([this, id] { acceptors_.erase(id); });
+  loop_->post([this, id] { acceptors_.erase(id); });
 }
 
 void Worker::add_gateway(gateway::Gateway& gateway, const gateway::Sockets& sockets) {
-  post_([this, &gateway, sockets] {
-    reception_ = gateway::Reception::start(site_, gateway, sockets);
-    if (!reception_) spdlog::error("cannot watch the gateway's sockets");
+  loop_->post([this, &gateway, sockets] {
+    reception_ = gateway::receive(site_, gateway, sockets);
+    if (std::ranges::all_of(reception_, [](const auto& watcher) { return watcher != nullptr; })) return;
+    reception_.clear();
+    spdlog::error("cannot watch the gateway's sockets");
   });
 }
 
-void Worker::run() {
-  // Signals are the main thread's business, and splice(2) has no flag that holds SIGPIPE back.
-  sigset_t all{};
-  ::sigfillset(&all);
-  ::pthread_sigmask(SIG_BLOCK, &all, nullptr);
-  ::pthread_setname_np(::pthread_self(), "worker");
-  loop_->run();
-  acceptors_.clear();
-  reception_.reset();
-  connections_.cut_all(Reason::shutdown);
-}
-
 void Worker::recheck(std::shared_ptr<const std::vector<std::string>> grants) {
-  post_([this, grants = std::move(grants), announced = std::chrono::steady_clock::now()] {
+  loop_->post([this, grants = std::move(grants), announced = std::chrono::steady_clock::now()] {
     for (const std::string& grant : *grants) {
       gate_.recheck(grant, announced);
       pool_.close_all_of(grant);
@@ -92,28 +87,26 @@ void Worker::recheck(std::shared_ptr<const std::vector<std::string>> grants) {
 }
 
 void Worker::reconfigure(const ProxySettings& settings) {
-  post_([this, settings] { apply(settings); });
-}
-
-void Worker::apply(const ProxySettings& settings) {
-  settings_ = settings;
-  // Also with the same options, since the system's resolver settings may have changed.
-  auto resolver = dns::make_resolver(loop_->context(), settings.dns);
-  if (!resolver) spdlog::error("keeping the earlier DNS settings: {}", resolver.error());
-  gate_.reconfigure(resolver ? std::move(*resolver) : nullptr);
+  loop_->post([this, settings] {
+    settings_ = settings;
+    // Also with the same options, since the system's resolver settings may have changed.
+    auto resolver = dns::make_resolver(loop_->context(), settings.dns);
+    if (!resolver) spdlog::error("keeping the earlier DNS settings: {}", resolver.error());
+    gate_.reconfigure(resolver ? std::move(*resolver) : nullptr);
+  });
 }
 
 void Worker::recheck_all() {
-  post_([this, announced = std::chrono::steady_clock::now()] {
+  loop_->post([this, announced = std::chrono::steady_clock::now()] {
     gate_.recheck_all(announced);
     pool_.clear();
   });
 }
 
 void Worker::drain(std::function<void()> drained) {
-  post_([this, drained = std::move(drained)] {
+  loop_->post([this, drained = std::move(drained)] {
     acceptors_.clear();
-    reception_.reset();
+    reception_.clear();
     connections_.drain(drained);
   });
 }

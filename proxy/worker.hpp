@@ -41,11 +41,8 @@ class Worker {
          std::unique_ptr<dns::Resolver> resolver);
   bool accept_from(std::uint64_t id, std::shared_ptr<const net::Listener> listener, const Credential& own,
                    std::size_t frontage = SIZE_MAX);
-  void run();
-  void apply(const ProxySettings& settings);
 
   std::unique_ptr<net::Loop> loop_;
-  net::Poster post_;
   ProxySettings settings_;
   net::Buffers buffers_;
   net::Reaper reaper_{*loop_};
@@ -54,7 +51,7 @@ class Worker {
   Connections connections_{gate_.statistics().connections};
   Site site_;
   std::multimap<std::uint64_t, std::unique_ptr<net::Acceptor>> acceptors_;  ///< The configured ones are all 0.
-  std::unique_ptr<gateway::Reception> reception_;
+  std::vector<std::unique_ptr<net::Waiter>> reception_;
   std::thread thread_;
 };
 

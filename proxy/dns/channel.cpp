@@ -11,6 +11,7 @@
 #include <arpa/nameser.h>
 
 #include <algorithm>
+#include <bit>
 #include <cstring>
 #include <unordered_map>
 
@@ -27,16 +28,9 @@ constexpr int ticks_per_retry = 8;
 constexpr int receive_buffer_size = 1 << 20;
 
 Address address_of(const ares_addrttl& record) {
-  std::array<std::uint8_t, 4> bytes{};
-  std::memcpy(bytes.data(), &record.ipaddr, bytes.size());
-  return Address::v4(bytes);
+  return Address::v4(std::bit_cast<std::array<std::uint8_t, 4>>(record.ipaddr));
 }
-
-Address address_of(const ares_addr6ttl& record) {
-  std::array<std::uint8_t, 16> bytes{};
-  std::memcpy(bytes.data(), &record.ip6addr, bytes.size());
-  return Address::v6(bytes);
-}
+Address address_of(const ares_addr6ttl& record) { return Address::v6(record.ip6addr._S6_un._S6_u8); }
 
 /// Unlike ares_getaddrinfo, c-ares's reply parsers lower each TTL to that of the aliases.
 template <class Record>

@@ -98,7 +98,10 @@ class CachingResolver final : public Resolver {
         hosts_(options.hosts_file.empty() && options.servers.empty() ? "/etc/hosts" : options.hosts_file),
         channel_(std::move(channel)) {}
 
-  SharedAnswer cached(const Host& host) override { return cache_.find(host.text(), now()); }
+  SharedAnswer cached(const Host& host) override {
+    if (!host.address()) return cache_.find(host.text(), now());
+    return std::make_shared<const Answer>(Answer{.addresses = {*host.address()}});
+  }
 
   void resolve(const Host& host, Done done) override {
     if (SharedAnswer answer = known(host)) return deliver(std::move(done), std::move(answer));
@@ -115,7 +118,6 @@ class CachingResolver final : public Resolver {
  private:
   /// What can be said without a query.
   SharedAnswer known(const Host& host) {
-    if (const std::optional<Address>& literal = host.address()) return interleaved({*literal}, {});
     if (SharedAnswer answer = cached(host)) return answer;
 
     std::vector<Address> v6;

@@ -25,7 +25,7 @@ class Resolver {
  public:
   virtual ~Resolver() = default;
 
-  /// The answer if it is known and fresh, else null. Sends nothing.
+  /// The answer if it is known and fresh or the host is an address, else null. Sends nothing.
   virtual SharedAnswer cached(const Host& host) = 0;
 
   /// Looks up exactly this name. `done` is called once, from the event loop and never from inside this call,

@@ -1,4 +1,4 @@
-#include "proxy/entry/inspected.hpp"
+#include "proxy/entry/ways_in.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/session/tunnel.hpp"
 #include "proxy/wire/client_hello.hpp"
@@ -37,7 +37,7 @@ net::Task<Next> connect_to_task_api(Session& session, HttpRequest& request) {
 }  // namespace
 
 net::Task<Next> serve_connect(Session& session, HttpRequest& request) {
-  request.consume_head(session);
+  session.consume(request.head_size);
   // Bytes behind the head were meant for the tunnel, and must not be read as a request if there is none.
   request.body_pending = !session.input().empty();
   if (is_task_api(*request.attempt.destination)) co_return co_await connect_to_task_api(session, request);

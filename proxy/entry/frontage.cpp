@@ -1,7 +1,6 @@
-#include "proxy/entry/frontage.hpp"
-
 #include <algorithm>
 
+#include "proxy/entry/ways_in.hpp"
 #include "proxy/wire/proxy_protocol.hpp"
 
 namespace hallpass {

@@ -1,5 +1,4 @@
-#include "proxy/entry/gateway.hpp"
-
+#include "proxy/entry/ways_in.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/wire/client_hello.hpp"
 

@@ -1,6 +1,6 @@
-#include "proxy/entry/inspected.hpp"
-
-#include "proxy/http2/server.hpp"
+#include "base/finally.hpp"
+#include "proxy/entry/ways_in.hpp"
+#include "proxy/http2/connection.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/session/origin.hpp"
 
@@ -21,29 +21,32 @@ net::Task<bool> prepare_origin(Session& session) {
 /// Gives each stream a session of its own, until the client leaves or has asked for nothing for too long.
 net::Task<Next> serve_http2(Session& session, HttpTunnel& tunnel) {
   const Site& site = session.site();
-  http2::Server server(site.loop, std::move(session.client()), session, [&session, &tunnel](net::Socket stream) {
+  const auto on_request = [&session, &tunnel](net::Socket stream) {
     Session::start_stream(session, std::move(stream), tunnel);
     tunnel.prepaid = false;
-  });
-  server.on_malformed([&session, &tunnel](Reason reason) {
+  };
+  const auto server = std::make_shared<http2::Connection>(site.loop, std::move(session.client()), &session, on_request);
+  server->on_malformed([&session, &tunnel](Reason reason) {
     session.site().gate.refuse_now(
         {.via = tunnel.via, .client = session.address(), .credential = tunnel.credential, .tunnel = tunnel.id}, reason);
   });
   // A cut destroys this task, and must reach the client as a reset.
-  std::unique_ptr<http2::Server, void (*)(http2::Server*)> reset_if_cut(&server,
-                                                                        [](http2::Server* cut) { cut->reset(); });
+  const Finally reset_if_cut([&server] {
+    server->reset();
+    server->disown();
+  });
   net::Timer silence(session);
-  while (!server.ended()) {
-    const bool idle = server.open_streams() == 0;
+  while (!server->ended()) {
+    const bool idle = server->open_streams() == 0;
     if (idle && (silence.expired() || site.connections.draining())) break;
-    if (site.connections.draining()) server.go_away();
+    if (site.connections.draining()) server->go_away();
     silence.start(site.loop, site.settings.idle_timeout);
     session.set_idle(idle);
     co_await session.woken();
   }
   session.set_idle(false);
-  server.go_away();
-  std::ignore = reset_if_cut.release();
+  server->go_away();
+  server->disown();
   co_return Next::close;
 }
 

@@ -31,7 +31,7 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing) {
   wire::append_forwarded_request(start, request.head, *request.target);
   inspect::Screen* screen = outgoing.screen;
   wire::ContentFilter* filter = screen != nullptr ? &screen->request_filter(request.head) : nullptr;
-  request.consume_head(session);
+  session.consume(request.head_size);
 
   const wire::Passage head = screen != nullptr ? screen->pass_request_head(start) : wire::Passage();
   if (!head) request.attempt.objection = head.error();

@@ -1,6 +1,6 @@
 #include "proxy/wire/socks5.hpp"
 
-#include "proxy/entry/protocols.hpp"
+#include "proxy/entry/ways_in.hpp"
 #include "proxy/session/http.hpp"
 
 namespace hallpass {

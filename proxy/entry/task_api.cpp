@@ -23,13 +23,6 @@ net::Task<Body> read_body(Session& session, wire::Framing framing) {
   co_return std::move(*whole);
 }
 
-void ask(Session& session, TaskRequest request, const net::Delivery<wire::LocalReply>& reply) {
-  session.site().services.task_api(
-      std::move(request), [post = session.loop().poster(), deliver = reply.callback()](wire::LocalReply answer) {
-        post([deliver, answer = std::move(answer)]() mutable { deliver(std::move(answer)); });
-      });
-}
-
 }  // namespace
 
 bool is_task_api(const Destination& destination) {
@@ -42,7 +35,7 @@ net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   if (!request.target->path.starts_with('/')) asked.path = "/";
   asked.path += request.target->path;
   asked.local = session.client().local_endpoint();
-  request.consume_head(session);
+  session.consume(request.head_size);
 
   auto grant = co_await session.site().gate.identify(session, request.attempt);
   if (!grant) co_return co_await send_refusal(session, request, grant.error());
@@ -59,7 +52,7 @@ net::Task<Next> serve_task_api(Session& session, HttpRequest& request) {
   }
 
   net::Delivery<wire::LocalReply> reply(session);
-  ask(session, std::move(asked), reply);
+  session.site().services.task_api(std::move(asked), reply.posting_callback());
   net::Timer deadline(session);
   deadline.start(session.loop(), session.site().settings.request_timeout);
   while (!reply.value() && !deadline.expired()) co_await session.woken();

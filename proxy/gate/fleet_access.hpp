@@ -28,6 +28,13 @@ struct Shortfall {
   std::optional<Want> wanted;  ///< It is to be decided again once this has been asked for.
   std::vector<Want> used_up;
   bool unreachable = false;
+
+  /// Takes the store's answer to `wanted`.
+  void learn(Reason outcome) {
+    if (outcome == Reason::quota_exceeded) used_up.push_back(*wanted);
+    unreachable = outcome == Reason::store_unavailable;
+    wanted.reset();
+  }
 };
 
 /// What the workers of one node need of the state that it shares with others. Any thread may call it, and no call

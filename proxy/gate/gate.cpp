@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "proxy/inspect/inspection.hpp"
+#include "proxy/net/fibers.hpp"
 #include "proxy/net/socket_address.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
@@ -82,7 +83,9 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
       verdict = pronounce(permit->ruling_, evidence, verdict.decision);
     } else if (verdict.needs == Need::limits) {
       permit.reset();
-      co_await obtain_credit(fiber, shortfall);
+      const auto lease = [&](auto done) { services_.lease(*shortfall.wanted, std::move(done)); };
+      const Reason outcome = co_await net::posted_back<Reason>(fiber, lease);
+      shortfall.learn(outcome);
       permit = draft(holder, attempt);
       evidence.freshness = freshness(heard);
       verdict = judge_afresh(permit->ruling_, evidence);
@@ -135,6 +138,22 @@ std::expected<std::string, Reason> Gate::admit_query(Attempt attempt) {
   evidence.freshness = freshness(true);
   if (judge_afresh(ruling, evidence).allows()) return ruling.authority.grants.front()->grant.id;
   return std::unexpected(record_denial_now(ruling).reason);
+}
+
+/// Whether another node may have issued the attempt's token a moment ago.
+bool Gate::may_be_new(const Attempt& attempt) const {
+  return services_.fleet != nullptr && attempt.credential && !services_.registry.knows(*attempt.credential);
+}
+
+/// False if the database did not answer, so that an unknown token cannot be called invalid.
+net::Task<bool> Gate::catch_up(net::Fiber& fiber) {
+  return net::posted_back<bool>(fiber, [this](auto heard) { services_.fleet->catch_up(std::move(heard)); });
+}
+
+/// `heard` is false if the database was asked about the token and did not answer.
+Freshness Gate::freshness(bool heard) const {
+  if (services_.fleet != nullptr && services_.fleet->is_stale()) return Freshness::stale;
+  return heard ? Freshness::current : Freshness::behind;
 }
 
 std::unique_ptr<Permit> Gate::draft(PermitHolder& holder, const Attempt& attempt) {
@@ -202,21 +221,16 @@ void Gate::choose_route(Ruling& ruling) {
   const auto& [host, port] = *ruling.attempt.destination;
   ruling.upstream = upstream_ && upstream_->except.find(host, port).rule == nullptr ? upstream_ : nullptr;
   const bool send_name = ruling.upstream && ruling.upstream->send_name && !host.address();
-  ruling.answer = send_name ? left_to_upstream : known_answer(host);
+  ruling.answer = send_name ? left_to_upstream : resolver_->cached(host);
 }
 
 net::Task<dns::SharedAnswer> Gate::resolve_unguarded(net::Fiber& fiber, const Host& host) {
-  if (dns::SharedAnswer known = known_answer(host)) co_return known;
+  if (dns::SharedAnswer known = resolver_->cached(host)) co_return known;
   const std::shared_ptr<dns::Resolver> resolver = resolver_;
   net::Delivery<dns::SharedAnswer> answer(fiber);
   resolver->resolve(host, answer.callback());
   while (!answer.value()) co_await fiber.woken();
   co_return *answer.value();
-}
-
-dns::SharedAnswer Gate::known_answer(const Host& host) {
-  if (!host.address()) return resolver_->cached(host);
-  return std::make_shared<const dns::Answer>(dns::Answer{.addresses = {*host.address()}});
 }
 
 /// Null if the permit's grant changed before the answer came.
@@ -247,16 +261,14 @@ const Machine& Gate::machine() {
 }
 
 net::Task<Refusal> Gate::refuse(net::Fiber& fiber, Attempt& attempt, Reason reason) {
-  Ruling ruling{.attempt = attempt};
+  Ruling ruling{.attempt = attempt, .reason = reason};
   look_up_authority(ruling);
-  ruling.reason = reason;
   co_return co_await record_denial(fiber, ruling);
 }
 
 Refusal Gate::refuse_now(Attempt attempt, Reason reason) {
-  Ruling ruling{.attempt = std::move(attempt)};
+  Ruling ruling{.attempt = std::move(attempt), .reason = reason};
   look_up_authority(ruling);
-  ruling.reason = reason;
   return record_denial_now(ruling);
 }
 

@@ -63,7 +63,6 @@ class Gate final : net::Waiter {
 
   bool may_be_new(const Attempt& attempt) const;
   net::Task<bool> catch_up(net::Fiber& fiber);
-  net::Task<bool> obtain_credit(net::Fiber& fiber, Shortfall& shortfall);
   Freshness freshness(bool heard) const;
 
   void look_up_authority(Ruling& ruling) const;
@@ -73,7 +72,6 @@ class Gate final : net::Waiter {
   void follow(Permit& permit, const Decision& decision);
   bool find_addresses(Permit& permit, Evidence& evidence);
   void choose_route(Ruling& ruling);
-  dns::SharedAnswer known_answer(const Host& host);
   net::Task<dns::SharedAnswer> resolve(net::Fiber& fiber, Permit& permit);
   const Machine& machine();
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "proxy/http2/client.hpp"
+#include "proxy/http2/connection.hpp"
 
 namespace hallpass {
 namespace {
@@ -60,7 +60,7 @@ void UpstreamPool::keep(const Permit& permit, net::Socket socket) {
   idle.socket.hand_to(idle);
 }
 
-void UpstreamPool::share(const Permit& permit, std::shared_ptr<http2::Client> connection) {
+void UpstreamPool::share(const Permit& permit, std::shared_ptr<http2::Connection> connection) {
   add(permit).shared = std::move(connection);
 }
 

@@ -8,7 +8,7 @@
 #include "proxy/net/socket.hpp"
 
 namespace hallpass::http2 {
-class Client;
+class Connection;
 }
 
 namespace hallpass {
@@ -29,7 +29,7 @@ class UpstreamPool {
   /// Keeps the permit's connection, which must be between two exchanges.
   void keep(const Permit& permit, net::Socket socket);
   /// Offers the permit's HTTP/2 connection to later requests.
-  void share(const Permit& permit, std::shared_ptr<http2::Client> connection);
+  void share(const Permit& permit, std::shared_ptr<http2::Connection> connection);
 
   void close_all_of(const std::string& grant);
   void clear();
@@ -44,7 +44,7 @@ class UpstreamPool {
     std::string key;
     Link link;
     net::Socket socket;  ///< One of these two.
-    std::shared_ptr<http2::Client> shared;
+    std::shared_ptr<http2::Connection> shared;
     net::Timer timer{*this};
     boost::intrusive::set_member_hook<> by_key;
     boost::intrusive::list_member_hook<> by_age;

@@ -26,8 +26,8 @@ constexpr Duration linger_time = std::chrono::seconds(2);
 /// The user's hold on a channel.
 class Connection::Handle final : public net::Stream {
  public:
-  Handle(std::shared_ptr<Connection> connection, Channel& channel, std::shared_ptr<void> keeper)
-      : connection_(std::move(connection)), keeper_(std::move(keeper)), channel_(channel) {}
+  Handle(std::shared_ptr<Connection> connection, Channel& channel)
+      : connection_(std::move(connection)), channel_(channel) {}
 
   ~Handle() override {
     channel_.release();
@@ -50,17 +50,16 @@ class Connection::Handle final : public net::Stream {
 
  private:
   std::shared_ptr<Connection> connection_;
-  std::shared_ptr<void> keeper_;
   Channel& channel_;
 };
 
-Connection::Connection(net::Loop& loop, net::Socket socket, Role role, net::Waiter* owner,
+Connection::Connection(net::Loop& loop, net::Socket socket, net::Waiter* owner,
                        std::function<void(net::Socket)> on_request)
-    : trunk_{loop, *this, role},
+    : trunk_{loop, *this, on_request ? Role::server : Role::client},
       socket_(std::move(socket)),
       owner_(owner),
       on_request_(std::move(on_request)),
-      guard_(role == Role::server ? NGHTTP2_CLIENT_MAGIC_LEN : 0, loop.now()),
+      guard_(trunk_.role == Role::server ? NGHTTP2_CLIENT_MAGIC_LEN : 0, loop.now()),
       linger_(*this) {
   if (!socket_ || !start_session()) {
     close();
@@ -70,9 +69,7 @@ Connection::Connection(net::Loop& loop, net::Socket socket, Role role, net::Wait
   loop.wake_last(*this);
 }
 
-Connection::~Connection() { nghttp2_session_del(trunk_.session); }
-
-bool Connection::takes_requests() const {
+bool Connection::usable() const {
   nghttp2_session* const session = trunk_.session;
   if (session == nullptr || unwritable_ || socket_.hung_up() || socket_.failed()) return false;
   const std::uint32_t theirs = nghttp2_session_get_remote_settings(session, NGHTTP2_SETTINGS_MAX_CONCURRENT_STREAMS);
@@ -80,10 +77,11 @@ bool Connection::takes_requests() const {
          nghttp2_session_get_outbound_queue_size(session) < max_queued_frames / 4;
 }
 
-net::Socket Connection::open_stream(std::shared_ptr<void> keeper) {
+net::Socket Connection::open_stream(net::Waiter& waiter) {
   Channel& channel = channels_.emplace_back(trunk_, 0);
   if (trunk_.session == nullptr) channel.on_connection_lost();
-  return net::Socket(std::make_unique<Handle>(shared_from_this(), channel, std::move(keeper)));
+  channel.hand_to(waiter);
+  return net::Socket(std::make_unique<Handle>(shared_from_this(), channel));
 }
 
 void Connection::go_away() {
@@ -167,7 +165,7 @@ void Connection::dispatch() {
       continue;
     }
     wake_owner();
-    on_request_(net::Socket(std::make_unique<Handle>(shared_from_this(), *channel, nullptr)));
+    on_request_(net::Socket(std::make_unique<Handle>(shared_from_this(), *channel)));
   }
 }
 

@@ -14,23 +14,43 @@ namespace hallpass::http2 {
 
 inline constexpr std::uint32_t max_streams = 100;
 
-/// Moves frames between a socket and nghttp2, for either side. Its streams share it, so it outlives them.
+/// One side of an HTTP/2 connection: it moves frames between a socket and nghttp2. Each stream is a socket that speaks
+/// HTTP/1.1 for one request. The streams share the connection, so it outlives them.
 class Connection final : public net::Waiter, public std::enable_shared_from_this<Connection> {
  public:
-  Connection(net::Loop& loop, net::Socket socket, Role role, net::Waiter* owner,
-             std::function<void(net::Socket)> on_request);
-  ~Connection() override;
+  /// Serves a client. `on_request` is called from the loop, once for each request whose head is whole; its socket has
+  /// no waiter until `hand_to`. `owner` is woken when `ended` or `open_streams` changes, sets the deadline for an idle
+  /// connection, and must `disown` it before it goes.
+  ///
+  /// Reading a stream gives "METHOD path HTTP/1.1", Host from :authority, the fields and the body. Then it blocks until
+  /// the reply has been written, and then it is `closed`. What is written is an HTTP/1.1 reply. A whole reply still
+  /// goes out after its socket is closed; any other resets the stream.
+  Connection(net::Loop& loop, net::Socket socket, net::Waiter* owner, std::function<void(net::Socket)> on_request);
+  /// Speaks to an origin.
+  Connection(net::Loop& loop, net::Socket origin) : Connection(loop, std::move(origin), nullptr, nullptr) {}
+  ~Connection() override { disown(); }
 
+  /// The connection is closed.
   bool ended() const { return !socket_; }
+  /// Those whose socket exists or whose message is still going out.
   std::size_t open_streams() const { return channels_.size(); }
-  bool takes_requests() const;
 
-  /// The stream holds on to `keeper`.
-  net::Socket open_stream(std::shared_ptr<void> keeper);
+  /// Not failed, not told to go away, and below the origin's and our limit of streams.
+  bool usable() const;
+  /// A socket for one request to the origin. What is written is HTTP/1.1 in origin form, and goes out with the scheme
+  /// https; an upgrade or a CONNECT fails. Reading gives an HTTP/1.1 keep-alive reply.
+  ///
+  /// A stream that the origin refused unprocessed reads as `closed` with no bytes; other resets read as `failed`.
+  /// `finish_sending` cancels the stream, unless the request is whole and the reply has begun.
+  net::Socket open_stream(net::Waiter& waiter);
+
+  /// `listener` is called from the loop for each request that is reset unread, and for frames that end the connection.
   void on_malformed(std::function<void(Reason)> listener) { on_malformed_ = std::move(listener); }
+  /// Takes no more requests. The connection ends after the open ones, if the client reads their replies.
   void go_away();
+  /// Ends the connection at once, and sends nothing more.
   void reset();
-  /// Sends what can be sent at once, and closes. The owner hears no more.
+  /// Sends what can be sent at once, and closes. Open streams then fail, and the owner hears no more.
   void disown();
 
   void wake() override;

@@ -32,14 +32,6 @@ bool is_origin_form(std::string_view method, std::string_view path) {
   return method != "CONNECT" && is_word(path) && (path.front() == '/' || (path == "*" && method == "OPTIONS"));
 }
 
-std::optional<std::uint64_t> number_in(std::string_view text) {
-  std::uint64_t number = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-  if (error != std::errc() || end != text.data() + text.size() || number > wire::max_content_length)
-    return std::nullopt;
-  return number;
-}
-
 /// HTTP/2 has no phrases, and some HTTP/1.1 clients show nothing else of an error.
 std::string_view phrase_for(int status) {
   static constexpr auto phrases = std::to_array<std::pair<int, std::string_view>>({{100, "Continue"},
@@ -85,7 +77,7 @@ bool append_fields(OpenHead& head, const FieldList& fields, std::string_view hos
     const FieldKind kind = wire::field_kind(field.name);
     if (kind == FieldKind::content_length) {
       if (head.length) return false;
-      head.length = number_in(value);
+      head.length = lexical::parse_number(value, wire::max_content_length);
       if (!head.length) return false;
     } else if (kind == FieldKind::host) {
       if (!host.empty() && !wire::equals_any_case(value, host)) return false;  // RFC 9113 section 8.3.1
@@ -112,12 +104,6 @@ void add_end_to_end_fields(FieldList& out, const wire::Head& head) {
     if (kind == FieldKind::host || kind == FieldKind::content_length || kind == FieldKind::te) continue;
     if (!is_connection_specific(kind) && !wire::list_contains(options, field.name)) out.add(field.name, field.value);
   }
-}
-
-bool accepts_trailers(const wire::RequestHead& head) {
-  return std::ranges::any_of(head.fields, [](const wire::Field& field) {
-    return wire::equals_any_case(field.name, "te") && wire::list_contains(field.value, "trailers");
-  });
 }
 
 }  // namespace
@@ -167,7 +153,7 @@ std::optional<OpenHead> request_text(const FieldList& fields) {
 
 std::optional<OpenHead> reply_text(const FieldList& fields) {
   const std::string_view code = fields.find(":status").value_or("");
-  const std::uint64_t status = number_in(code).value_or(0);
+  const std::uint64_t status = lexical::parse_number(code).value_or(0);
   if (code.size() != 3 || status < 100 || status == 101) return std::nullopt;  // RFC 9113 section 8.6
 
   OpenHead head;
@@ -201,7 +187,7 @@ std::optional<FieldList> request_fields(const wire::RequestHead& head) {
   fields.add(":authority", authority);
   fields.add(":path", head.target);
   add_end_to_end_fields(fields, head);
-  if (accepts_trailers(head)) fields.add("te", "trailers");
+  if (head.accepts_trailers()) fields.add("te", "trailers");
   if (head.content_length) fields.add("content-length", std::to_string(*head.content_length));
   return fields;
 }

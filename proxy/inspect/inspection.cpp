@@ -1,7 +1,7 @@
 #include "proxy/inspect/inspection.hpp"
 
 #include "base/text/encodings.hpp"
-#include "proxy/wire/http_syntax.hpp"
+#include "base/text/lexical.hpp"
 
 namespace hallpass::inspect {
 namespace {
@@ -19,8 +19,7 @@ Inspection::Inspection(std::unique_ptr<tls::Interceptor> interceptor, const std:
     : interceptor_(std::move(interceptor)) {
   for (const Secret& secret : secrets) {
     secrets_.push_back({secret.name, secret.hosts, secret.header, header_value(secret), spellings_of(secret.value)});
-    std::string& lower = lower_case_.emplace_back(secret.value);
-    std::ranges::transform(lower, lower.begin(), wire::to_lower);
+    lower_case_.push_back(lexical::lowered(secret.value));
   }
   for (const HeldSecret& secret : secrets_) {
     needles_.insert(needles_.end(), secret.spellings.begin(), secret.spellings.end());

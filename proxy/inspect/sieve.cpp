@@ -4,10 +4,10 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstring>
 
 #include "base/text/encodings.hpp"
+#include "base/text/lexical.hpp"
 
 namespace hallpass::inspect {
 namespace {
@@ -32,20 +32,15 @@ std::size_t open_end(std::string_view text, const Needles& needles) {
   return longest;
 }
 
+bool is_kept(char c, std::string_view kept) { return lexical::is_alphanumeric(c) || kept.contains(c); }
+
 /// The length of the word that `text` ends in, as far back as a needle could have begun in it.
 std::size_t last_word(std::string_view text, const Needles& needles) {
   std::size_t most = 0;
   for (const std::string_view needle : needles) most = std::max(most, std::min(text.size(), needle.size() - 1));
-  const auto is_of_word = [](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || std::string_view("-._~+/=%:").contains(c);
-  };
   std::size_t length = 0;
-  while (length < most && is_of_word(text[text.size() - 1 - length])) ++length;
+  while (length < most && is_kept(text[text.size() - 1 - length], "-._~+/=%:")) ++length;
   return length;
-}
-
-bool is_kept(char c, std::string_view kept) {
-  return std::isalnum(static_cast<unsigned char>(c)) != 0 || kept.contains(c);
 }
 
 /// `value` with each character other than a letter, a digit or one of `kept` as `escape` writes it.

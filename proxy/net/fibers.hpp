@@ -64,11 +64,10 @@ Task<T> called_back(Fiber& fiber, Start start) {
 /// The same for a callback that any thread may call.
 template <class T, Borrowing Start>
 Task<T> posted_back(Fiber& fiber, Start start) {
-  return called_back<T>(fiber, [&fiber, start](auto deliver) {
-    start([post = fiber.loop().poster(), deliver](T value) {
-      post([deliver, value = std::move(value)]() mutable { deliver(std::move(value)); });
-    });
-  });
+  Delivery<T> delivery(fiber);
+  start(delivery.posting_callback());
+  while (!delivery.value()) co_await fiber.woken();
+  co_return std::move(*delivery.value());
 }
 
 /// Even with a `length` of zero, all else that is ready goes first.

@@ -4,8 +4,8 @@
 #include <netinet/tcp.h>
 
 #include <cerrno>
-#include <system_error>
 
+#include "base/system.hpp"
 #include "proxy/net/socket.hpp"
 #include "proxy/net/socket_address.hpp"
 
@@ -30,8 +30,7 @@ Result<Listener> listen_on(const Endpoint& endpoint) {
                          ::bind(socket, address.data(), address.size()) == 0 && ::listen(socket, backlog) == 0 &&
                          ::getsockname(socket, address.data(), &address.size()) == 0;
   if (!listening) {
-    const std::string cause = std::generic_category().message(errno);
-    return std::unexpected("cannot listen on " + endpoint.text() + ": " + cause +
+    return std::unexpected(system_fault("listen on " + endpoint.text()).error() +
                            "; choose another address with --listen or the `listen` setting");
   }
   return Listener{std::move(descriptor), address.endpoint()};

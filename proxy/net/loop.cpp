@@ -13,9 +13,9 @@
 #include <boost/asio/io_context.hpp>
 #include <boost/asio/posix/basic_stream_descriptor.hpp>
 #include <mutex>
-#include <system_error>
 
 #include "base/files/descriptor.hpp"
+#include "base/system.hpp"
 
 namespace hallpass::net {
 namespace {
@@ -119,9 +119,8 @@ void Timer::start_at(Loop& loop, SteadyTime deadline) {
 }
 
 Result<std::unique_ptr<Loop>> Loop::create() {
-  const auto failure = [](const std::string& why) { return std::unexpected("cannot create an event loop: " + why); };
   const int epoll = ::epoll_create1(EPOLL_CLOEXEC);
-  if (epoll < 0) return failure(std::generic_category().message(errno));
+  if (epoll < 0) return system_fault("create an event loop");
   try {
     std::unique_ptr<Loop> loop(new Loop(epoll));
     Reactor& reactor = *loop->reactor_;
@@ -130,9 +129,9 @@ Result<std::unique_ptr<Loop>> Loop::create() {
     if (bell >= 0 && alarm >= 0 && loop->watch(bell, reactor, false) && loop->watch(alarm, reactor.alarm, false)) {
       return loop;
     }
-    return failure(std::generic_category().message(errno));
+    return system_fault("create an event loop");
   } catch (const boost::system::system_error& error) {
-    return failure(error.what());
+    return std::unexpected(std::string("cannot create an event loop: ") + error.what());
   }
 }
 

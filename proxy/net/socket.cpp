@@ -3,11 +3,14 @@
 #include <fcntl.h>
 #include <netinet/tcp.h>
 #include <sys/epoll.h>
+#include <sys/resource.h>
 
+#include <algorithm>
+#include <atomic>
 #include <cerrno>
+#include <climits>
 
 #include "base/files/descriptor_passing.hpp"
-#include "proxy/net/descriptor_limit.hpp"
 #include "proxy/net/socket_address.hpp"
 
 namespace hallpass::net {
@@ -16,11 +19,26 @@ namespace {
 /// Once one of these is reported, a read never blocks again.
 constexpr std::uint32_t end_events = EPOLLRDHUP | EPOLLHUP | EPOLLERR;
 
+std::atomic<int> first_reserved{INT_MAX};
+
 void set_option(const Descriptor& socket, int level, int option, int value) {
   ::setsockopt(socket.get(), level, option, &value, sizeof(value));
 }
 
 }  // namespace
+
+void raise_descriptor_limit() {
+  rlimit limit{};
+  if (::getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
+  const rlimit raised{.rlim_cur = limit.rlim_max, .rlim_max = limit.rlim_max};
+  if (::setrlimit(RLIMIT_NOFILE, &raised) == 0) limit = raised;
+  const int count = static_cast<int>(std::min<rlim_t>(limit.rlim_cur, INT_MAX));
+  first_reserved = count - std::min(64, count / 4);
+}
+
+bool is_reserved(const Descriptor& descriptor) {
+  return descriptor.get() >= first_reserved.load(std::memory_order_relaxed);
+}
 
 void set_reset_on_close(const Descriptor& socket, bool reset) {
   const linger at_once{.l_onoff = reset ? 1 : 0, .l_linger = 0};

@@ -14,6 +14,13 @@
 
 namespace hallpass::net {
 
+/// Raises the process's soft limit on descriptors to its hard limit.
+void raise_descriptor_limit();
+
+/// Whether a new descriptor is one of the last few. Traffic must leave those to the log, the store and the admin API,
+/// or a flood could stop its own revocation. The kernel hands out the lowest free number, so the number tells.
+bool is_reserved(const Descriptor& descriptor);
+
 /// Whether closing the descriptor, as the kernel does after a crash, resets the connection and discards what is unsent.
 /// Connections inherit this from their listener.
 void set_reset_on_close(const Descriptor& socket, bool reset);

@@ -2,6 +2,7 @@
 
 #include <ifaddrs.h>
 
+#include <bit>
 #include <cstring>
 
 namespace hallpass::net {
@@ -24,9 +25,7 @@ Endpoint SocketAddress::endpoint() const {
   if (family() == AF_INET6) return {Address::v6(storage_.sin6_addr.s6_addr).unmapped(), ntohs(storage_.sin6_port)};
   sockaddr_in v4{};
   std::memcpy(&v4, &storage_, sizeof(v4));
-  std::array<std::uint8_t, 4> bytes{};
-  std::memcpy(bytes.data(), &v4.sin_addr, bytes.size());
-  return {Address::v4(bytes), ntohs(v4.sin_port)};
+  return {Address::v4(std::bit_cast<std::array<std::uint8_t, 4>>(v4.sin_addr)), ntohs(v4.sin_port)};
 }
 
 std::optional<std::vector<Address>> interface_addresses() {

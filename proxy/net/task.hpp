@@ -87,6 +87,13 @@ class Delivery {
     };
   }
 
+  /// The same for any thread.
+  auto posting_callback() const {
+    return [post = slot_->fiber->loop().poster(), deliver = callback()](T value) {
+      post([deliver, value = std::move(value)]() mutable { deliver(std::move(value)); });
+    };
+  }
+
   std::optional<T>& value() { return slot_->value; }
 
  private:

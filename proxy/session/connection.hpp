@@ -6,7 +6,7 @@
 
 #include "proxy/gate/gate.hpp"
 #include "proxy/gate/upstream_pool.hpp"
-#include "proxy/net/buffers.hpp"
+#include "proxy/net/outlet.hpp"
 #include "proxy/net/reaper.hpp"
 #include "proxy/session/lobby.hpp"
 

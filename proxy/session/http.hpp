@@ -9,7 +9,7 @@
 // The HTTP ways in. `serve_http` reads each request's head and passes it to one of the others.
 namespace hallpass {
 
-/// One request. `head` and `target` point into the session's input, so they last until `consume_head`.
+/// One request. `head` and `target` point into the session's input, so they last until it is consumed.
 struct HttpRequest {
   wire::RequestHead head;
   std::size_t head_size = 0;
@@ -22,8 +22,6 @@ struct HttpRequest {
   // Storage that the requests of one connection use in turn.
   std::string forwarded;
   wire::ReplyHead reply;
-
-  void consume_head(Session& session) const { session.consume(head_size); }
 };
 
 /// A parser for `Session::read` that gives the length of the request head at the start of the input.

@@ -6,7 +6,7 @@
 
 #include "base/text/token.hpp"
 #include "proxy/gate/dial.hpp"
-#include "proxy/http2/client.hpp"
+#include "proxy/http2/connection.hpp"
 #include "proxy/tls/handshake.hpp"
 
 namespace hallpass {
@@ -64,7 +64,7 @@ net::Task<Reason> secure_origin(Session& session, tls::Protocols protocols) {
   link.shared = secured->http2;
   session.permit().connected(std::move(link));
   if (secured->http2) {
-    const auto shared = http2::Client::start(session.loop(), std::move(secured->socket));
+    const auto shared = std::make_shared<http2::Connection>(session.loop(), std::move(secured->socket));
     session.site().pool.share(session.permit(), shared);
     session.upstream() = shared->open_stream(session);
   } else {

@@ -5,10 +5,8 @@
 
 #include <algorithm>
 
-#include "proxy/entry/frontage.hpp"
-#include "proxy/entry/protocols.hpp"
+#include "proxy/entry/ways_in.hpp"
 #include "proxy/gate/dial.hpp"
-#include "proxy/net/descriptor_limit.hpp"
 #include "proxy/net/outlet.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/session/tunnel.hpp"
@@ -90,7 +88,7 @@ Session::Session(Site& lent, const Endpoint& peer, const Credential& own)
 
 void Session::take_seat() {
   seat_.emplace(site_.lobby, address_.address, [this] {
-    loop().poster()([weak = std::weak_ptr(self_)] {
+    loop().post([weak = std::weak_ptr(self_)] {
       const auto self = weak.lock();
       if (!self || !(*self)->seat_) return;
       Session& session = **self;

@@ -8,11 +8,9 @@
 #include <openssl/x509v3.h>
 #include <unistd.h>
 
-#include <array>
 #include <optional>
-#include <system_error>
 
-#include "base/files/descriptor.hpp"
+#include "base/system.hpp"
 #include "base/text/token.hpp"
 
 namespace hallpass::tls {
@@ -101,10 +99,9 @@ Result<void> create_once(const std::filesystem::path& file, const std::string& c
   const bool made = descriptor &&
                     std::cmp_equal(::write(descriptor.get(), content.data(), content.size()), content.size()) &&
                     ::fsync(descriptor.get()) == 0 && (::link(draft.c_str(), file.c_str()) == 0 || errno == EEXIST);
-  const std::string cause = std::generic_category().message(errno);
+  Result<void> outcome = made ? Result<void>() : system_fault("write", file);
   if (descriptor) ::unlink(draft.c_str());
-  if (!made) return std::unexpected("cannot write " + file.string() + ": " + cause);
-  return {};
+  return outcome;
 }
 
 /// What would make every client refuse every leaf, with a message that does not point here.
@@ -177,7 +174,7 @@ std::string Ca::root_pem() const {
 }
 
 bool Ca::certify(ssl_st& connection, const Host& host, Instant now) {
-  const Certificate leaf = leaf_for(host, now);
+  const auto leaf = leaf_for(host, now);
   bool good = leaf && SSL_use_certificate(&connection, leaf.get()) == 1 &&
               SSL_use_PrivateKey(&connection, leaf_key_.get()) == 1;
   for (std::size_t i = 0; good && i + 1 < chain_.size(); ++i)
@@ -186,29 +183,25 @@ bool Ca::certify(ssl_st& connection, const Host& host, Instant now) {
   return good;
 }
 
-Certificate Ca::leaf_for(const Host& host, Instant now) {
+std::shared_ptr<X509> Ca::leaf_for(const Host& host, Instant now) {
   {
     const std::lock_guard lock(mutex_);
     const auto cached = leaves_.find(host.text());
-    if (cached != leaves_.end() && now - cached->second.minted_at < leaf_reuse) {
-      X509_up_ref(cached->second.certificate.get());
-      return Certificate(cached->second.certificate.get());
-    }
+    if (cached != leaves_.end() && now - cached->second.minted_at < leaf_reuse) return cached->second.certificate;
   }
   // A Host has no comma or colon that could add another name. Strict verifiers want both key identifiers.
   const std::string name = host.address() ? host.address()->text() : host.text();
-  Certificate leaf = issue(name, leaf_key_.get(), chain_.front().get(), key_.get(), now, leaf_lifetime,
-                           {{NID_subject_alt_name, (host.address() ? "IP:" : "DNS:") + name},
-                            {NID_basic_constraints, "critical,CA:FALSE"},
-                            {NID_key_usage, "critical,digitalSignature"},
-                            {NID_ext_key_usage, "serverAuth"},
-                            {NID_subject_key_identifier, "hash"},
-                            {NID_authority_key_identifier, "keyid,issuer"}});
+  std::shared_ptr<X509> leaf = issue(name, leaf_key_.get(), chain_.front().get(), key_.get(), now, leaf_lifetime,
+                                     {{NID_subject_alt_name, (host.address() ? "IP:" : "DNS:") + name},
+                                      {NID_basic_constraints, "critical,CA:FALSE"},
+                                      {NID_key_usage, "critical,digitalSignature"},
+                                      {NID_ext_key_usage, "serverAuth"},
+                                      {NID_subject_key_identifier, "hash"},
+                                      {NID_authority_key_identifier, "keyid,issuer"}});
   if (!leaf) return nullptr;
-  X509_up_ref(leaf.get());
   const std::lock_guard lock(mutex_);
   if (leaves_.size() >= max_leaves) leaves_.erase(leaves_.begin());
-  leaves_[host.text()] = {Certificate(leaf.get()), now};
+  leaves_[host.text()] = {leaf, now};
   return leaf;
 }
 

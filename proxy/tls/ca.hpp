@@ -32,12 +32,12 @@ class Ca {
 
  private:
   struct Leaf {
-    Certificate certificate;
+    std::shared_ptr<x509_st> certificate;
     Instant minted_at;
   };
 
   Ca(std::vector<Certificate> chain, Key key, Key leaf_key);
-  Certificate leaf_for(const Host& host, Instant now);
+  std::shared_ptr<x509_st> leaf_for(const Host& host, Instant now);
 
   const std::vector<Certificate> chain_;
   const Key key_;

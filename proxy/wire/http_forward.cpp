@@ -36,12 +36,6 @@ void append_end_to_end_fields(std::string& out, const Head& head) {
   }
 }
 
-bool accepts_trailers(const RequestHead& head) {
-  return std::ranges::any_of(head.fields, [](const Field& field) {
-    return equals_any_case(field.name, "te") && list_contains(field.value, "trailers");
-  });
-}
-
 void append_host(std::string& out, const Target& target) {
   const Destination& destination = target.destination;
   out.append("Host: ").append(destination.host.text());
@@ -73,7 +67,7 @@ void append_forwarded_request(std::string& out, const RequestHead& head, const T
   if (head.framing.kind == Framing::Kind::length) append_content_length(out, head.framing.length);
   if (head.websocket) {
     out += websocket_fields;
-  } else if (accepts_trailers(head)) {
+  } else if (head.accepts_trailers()) {
     out += "Connection: TE\r\nTE: trailers\r\n";  // RFC 9110 section 10.1.4 wants both.
   }
   out += crlf;

@@ -38,11 +38,8 @@ struct Declared {
 
 bool Declared::read_lengths(std::string_view list) {
   do {
-    const std::string_view item = take_item(list);
-    std::uint64_t value = 0;
-    const auto [end, error] = std::from_chars(item.begin(), item.end(), value);
-    if (error != std::errc() || end != item.end() || value > max_content_length) return false;
-    if (length && *length != value) return false;
+    const auto value = lexical::parse_number(take_item(list), max_content_length);
+    if (!value || (length && length != value)) return false;
     length = value;
     ++lengths;
   } while (!list.empty());
@@ -113,6 +110,12 @@ std::optional<std::string_view> Head::find(std::string_view name) const {
     if (equals_any_case(field.name, name)) return field.value;
   }
   return std::nullopt;
+}
+
+bool RequestHead::accepts_trailers() const {
+  return std::ranges::any_of(fields, [](const Field& field) {
+    return equals_any_case(field.name, "te") && list_contains(field.value, "trailers");
+  });
 }
 
 std::expected<std::size_t, Reason> head_length(std::string_view input, std::size_t scanned, std::size_t limit) {

@@ -44,6 +44,8 @@ struct RequestHead : Head {
   std::string_view method;
   std::string_view target;
   bool expects_continue = false;
+
+  bool accepts_trailers() const;
 };
 
 struct ReplyHead : Head {

@@ -7,12 +7,14 @@
 #include <string>
 #include <string_view>
 
+#include "base/text/lexical.hpp"
+
 // The small pieces of RFC 9110's grammar that heads, bodies and replies share.
 namespace hallpass::wire {
 
 inline constexpr std::string_view crlf = "\r\n";
 
-constexpr char to_lower(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+using lexical::to_lower;
 
 constexpr bool equals_any_case(std::string_view a, std::string_view b) {
   if (a.size() != b.size()) return false;
@@ -29,8 +31,7 @@ constexpr bool starts_with_any_case(std::string_view text, std::string_view pref
 constexpr bool is_blank(char c) { return c == ' ' || c == '\t'; }
 
 constexpr bool is_token_char(char c) {
-  return (to_lower(c) >= 'a' && to_lower(c) <= 'z') || (c >= '0' && c <= '9') ||
-         std::string_view("-!#$%&'*+.^_`|~").contains(c);
+  return lexical::is_alphanumeric(c) || std::string_view("-!#$%&'*+.^_`|~").contains(c);
 }
 
 constexpr bool is_token(std::string_view text) { return !text.empty() && std::ranges::all_of(text, is_token_char); }

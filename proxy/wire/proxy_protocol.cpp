@@ -1,7 +1,8 @@
 #include "proxy/wire/proxy_protocol.hpp"
 
 #include <algorithm>
-#include <charconv>
+
+#include "base/text/lexical.hpp"
 
 namespace hallpass::wire {
 namespace {
@@ -21,12 +22,6 @@ std::string_view take_word(std::string_view& line) {
   return word;
 }
 
-std::optional<std::uint16_t> parse_port(std::string_view text) {
-  std::uint16_t port = 0;
-  const auto [end, error] = std::from_chars(text.begin(), text.end(), port);
-  return error == std::errc() && end == text.end() ? std::optional(port) : std::nullopt;
-}
-
 Parsed parse_text(std::string_view input) {
   const std::size_t end = input.substr(0, longest_text).find("\r\n");
   if (end == std::string_view::npos) return input.size() < longest_text ? Parsed() : bad_header;
@@ -35,10 +30,11 @@ Parsed parse_text(std::string_view input) {
   if (family == "UNKNOWN") return ProxyHeader{.size = end + 2};
   const auto source = Address::parse(take_word(line));
   const auto target = Address::parse(take_word(line));
-  const auto port = parse_port(take_word(line));
-  if (!source || !target || !port || !parse_port(line) || family != (source->is_v4() ? "TCP4" : "TCP6"))
+  const auto port = lexical::parse_number(take_word(line), UINT16_MAX);
+  if (!source || !target || !port || !lexical::parse_number(line, UINT16_MAX) ||
+      family != (source->is_v4() ? "TCP4" : "TCP6"))
     return bad_header;
-  return ProxyHeader{end + 2, Endpoint{source->unmapped(), *port}};
+  return ProxyHeader{end + 2, Endpoint{source->unmapped(), static_cast<std::uint16_t>(*port)}};
 }
 
 Parsed parse_binary(std::string_view input) {

@@ -1,7 +1,5 @@
 #include "proxy/wire/socks5.hpp"
 
-#include <algorithm>
-
 namespace hallpass::wire::socks5 {
 namespace {
 
@@ -9,16 +7,10 @@ enum AddressType : std::uint8_t { ipv4 = 1, domain = 3, ipv6 = 4 };
 
 std::size_t byte_at(std::string_view input, std::size_t index) { return static_cast<std::uint8_t>(input[index]); }
 
-template <std::size_t Size>
-std::array<std::uint8_t, Size> bytes_of(std::string_view text) {
-  std::array<std::uint8_t, Size> bytes{};
-  std::ranges::copy(text, bytes.begin());
-  return bytes;
-}
-
 std::optional<Host> host_of(std::size_t type, std::string_view field) {
-  if (type == ipv4) return Host::of(Address::v4(bytes_of<4>(field)));
-  if (type == ipv6) return Host::of(Address::v6(bytes_of<16>(field)));
+  const std::span bytes(reinterpret_cast<const std::uint8_t*>(field.data()), field.size());
+  if (type == ipv4) return Host::of(Address::v4(bytes.first<4>()));
+  if (type == ipv6) return Host::of(Address::v6(bytes.first<16>()));
   field.remove_prefix(1);
   // Clients pass on whatever they were given as a name, which may be an IPv6 address without brackets.
   if (const auto address = Address::parse(field)) return Host::of(*address);

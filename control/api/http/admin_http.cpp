@@ -8,7 +8,7 @@
 #include <array>
 #include <stdexcept>
 
-#include "proxy/net/descriptor_limit.hpp"
+#include "proxy/net/socket.hpp"
 #include "proxy/tls/contexts.hpp"
 #include "proxy/tls/handshake.hpp"
 #include "proxy/wire/http_body.hpp"

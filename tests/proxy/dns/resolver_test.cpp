@@ -99,6 +99,7 @@ TEST_F(Resolving, AsksForExactlyTheName) {
 
 TEST_F(Resolving, AsksNothingForALiteralOrForTheCache) {
   EXPECT_EQ(resolve("[2001:db8::1]"), "2001:db8::1");
+  EXPECT_EQ(cached("192.0.2.1"), "192.0.2.1");
   EXPECT_EQ(cached("a.test"), "unknown");
   EXPECT_EQ(resolve("last.test"), "dns_failed");
   EXPECT_EQ(server.queries(), (Names{"last.test", "last.test"}));

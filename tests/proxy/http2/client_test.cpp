@@ -164,7 +164,7 @@ TEST_F(Http2Client, IsUsableBelowTheOriginsLimitAndUntilItCloses) {
 
 TEST_F(Http2Client, LivesAsLongAsItsStreams) {
   User& user = open(get);
-  const std::weak_ptr<Client> weak = std::exchange(client, nullptr);
+  const std::weak_ptr<Connection> weak = std::exchange(client, nullptr);
   peer->headers(id, {{":status", "204"}}, true);
   EXPECT_EQ(end_of(user), Status::closed);
   user.socket.close();

@@ -181,7 +181,7 @@ std::pair<net::Socket, net::Socket> Http2::connect() {
 }
 
 void Http2::serve(net::Socket socket) {
-  server.emplace(*loop, std::move(socket), owner, [this](net::Socket stream) {
+  server = std::make_shared<Connection>(*loop, std::move(socket), &owner, [this](net::Socket stream) {
     User& user = served.emplace_back();
     user.reads = served_read;
     user.socket = std::move(stream);
@@ -191,7 +191,7 @@ void Http2::serve(net::Socket socket) {
 
 void Http2::join_client_and_server() {
   auto [near, far] = connect();
-  client = Client::start(*loop, std::move(near));
+  client = std::make_shared<Connection>(*loop, std::move(near));
   serve(std::move(far));
 }
 
@@ -204,7 +204,7 @@ void Http2::join_peer_and_server(const std::vector<nghttp2_settings_entry>& sett
 
 void Http2::join_client_and_peer(const std::vector<nghttp2_settings_entry>& settings) {
   auto [near, far] = connect();
-  client = Client::start(*loop, std::move(near));
+  client = std::make_shared<Connection>(*loop, std::move(near));
   peer.emplace(std::move(far), true, settings);
   settle();
 }

@@ -10,8 +10,7 @@
 #include <string>
 #include <vector>
 
-#include "proxy/http2/client.hpp"
-#include "proxy/http2/server.hpp"
+#include "proxy/http2/connection.hpp"
 
 namespace hallpass::http2::testing {
 
@@ -93,8 +92,8 @@ class Http2 : public ::testing::Test {
   std::deque<User> asked;
   std::deque<User> served;
   bool served_read = true;
-  std::optional<Server> server;
-  std::shared_ptr<Client> client;
+  std::shared_ptr<Connection> server;
+  std::shared_ptr<Connection> client;
   std::optional<Peer> peer;
 
  private:

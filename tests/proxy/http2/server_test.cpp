@@ -179,7 +179,7 @@ TEST_F(Http2Server, ResetsAStreamThatOverrunsItsWindow) {
 
 TEST_F(Http2Server, StreamsFailWhenItIsDestroyed) {
   User& user = open(request("GET", "/"), true);
-  server.reset();
+  std::exchange(server, nullptr)->disown();
   ASSERT_TRUE(until([&] { return user.saw_failure && peer->closed; }));
   EXPECT_EQ(user.status, Status::failed);
   EXPECT_EQ(seen().frames, "");
