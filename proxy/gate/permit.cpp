@@ -81,7 +81,8 @@ bool Permit::Traffic::charge(std::uint64_t bytes) {
   }
   for (const auto& payer : grants) {
     if (byte_limit(payer->grant, counter_) == 0) continue;
-    if ((payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes)) < 0) overdrawn_ = true;
+    const std::int64_t left = payer->usage->credit(counter_) -= static_cast<std::int64_t>(bytes);
+    if (left < 0) overdrawn_ = true;
   }
   refused_ = false;
   bytes_ += bytes;

@@ -59,7 +59,7 @@ net::Task<Next> serve_queries(Session& session, Gateway& gateway) {
     if (length == 0) co_return Next::close;
     const std::string_view message = session.input().substr(length_size, length);
     const auto ask = [&](auto done) {
-      answer_query(gateway, session.site().gate, message, asker.client, asker.credential, done);
+      answer_query(gateway, session.site().gate, message, asker.client, asker.credential, std::move(done));
     };
     // That takes a turn, so a client that pipelines cannot hold the worker.
     std::string reply = co_await net::posted_back<std::string>(session, ask);

@@ -23,8 +23,8 @@ class Offload {
   /// Gives the result of `job`. That runs to its end even if the task is destroyed, so it must own what it uses.
   template <class Job>
   Task<std::invoke_result_t<Job>> run(Fiber& fiber, const Job& job) {
-    return posted_back<std::invoke_result_t<Job>>(fiber,
-                                                  [&](auto deliver) { post([job, deliver] { deliver(job()); }); });
+    return posted_back<std::invoke_result_t<Job>>(
+        fiber, [&](const auto& deliver) { post([job, deliver] { deliver(job()); }); });
   }
 
  private:
