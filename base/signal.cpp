@@ -32,4 +32,11 @@ int poll_for(std::span<pollfd> descriptors, Duration patience) {
   }
 }
 
+sigset_t signal_set(std::initializer_list<int> numbers) {
+  sigset_t signals;
+  ::sigemptyset(&signals);
+  for (const int number : numbers) ::sigaddset(&signals, number);
+  return signals;
+}
+
 }  // namespace hallpass

@@ -2,6 +2,8 @@
 
 #include <poll.h>
 
+#include <csignal>
+#include <initializer_list>
 #include <span>
 
 #include "base/files/descriptor.hpp"
@@ -26,5 +28,7 @@ class Signal {
 
 /// As poll(2), but a signal handler does not end the wait.
 int poll_for(std::span<pollfd> descriptors, Duration patience);
+
+sigset_t signal_set(std::initializer_list<int> numbers);
 
 }  // namespace hallpass

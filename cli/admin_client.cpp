@@ -10,7 +10,7 @@
 #include <chrono>
 #include <utility>
 
-#include "base/text/lexical.hpp"
+#include "base/text/json_fields.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -22,8 +22,8 @@ constexpr std::chrono::seconds patience{30};
 constexpr std::size_t max_reply = std::size_t{256} << 20;
 constexpr std::string_view socket_name = "admin.sock";
 
-std::unexpected<AdminError> failure(std::string message, int exit_status = exit_failed) {
-  return std::unexpected(AdminError{exit_status, std::move(message)});
+std::unexpected<Failure> failure(const std::string& message, int exit_status = exit_failed) {
+  return std::unexpected(Failure(exit_status, message));
 }
 
 }  // namespace
@@ -49,7 +49,7 @@ AdminAnswer answer_in(const http::Reply& reply) {
   std::string message = text_of(object, "detail");
   if (message.empty()) message = fmt::format("the server answered {}", status);
   if (const auto reason = text_of(object, "reason"); !reason.empty()) message += fmt::format(" ({})", reason);
-  return failure(std::move(message), status == 400 ? exit_usage : exit_failed);
+  return failure(message, status == 400 ? exit_usage : exit_failed);
 }
 
 AdminSocket::AdminSocket(const fs::path& state_dir) : path_(state_dir / socket_name), address_(path_) {
@@ -97,16 +97,18 @@ AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std:
   return call_admin(*state_dir, method, target, body);
 }
 
-std::string url_encode(std::string_view text) {
-  std::string out;
-  for (const char c : text) {
-    if (lexical::is_alphanumeric(c) || std::string_view("-._~").contains(c)) {
-      out += c;
-    } else {
-      out += fmt::format("%{:02X}", static_cast<unsigned char>(c));
-    }
+json::array fetch_list(const Arguments& arguments, std::string_view route, const std::string& query) {
+  json::array items;
+  for (std::string after;;) {
+    std::string conditions = query + (after.empty() ? "" : "&after=" + url_encode(after));
+    if (!conditions.empty()) conditions.front() = '?';
+    const json::object page = or_fail(call_admin(arguments, "GET", std::string(route) + conditions));
+    for (const json::value& item : array_field(page, "items")) items.push_back(item);
+    std::string next = text_of(page, "next");
+    if (next.empty()) return items;
+    if (next == after) throw Failure(exit_failed, "the server gave the same page twice");
+    after = std::move(next);
   }
-  return out;
 }
 
 std::string text_of(const json::object& object, std::string_view key) {

@@ -10,17 +10,17 @@
 
 #include "base/files/descriptor.hpp"
 #include "base/http/client.hpp"
+#include "base/text/url.hpp"
 #include "cli/command.hpp"
 
 namespace hallpass::cli {
 
-/// Why a call came to nothing, and the exit status that goes with that.
-struct AdminError {
-  int exit_status;
-  std::string message;
-};
+using AdminAnswer = std::expected<boost::json::object, Failure>;
 
-using AdminAnswer = std::expected<boost::json::object, AdminError>;
+inline boost::json::object or_fail(AdminAnswer answer) {
+  if (!answer) throw Failure(answer.error());
+  return std::move(*answer);
+}
 
 /// The way to the admin socket in a state directory. It must last until its requests have connected.
 class AdminSocket {
@@ -47,18 +47,15 @@ AdminAnswer call_admin(const std::filesystem::path& state_dir, std::string_view 
 AdminAnswer call_admin(const Arguments& arguments, std::string_view method, std::string_view target,
                        const std::optional<boost::json::object>& body = std::nullopt);
 
+/// The items of every page of a list. `query` is "&NAME=VALUE" for each condition.
+boost::json::array fetch_list(const Arguments& arguments, std::string_view route, const std::string& query);
+
 /// A call to the admin API or the task API, which has yet to be given its route.
 http::Request json_request(std::string_view method, std::string url, const std::optional<boost::json::object>& body);
 /// Any status but 2xx is an error.
 AdminAnswer answer_in(const http::Reply& reply);
 
-/// `text` as one path segment or query value.
-std::string url_encode(std::string_view text);
-
 /// A field of an answer as text: a string as it is, nothing as "", anything else as JSON.
 std::string text_of(const boost::json::object& object, std::string_view key);
-
-using hallpass::fail;
-inline int fail(const AdminError& error) { return fail(error.exit_status, error.message); }
 
 }  // namespace hallpass::cli

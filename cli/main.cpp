@@ -34,9 +34,6 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-/// The positional argument that takes everything after "--", as in `run -- CMD...`.
-bool is_trailing(const Option& option) { return is_positional(option) && option.repeats; }
-
 std::string long_name(const Option& option) { return std::string(split(option.name, ',').back()); }
 
 /// What the first words name: a command, a group of commands such as "audit", or the program itself.
@@ -200,7 +197,7 @@ int run_command(const Selection& selection, Words words) {
     if (extra != "--") return misuse(describe_extra(command, extra));
   }
 
-  std::map<std::string, Words, std::less<>> values;
+  Arguments arguments;
   for (std::size_t i = 0; i < parsed.size(); ++i) {
     const Option& option = command.options[i];
     Words given = parsed[i]->results();
@@ -209,12 +206,16 @@ int run_command(const Selection& selection, Words words) {
       return misuse(fmt::format("{} may be given only once", long_name(option)));
     }
     if (given.empty() && option.required && problem.empty()) problem = long_name(option) + " is required";
-    if (!given.empty()) values.emplace(long_name(option), std::move(given));
+    if (!given.empty()) arguments.values.emplace(long_name(option), std::move(given));
   }
   if (!problem.empty()) return misuse(problem);
   // Most commands read keys, secrets or tokens, which a core file would hold.
   if (!command.starts_dumpable) ::prctl(PR_SET_DUMPABLE, 0);
-  return command.run(Arguments(std::move(values)));
+  try {
+    return command.run(arguments);
+  } catch (const Failure& failure) {
+    return fail(failure.status, failure.what());
+  }
 }
 
 /// Whether the output is meant for `eval "$(...)"`, whose status is that of what it evaluates.

@@ -5,6 +5,7 @@
 #include "base/system.hpp"
 #include "base/text/url.hpp"
 #include "base/text/words.hpp"
+#include "cli/command.hpp"
 #include "config/sections/upstream.hpp"
 
 namespace hallpass::cli {
@@ -24,15 +25,12 @@ Result<ProxyInUse> read_proxy_url(std::string_view url) {
 
 }  // namespace
 
-std::optional<Result<ProxyInUse>> ProxyInUse::from(std::initializer_list<const char*> variables) {
+ProxyInUse ProxyInUse::from(std::initializer_list<const char*> variables, const std::string& unset) {
   for (const char* variable : variables) {
     const std::string url = environment_variable(variable);
-    if (url.empty()) continue;
-    Result<ProxyInUse> proxy = read_proxy_url(trimmed(url));
-    if (!proxy) proxy.error() = fmt::format("{}: {}", variable, proxy.error());
-    return proxy;
+    if (!url.empty()) return or_misuse(read_proxy_url(trimmed(url)), fmt::format("{}: ", variable));
   }
-  return std::nullopt;
+  throw Failure(exit_usage, unset);
 }
 
 http::Request ProxyInUse::route(http::Request request) const {

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <initializer_list>
-#include <optional>
 #include <string>
 
 #include "base/http/client.hpp"
@@ -15,9 +14,9 @@ struct ProxyInUse {
   bool tls = false;
   std::string authorization;  ///< Empty where the proxy knows the sandbox without a token.
 
-  /// From the first of the variables that is set; nothing if none is. An error quotes no value, which may be a
-  /// password.
-  static std::optional<Result<ProxyInUse>> from(std::initializer_list<const char*> variables);
+  /// From the first of the variables that is set. If none is, the command ends with `unset`. No failure quotes a
+  /// value, which may be a password.
+  static ProxyInUse from(std::initializer_list<const char*> variables, const std::string& unset);
 
   http::Request route(http::Request request) const;
   std::string explain(const http::Fault& fault) const;

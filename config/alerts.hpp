@@ -40,7 +40,7 @@ struct AlertRule {
   Duration longer_than{};
   RuleSet hosts;
 
-  bool operator==(const AlertRule& other) const;
+  bool operator==(const AlertRule&) const = default;
 };
 
 struct WebhookTarget {

@@ -38,7 +38,7 @@ Checked check_secrets(const Grant& grant, const Policy& policy) {
 
 Checked check_not_ended(const Grant& grant, Instant now) {
   const GrantState state = grant.state_at(now);
-  if (state != GrantState::expired && state != GrantState::revoked) return {};
+  if (!has_ended(state)) return {};
   return std::unexpected(Objection{state == GrantState::expired ? Reason::grant_expired : Reason::grant_revoked,
                                    "the grant is " + std::string(name(state)) + ": create a new one"});
 }
@@ -134,7 +134,8 @@ std::expected<Grant, Objection> with_rules(const Grant& grant, const std::vector
   if (rules.empty()) return malformed("there is no rule to add: name at least one");
   Grant amended = grant;
   Checked checked = check_not_ended(grant, now);
-  if (checked) checked = narrowing::add_allowances(amended, &Grant::allow, rules, {policy, catalog, now, ancestors});
+  if (checked)
+    checked = narrowing::add_rules(amended, &Grant::allow, ListKind::allow, rules, {policy, catalog, now, ancestors});
   if (!checked) return std::unexpected(std::move(checked.error()));
   return amended;
 }

@@ -22,8 +22,7 @@ constexpr std::size_t longest_name = 128;
 constexpr std::size_t longest_label_value = 1024;
 
 bool is_name(std::string_view text, std::string_view punctuation) {
-  const auto fits = [&](char c) { return lexical::is_alphanumeric(c) || punctuation.contains(c); };
-  return !text.empty() && text.size() <= longest_name && std::ranges::all_of(text, fits);
+  return text.size() <= longest_name && lexical::is_word(text, punctuation);
 }
 
 /// A grant is stored as JSON, and one with broken UTF-8 could not be read back.
@@ -206,20 +205,13 @@ struct Intake {
   }
 
   Checked operator()(const field::Allowances& kind) const {
-    return add_allowances(grant, kind.held, spec.*kind.asked, bounds);
+    return add_rules(grant, kind.held, ListKind::allow, spec.*kind.asked, bounds);
   }
 
   Checked operator()(const field::Restrictions& kind) const {
     std::vector<RuleSpec> specs;
     for (const std::string& line : spec.*kind.asked) specs.push_back({.text = line});
-    auto rules = expand_all(specs, kind.list, bounds);
-    if (!rules) return std::unexpected(std::move(rules.error()));
-    RuleList list(room_for(grant, kind.held));
-    for (TimedRule& rule : *rules) {
-      if (auto added = list.add(std::move(rule)); !added) return added;
-    }
-    grant.*kind.held = std::move(list).finish();
-    return {};
+    return add_rules(grant, kind.held, ListKind::deny, specs, bounds);
   }
 
   Checked operator()(const field::Networks& kind) const {
@@ -333,8 +325,9 @@ std::expected<Grant, Objection> take_fields(const GrantSpec& spec, const Bounds&
   return grant;
 }
 
-Checked add_allowances(Grant& grant, RuleSet Grant::* held, const std::vector<RuleSpec>& specs, const Bounds& bounds) {
-  auto rules = expand_all(specs, ListKind::allow, bounds);
+Checked add_rules(Grant& grant, RuleSet Grant::* held, ListKind kind, const std::vector<RuleSpec>& specs,
+                  const Bounds& bounds) {
+  auto rules = expand_all(specs, kind, bounds);
   if (!rules) return std::unexpected(std::move(rules.error()));
   RuleList list(room_for(grant, held));
   for (const TimedRule& rule : (grant.*held).rules()) {
@@ -343,8 +336,9 @@ Checked add_allowances(Grant& grant, RuleSet Grant::* held, const std::vector<Ru
     if (auto added = list.add(rule); !added) return added;
   }
   for (TimedRule& rule : *rules) {
-    if (auto within = check_reach(rule.rule, held, bounds); !within) return within;
-    if (auto added = list.add(std::move(rule)); !added) return added;
+    Checked added = kind == ListKind::allow ? check_reach(rule.rule, held, bounds) : Checked();
+    if (added) added = list.add(std::move(rule));
+    if (!added) return added;
   }
   grant.*held = std::move(list).finish();
   return {};

@@ -37,7 +37,8 @@ std::expected<GrantSpec, Objection> with_profile(GrantSpec spec, const Catalog& 
 /// A grant with the fields that `spec` asks for, and no times yet. `spec` has its profile applied.
 std::expected<Grant, Objection> take_fields(const GrantSpec& spec, const Bounds& bounds);
 
-/// Adds `specs` to those that `grant` has in the list `held`.
-Checked add_allowances(Grant& grant, RuleSet Grant::* held, const std::vector<RuleSpec>& specs, const Bounds& bounds);
+/// Adds `specs` to those that `grant` has in the list `held`. Allow rules must lie within the bounds.
+Checked add_rules(Grant& grant, RuleSet Grant::* held, ListKind kind, const std::vector<RuleSpec>& specs,
+                  const Bounds& bounds);
 
 }  // namespace hallpass::narrowing

@@ -11,8 +11,6 @@
 // What passes between a server and its store. It never holds a token, only its hash.
 namespace hallpass {
 
-inline bool has_ended(GrantState state) { return state == GrantState::expired || state == GrantState::revoked; }
-
 /// A small piece of the server's state, which the store keeps without reading it.
 struct Document {
   /// The numbers are stored.

@@ -8,39 +8,30 @@
 #include <array>
 #include <cerrno>
 #include <cstdio>
+#include <cstdlib>
 
 #include "base/system.hpp"
 
 namespace hallpass {
 
-File& File::operator=(File&& other) noexcept {
-  std::swap(descriptor_, other.descriptor_);
-  path_.swap(other.path_);
-  return *this;
-}
-
-File::~File() {
-  if (descriptor_ >= 0) ::close(descriptor_);
-}
-
 Result<File> File::open(const std::filesystem::path& path, int flags) {
   File file;
   file.path_ = path;
-  file.descriptor_ = ::open(path.c_str(), flags | O_CLOEXEC, 0600);
+  file.descriptor_ = Descriptor(::open(path.c_str(), flags | O_CLOEXEC, 0600));
   if (!file) return system_fault("open", path);
   return file;
 }
 
 Result<std::uint64_t> File::size() const {
   struct stat status{};
-  if (::fstat(descriptor_, &status) != 0) return system_fault("examine", path_);
+  if (::fstat(descriptor(), &status) != 0) return system_fault("examine", path_);
   return static_cast<std::uint64_t>(status.st_size);
 }
 
 Result<std::size_t> File::read_at(std::uint64_t offset, std::span<char> into) const {
   std::size_t done = 0;
   while (done < into.size()) {
-    const ssize_t got = ::pread(descriptor_, &into[done], into.size() - done, static_cast<off_t>(offset + done));
+    const ssize_t got = ::pread(descriptor(), &into[done], into.size() - done, static_cast<off_t>(offset + done));
     if (got == 0) break;
     if (got > 0) {
       done += static_cast<std::size_t>(got);
@@ -54,7 +45,7 @@ Result<std::size_t> File::read_at(std::uint64_t offset, std::span<char> into) co
 Result<void> File::write_at(std::uint64_t offset, std::string_view bytes) const {
   // A short write carries no errno; the attempt at the rest yields the cause.
   while (!bytes.empty()) {
-    const ssize_t put = ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    const ssize_t put = ::pwrite(descriptor(), bytes.data(), bytes.size(), static_cast<off_t>(offset));
     if (put < 0 && errno == EINTR) continue;
     if (put <= 0) return system_fault("write", path_);
     bytes.remove_prefix(static_cast<std::size_t>(put));
@@ -64,12 +55,12 @@ Result<void> File::write_at(std::uint64_t offset, std::string_view bytes) const 
 }
 
 Result<void> File::truncate(std::uint64_t size) const {
-  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) return system_fault("truncate", path_);
+  if (::ftruncate(descriptor(), static_cast<off_t>(size)) != 0) return system_fault("truncate", path_);
   return {};
 }
 
 Result<void> File::sync() const {
-  if (::fdatasync(descriptor_) != 0) return system_fault("sync", path_);
+  if (::fdatasync(descriptor()) != 0) return system_fault("sync", path_);
   return {};
 }
 
@@ -134,6 +125,19 @@ Result<void> replace_file(const std::filesystem::path& path, std::string_view co
   if (!replacement) return std::unexpected(replacement.error());
   if (auto written = replacement->append(content); !written) return written;
   return replacement->commit();
+}
+
+Result<void> write_public_file(const std::filesystem::path& file, std::string_view content) {
+  std::string draft = file.string() + ".XXXXXX";
+  const Descriptor opened(::mkostemp(draft.data(), O_CLOEXEC));
+  if (opened && ::fchmod(opened.get(), 0644) == 0 &&
+      std::cmp_equal(::write(opened.get(), content.data(), content.size()), content.size()) &&
+      ::rename(draft.c_str(), file.c_str()) == 0) {
+    return {};
+  }
+  auto error = system_fault("write", file);
+  if (opened) ::unlink(draft.c_str());
+  return error;
 }
 
 }  // namespace hallpass

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <utility>
 
+#include "base/files/descriptor.hpp"
 #include "base/units.hpp"
 
 namespace hallpass {
@@ -14,16 +15,11 @@ namespace hallpass {
 /// An open file or directory. Errors name the path and the cause.
 class File {
  public:
-  File() = default;
-  File(File&& other) noexcept : descriptor_(std::exchange(other.descriptor_, -1)), path_(std::move(other.path_)) {}
-  File& operator=(File&& other) noexcept;
-  ~File();
-
   /// `flags` as for open(2). A new file has mode 0600.
   static Result<File> open(const std::filesystem::path& path, int flags);
 
-  explicit operator bool() const { return descriptor_ >= 0; }
-  int descriptor() const { return descriptor_; }
+  explicit operator bool() const { return static_cast<bool>(descriptor_); }
+  int descriptor() const { return descriptor_.get(); }
   const std::filesystem::path& path() const { return path_; }
 
   Result<std::uint64_t> size() const;
@@ -35,7 +31,7 @@ class File {
   Result<void> sync() const;
 
  private:
-  int descriptor_ = -1;
+  Descriptor descriptor_;
   std::filesystem::path path_;
 };
 
@@ -66,5 +62,9 @@ class Replacement {
 };
 
 Result<void> replace_file(const std::filesystem::path& path, std::string_view content);
+
+/// Writes a file that a sandbox reads as another user. It appears whole, with mode 0644, in place of whatever had its
+/// name. There is no sync, so the caller writes it again at every start.
+Result<void> write_public_file(const std::filesystem::path& file, std::string_view content);
 
 }  // namespace hallpass

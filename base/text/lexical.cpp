@@ -21,6 +21,16 @@ std::string_view trimmed(std::string_view text) {
   return text.substr(first, text.find_last_not_of(space) - first + 1);
 }
 
+bool is_word(std::string_view text, std::string_view punctuation) {
+  return !text.empty() &&
+         std::ranges::all_of(text, [&](char c) { return is_alphanumeric(c) || punctuation.contains(c); });
+}
+
+std::string as_word(std::string text, std::string_view punctuation) {
+  std::erase_if(text, [&](char c) { return !is_word({&c, 1}, punctuation); });
+  return text;
+}
+
 std::string_view take_while(std::string_view& text, bool (*test)(char)) {
   const std::string_view taken(text.begin(), std::ranges::find_if_not(text, test));
   text.remove_prefix(taken.size());

@@ -16,6 +16,11 @@ constexpr bool is_alphanumeric(char c) { return is_digit(c) || is_letter(c); }
 std::string lowered(std::string_view text);
 std::string_view trimmed(std::string_view text);
 
+/// Whether `text` is not empty, and has only letters, digits and `punctuation`.
+bool is_word(std::string_view text, std::string_view punctuation);
+/// `text` without its other characters.
+std::string as_word(std::string text, std::string_view punctuation);
+
 /// Removes the longest prefix whose characters all pass `test`, and returns it.
 std::string_view take_while(std::string_view& text, bool (*test)(char));
 

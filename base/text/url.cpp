@@ -1,7 +1,9 @@
 #include "base/text/url.hpp"
 
 #include <algorithm>
+#include <boost/url/encode.hpp>
 #include <boost/url/pct_string_view.hpp>
+#include <boost/url/rfc/unreserved_chars.hpp>
 
 #include "base/text/words.hpp"
 
@@ -23,6 +25,8 @@ UrlParts split_url(std::string_view url) {
   }
   return parts;
 }
+
+std::string url_encode(std::string_view text) { return boost::urls::encode(text, boost::urls::unreserved_chars); }
 
 std::optional<std::string> percent_decoded(std::string_view text) {
   const auto escaped = boost::urls::make_pct_string_view(text);

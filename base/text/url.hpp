@@ -18,6 +18,8 @@ struct UrlParts {
 /// Boost.URL refuses that, and its version 1.81 reads the host of "http://10.0.0.1.example.com:8080" as 10.0.0.1.
 UrlParts split_url(std::string_view url);
 
+/// `text` as one path segment or query value.
+std::string url_encode(std::string_view text);
 /// Nothing where a "%" is not followed by two hexadecimal digits.
 std::optional<std::string> percent_decoded(std::string_view text);
 

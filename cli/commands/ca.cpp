@@ -22,21 +22,19 @@ Result<std::unique_ptr<tls::Ca>> open_ca(const config::Settings& settings) {
   return control::open_ca(settings, std::chrono::floor<Duration>(std::chrono::system_clock::now()));
 }
 
-Result<std::string> certificate(const config::Settings& settings) {
+std::string certificate(const config::Settings& settings) {
   const auto ca = open_ca(settings);
   if (ca) return (*ca)->root_pem();
   // A caller who may not read the key can still read what the server has published.
-  if (Result<std::string> published = control::published_ca(settings)) return published;
-  return std::unexpected(ca.error());
+  if (const Result<std::string> published = control::published_ca(settings)) return *published;
+  throw Failure(exit_failed, ca.error());
 }
 
 int print_ca(const Arguments& arguments) {
-  const Result<config::Settings> settings = load_settings(arguments);
-  if (!settings) return fail(exit_usage, settings.error());
-  Result<std::string> pem = certificate(*settings);
-  if (pem && arguments.has("--bundle")) pem = control::trust_bundle(*pem, settings->inspect.upstream_ca_file);
-  if (!pem) return fail(exit_failed, pem.error());
-  fmt::print("{}", *pem);
+  const config::Settings settings = load_settings(arguments);
+  std::string pem = certificate(settings);
+  if (arguments.has("--bundle")) pem = or_fail(control::trust_bundle(pem, settings.inspect.upstream_ca_file));
+  fmt::print("{}", pem);
   return exit_done;
 }
 

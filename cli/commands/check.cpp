@@ -49,24 +49,19 @@ std::optional<HttpLine> parse_line(std::string_view text, const std::optional<st
   return HttpLine{method ? std::string_view(*method) : "GET", text.substr(std::min(text.find('/'), text.size()))};
 }
 
-Result<std::vector<Address>> read_addresses(const Arguments& arguments) {
+std::vector<Address> read_addresses(const Arguments& arguments) {
   std::vector<Address> addresses;
   for (const std::string& text : arguments.all("--address")) {
     const bool bracketed = text.starts_with('[') && text.ends_with(']');
     const auto address = Address::parse(bracketed ? text.substr(1, text.size() - 2) : text);
     if (!address) {
-      return std::unexpected(
+      throw Failure(
+          exit_usage,
           fmt::format("--address: {} is not an IP address; write it like 192.0.2.7 or 2001:db8::7", quote(text)));
     }
     addresses.push_back(*address);
   }
   return addresses;
-}
-
-/// RFC 9110, section 9.1: a method is a token.
-bool is_method(std::string_view text) {
-  return !text.empty() &&
-         lowered(text).find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789!#$%&'*+-.^_`|~") == std::string::npos;
 }
 
 std::string mend_for(Reason reason, const Destination& destination) {
@@ -172,19 +167,17 @@ void print_text(const Finding& finding, std::string subject) {
 
 int check(const Arguments& arguments) {
   auto settings = load_settings(arguments);
-  if (!settings) return fail(exit_usage, settings.error());
   // With no configuration to hold them against, rules are tried for what they say.
-  if (settings->file.empty()) settings->policy.inspect = true;
-  auto spec = grant_spec_from(arguments, &settings->catalog);
-  if (!spec) return fail(exit_usage, spec.error());
+  if (settings.file.empty()) settings.policy.inspect = true;
+  auto spec = grant_spec_from(arguments, &settings.catalog);
   const auto answers = read_addresses(arguments);
-  if (!answers) return fail(exit_usage, answers.error());
   const std::optional<std::string> method = arguments.get("--method");
-  if (!is_method(method.value_or("GET"))) {
+  // RFC 9110, section 9.1: a method is a token.
+  if (!lexical::is_word(method.value_or("GET"), "!#$%&'*+-.^_`|~")) {
     return fail(exit_usage, "--method: this is not an HTTP method; write one such as GET");
   }
-  spec->task = "check";
-  const auto grant = draft_grant(*spec, settings->policy, settings->catalog, Instant());
+  spec.task = "check";
+  const auto grant = draft_grant(spec, settings.policy, settings.catalog, Instant());
   if (!grant && grant.error().reason == Reason::bad_request) return fail(exit_usage, grant.error().detail);
 
   const std::string text = arguments.get("DEST").value_or("");
@@ -196,7 +189,7 @@ int check(const Arguments& arguments) {
     finding.reason = grant.error().reason;
     finding.mend = "the server would not issue this grant: " + grant.error().detail;
   } else {
-    finding = try_out(*settings, *grant, *destination, parse_line(trimmed(text), method), *answers);
+    finding = try_out(settings, *grant, *destination, parse_line(trimmed(text), method), answers);
   }
 
   if (arguments.has("--json")) {

@@ -1,6 +1,5 @@
 #include <fmt/format.h>
 
-#include <algorithm>
 #include <map>
 
 #include "base/text/words.hpp"
@@ -37,7 +36,6 @@ Places all_places() {
 
 bool takes_file(const Option& option) { return option.value_name.ends_with("FILE") || option.value_name == "CONFIG"; }
 bool takes_directory(const Option& option) { return option.value_name == "DIR"; }
-bool takes_command(const Option& option) { return is_positional(option) && option.repeats; }
 
 /// `text` with a backslash before each of `special`.
 std::string escaped(std::string_view text, std::string_view special) {
@@ -95,7 +93,7 @@ complete -o default -F _hallpass hallpass
 
 /// The option as _arguments takes it, once for each of its names.
 std::string zsh_specs(const Option& option) {
-  if (takes_command(option)) return " '*::command:_normal'";
+  if (is_trailing(option)) return " '*::command:_normal'";
   const std::string_view action = takes_file(option) ? "_files" : takes_directory(option) ? "_files -/" : " ";
   if (is_positional(option)) return ' ' + shell_quote(fmt::format(":{}:{}", option.name, action));
   const std::string value =
@@ -144,7 +142,7 @@ if [[ $zsh_eval_context[-1] == loadautofunc ]]; then _hallpass "$@"; else compde
 std::string fish_quote(std::string_view text) { return fmt::format("'{}'", escaped(text, "\\'")); }
 
 std::string fish_flags(const Option& option) {
-  if (takes_command(option)) return " -a '(__fish_complete_command)' -F";
+  if (is_trailing(option)) return " -a '(__fish_complete_command)' -F";
   if (is_positional(option)) return takes_file(option) ? " -F" : " -f";
   std::string flags;
   for (const std::string_view name : split(option.name, ',')) {

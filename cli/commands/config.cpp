@@ -28,10 +28,7 @@ std::vector<std::string> listen_addresses(const config::Settings& settings) {
   return out;
 }
 
-json::array array_of(const std::vector<std::string>& texts) {
-  json::array array(texts.begin(), texts.end());
-  return array;
-}
+json::value array_of(const std::vector<std::string>& texts) { return json::array(texts.begin(), texts.end()); }
 
 json::object summary(const config::Settings& settings) {
   json::object out{{"valid", true}, {"file", nullptr}, {"state_dir", settings.state_dir.string()}};

@@ -60,12 +60,12 @@ class Link {
 };
 
 /// ssh passes an IPv6 address without brackets.
-Result<Destination> destination_from(const Arguments& arguments) {
+Destination destination_from(const Arguments& arguments) {
   const std::string host = arguments.get("HOST").value_or("");
   const bool bare = host.contains(':') && !host.starts_with('[');
   const std::string text = (bare ? '[' + host + ']' : host) + ':' + arguments.get("PORT").value_or("");
   if (auto destination = Destination::parse(text)) return std::move(*destination);
-  return std::unexpected(fmt::format("{} is not a host and a port; write them like example.com 22", quote(text)));
+  throw Failure(exit_usage, fmt::format("{} is not a host and a port; write them like example.com 22", quote(text)));
 }
 
 /// Waits for as long as it takes, also on a descriptor that does not block.
@@ -137,23 +137,20 @@ int relay(Link& link) {
 }
 
 int tunnel(const Arguments& arguments) {
-  const auto destination = destination_from(arguments);
-  if (!destination) return fail(exit_usage, destination.error());
-  const Result<ProxyInUse> proxy =
-      ProxyInUse::from({"HTTPS_PROXY", "https_proxy"})
-          .value_or(std::unexpected(
-              R"(HTTPS_PROXY is not set; use "hallpass run", or evaluate "hallpass grant create --env")"));
-  if (!proxy) return fail(exit_usage, proxy.error());
+  const Destination destination = destination_from(arguments);
+  const auto proxy =
+      ProxyInUse::from({"HTTPS_PROXY", "https_proxy"},
+                       R"(HTTPS_PROXY is not set; use "hallpass run", or evaluate "hallpass grant create --env")");
   // A closed standard descriptor would be taken by the socket.
   if (fcntl(STDIN_FILENO, F_GETFD) < 0 || fcntl(STDOUT_FILENO, F_GETFD) < 0) {
     return fail(exit_usage, "standard input and output must be open");
   }
   static_cast<void>(std::signal(SIGPIPE, SIG_IGN));
   http::Exchange opening(
-      proxy->route({.method = "CONNECT", .url = "http://" + destination->text(), .patience = tunnel_patience}));
+      proxy.route({.method = "CONNECT", .url = "http://" + destination.text(), .patience = tunnel_patience}));
   while (opening.advance(tunnel_patience)) {
   }
-  if (const auto& fault = opening.fault()) return fail(exit_failed, proxy->explain(*fault));
+  if (const auto& fault = opening.fault()) return fail(exit_failed, proxy.explain(*fault));
   if (opening.reply().status / 100 != 2) return fail(exit_failed, opening.reply().status_line);
   Link link(opening);
   return relay(link);

@@ -9,12 +9,10 @@
 #include <cstdio>
 #include <cstring>
 #include <fstream>
-#include <iterator>
 #include <limits>
 #include <set>
-#include <sstream>
 
-#include "base/text/lexical.hpp"
+#include "base/text/words.hpp"
 #include "cli/command.hpp"
 #include "proxy/gateway/ruleset.hpp"
 #include "proxy/net/socket_address.hpp"
@@ -26,10 +24,9 @@ namespace {
 void add_uplinks(std::set<std::string>& links, const char* table, std::size_t link_column, std::size_t mask_column) {
   std::ifstream file(table);
   for (std::string line; std::getline(file, line);) {
-    std::istringstream words(line);
-    const std::vector<std::string> row{std::istream_iterator<std::string>(words), {}};
+    const std::vector<std::string_view> row = words_of(line);
     if (row.size() <= std::max(link_column, mask_column)) continue;
-    if (row[mask_column].find_first_not_of('0') == std::string::npos) links.insert(row[link_column]);
+    if (row[mask_column].find_first_not_of('0') == std::string::npos) links.emplace(row[link_column]);
   }
 }
 
@@ -83,7 +80,7 @@ int print_sidecar_rules(const Arguments& arguments) {
 int print_rules(const Arguments& arguments) {
   if (arguments.has("--sidecar")) return print_sidecar_rules(arguments);
   if (arguments.has("--uid")) return fail(exit_usage, "--uid goes with --sidecar");
-  const Result<config::Settings> settings = load_settings(arguments);
+  const Result<config::Settings> settings = config::load(config_sources(arguments));
   if (!settings) return fail(exit_usage, settings.error());
   if (!settings->gateway) {
     return fail(exit_usage,

@@ -12,14 +12,14 @@ int health(const Arguments& arguments) {
   const AdminAnswer answer = call_admin(arguments, "GET", live ? "/healthz" : "/readyz");
   const char* good = live ? "live" : "ready";
   if (!arguments.has("--json")) {
-    if (!answer) return fail(answer.error());
+    or_fail(answer);
     fmt::print("{}\n", good);
     return exit_done;
   }
   boost::json::object report{{"status", answer ? good : "unavailable"}};
-  if (!answer) report["detail"] = printable(answer.error().message);
+  if (!answer) report["detail"] = printable(answer.error().what());
   fmt::print("{}\n", boost::json::serialize(report));
-  return answer ? exit_done : answer.error().exit_status;
+  return answer ? exit_done : answer.error().status;
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cstdio>
 
 #include "base/text/words.hpp"
 #include "cli/command.hpp"
@@ -56,30 +55,17 @@ under the installation's prefix.
 
 constexpr std::array<std::string_view, 2> common_options{"--config", "--state-dir"};
 
+using Escape = std::pair<char, std::string_view>;
+constexpr auto roff_escapes =
+    std::to_array<Escape>({{'\\', "\\e"}, {'-', "\\-"}, {'\'', "\\(aq"}, {'"', "\\(dq"}, {'`', "\\(ga"}});
+
 /// So that it can be copied from the page, and no line of it is read as a request.
 std::string roff(std::string_view text) {
   std::string out;
   for (const char c : text) {
     if (c == '.' && (out.empty() || out.back() == '\n')) out += "\\&";
-    switch (c) {
-      case '\\':
-        out += "\\e";
-        break;
-      case '-':
-        out += "\\-";
-        break;
-      case '\'':
-        out += "\\(aq";
-        break;
-      case '"':
-        out += "\\(dq";
-        break;
-      case '`':
-        out += "\\(ga";
-        break;
-      default:
-        out += c;
-    }
+    const auto* escape = std::ranges::find(roff_escapes, c, &Escape::first);
+    out += escape == roff_escapes.end() ? std::string_view(&c, 1) : escape->second;
   }
   return out;
 }

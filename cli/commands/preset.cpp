@@ -8,7 +8,6 @@
 
 #include "cli/command.hpp"
 #include "config/lists/built_in_presets.hpp"
-#include "config/lists/rule_file.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -32,7 +31,7 @@ Description describe(const Catalog& catalog, const std::string& name) {
   Description description{name, "config", "Defined in the configuration"};
   if (configured == catalog.presets.end()) return description;
   for (const std::string& rule : configured->second) {
-    if (const auto* part = config::find_built_in_preset(config::preset_named(rule).value_or(""))) {
+    if (const auto* part = config::find_built_in_preset(preset_named(rule).value_or(""))) {
       description.warnings.insert(description.warnings.end(), part->warnings.begin(), part->warnings.end());
     }
   }
@@ -57,13 +56,12 @@ void print_table(const std::vector<Description>& presets) {
 
 int list(const Arguments& arguments) {
   const auto settings = load_settings(arguments);
-  if (!settings) return fail(exit_usage, settings.error());
   std::set<std::string> names;
   for (const config::BuiltInPreset& preset : config::built_in_presets()) names.emplace(preset.name);
-  for (const auto& entry : settings->catalog.presets) names.insert(entry.first);
+  for (const auto& entry : settings.catalog.presets) names.insert(entry.first);
   std::vector<Description> presets;
   presets.reserve(names.size());
-  for (const std::string& name : names) presets.push_back(describe(settings->catalog, name));
+  for (const std::string& name : names) presets.push_back(describe(settings.catalog, name));
   if (!arguments.has("--json")) {
     print_table(presets);
     return exit_done;
@@ -76,23 +74,21 @@ int list(const Arguments& arguments) {
 
 int show(const Arguments& arguments) {
   const auto settings = load_settings(arguments);
-  if (!settings) return fail(exit_usage, settings.error());
   const std::string typed = arguments.get("NAME").value_or("");
-  const std::string name = config::preset_named(typed).value_or(typed);
+  const std::string name = preset_named(typed).value_or(typed);
   // Only a deny list takes every rule that a preset may hold.
-  const auto rules = settings->catalog.expand("preset:" + name, ListKind::deny);
-  if (!rules) return fail(exit_usage, rules.error());
-  const Description preset = describe(settings->catalog, name);
+  const auto rules = or_misuse(settings.catalog.expand("preset:" + name, ListKind::deny));
+  const Description preset = describe(settings.catalog, name);
   if (arguments.has("--json")) {
     json::object out = as_json(preset);
     json::array& texts = out["rules"].emplace_array();
-    for (const Rule& rule : *rules) texts.emplace_back(rule.text());
+    for (const Rule& rule : rules) texts.emplace_back(rule.text());
     fmt::print("{}\n", json::serialize(out));
     return exit_done;
   }
   fmt::print("# {}\n", preset.summary);
   for (const std::string_view warning : preset.warnings) fmt::print("# warning: {}\n", warning);
-  for (const Rule& rule : *rules) fmt::print("{}\n", rule.text());
+  for (const Rule& rule : rules) fmt::print("{}\n", rule.text());
   return exit_done;
 }
 

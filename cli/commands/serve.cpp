@@ -4,13 +4,18 @@
 #include <spdlog/sinks/stdout_sinks.h>
 #include <spdlog/spdlog.h>
 #include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/un.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <csignal>
+#include <cstddef>
 
+#include "base/signal.hpp"
+#include "base/system.hpp"
 #include "base/system_clock.hpp"
 #include "cli/command.hpp"
-#include "cli/commands/service_manager.hpp"
 #include "control/server.hpp"
 #include "control/state_directory.hpp"
 
@@ -38,9 +43,7 @@ sigset_t block_signals() {
   // A closed socket and a file size limit are errors to handle, and no reason to die.
   std::signal(SIGPIPE, SIG_IGN);
   std::signal(SIGXFSZ, SIG_IGN);
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  for (const int number : {SIGHUP, SIGINT, SIGTERM}) ::sigaddset(&signals, number);
+  const sigset_t signals = signal_set({SIGHUP, SIGINT, SIGTERM});
   ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   return signals;
 }
@@ -71,6 +74,28 @@ void warn_of_another_owner(const std::filesystem::path& state_dir) {
       "the state directory is another user's, who cannot open what root writes there; before that user "
       "serves from it again, run: chown -R --reference={0} {0}",
       shell_word((error ? state_dir : folder).string()));
+}
+
+/// Sends a state such as "READY=1" to $NOTIFY_SOCKET, as sd_notify(3) does. Without that variable it does nothing.
+void notify_service_manager(std::string_view state) {
+  const std::string name = environment_variable("NOTIFY_SOCKET");
+  if (name.empty()) return;
+  sockaddr_un address{.sun_family = AF_UNIX};
+  if (name.size() >= sizeof address.sun_path || (name.front() != '/' && name.front() != '@')) {
+    spdlog::warn("NOTIFY_SOCKET names no Unix socket, so the service manager is not told {}", state);
+    return;
+  }
+  name.copy(address.sun_path, name.size());
+  if (name.front() == '@') address.sun_path[0] = '\0';
+  const auto length = static_cast<socklen_t>(offsetof(sockaddr_un, sun_path) + name.size());
+
+  const Descriptor socket(::socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0));
+  // A lost READY=1 fails the start, so a full queue is waited for; but the caller also has signals to answer.
+  const timeval patience{.tv_sec = 5};
+  if (!socket || ::setsockopt(socket.get(), SOL_SOCKET, SO_SNDTIMEO, &patience, sizeof patience) != 0 ||
+      ::sendto(socket.get(), state.data(), state.size(), 0, reinterpret_cast<const sockaddr*>(&address), length) < 0) {
+    spdlog::warn("cannot tell the service manager {}: {}", state, std::system_category().message(errno));
+  }
 }
 
 void greet(const control::Server& server, const config::Settings& settings, const Arguments& arguments) {
@@ -104,25 +129,24 @@ void drain(control::Server& server, const sigset_t& signals, const Arguments& ar
 
 int serve(const Arguments& arguments) {
   const sigset_t signals = block_signals();
-  const Result<config::Settings> settings = load_for_serving(arguments);
-  if (!settings) return fail(exit_usage, settings.error());
+  const auto settings = or_misuse(load_for_serving(arguments));
   forbid_core_dumps();
   send_diagnostics_to_stderr();
-  warn_of_another_owner(settings->state_dir);
+  warn_of_another_owner(settings.state_dir);
 
   SystemClock clock;
   const auto started =
-      control::Server::start(*settings, clock, {.advance_clock = [&clock](Instant floor) { clock.advance_to(floor); }});
+      control::Server::start(settings, clock, {.advance_clock = [&clock](Instant floor) { clock.advance_to(floor); }});
   if (!started) return fail(exit_failed, started.error());
   control::Server& server = **started;
-  greet(server, *settings, arguments);
+  greet(server, settings, arguments);
   notify_service_manager("READY=1");
 
   int number = 0;
   while (::sigwait(&signals, &number) == 0 && number == SIGHUP) reload(server, arguments);
   notify_service_manager("STOPPING=1");
   drain(server, signals, arguments);
-  if (const Result<void> stopped = server.stop(); !stopped) return fail(exit_failed, stopped.error());
+  or_fail(server.stop());
   spdlog::info("stopped");
   return exit_done;
 }

@@ -7,18 +7,16 @@ namespace hallpass::cli {
 namespace {
 
 int migrate(const Arguments& arguments) {
-  const Result<config::Settings> settings = load_settings(arguments);
-  if (!settings) return fail(exit_usage, settings.error());
-  if (!settings->fleet.enabled()) {
+  const auto settings = load_settings(arguments);
+  if (!settings.fleet.enabled()) {
     return fail(exit_usage, "there is no database to migrate to; set store.postgres in the configuration file");
   }
-  const Result<control::Migrated> moved = control::migrate_store(*settings);
-  if (!moved) return fail(exit_failed, moved.error());
+  const auto moved = or_fail(control::migrate_store(settings));
   if (arguments.has("--json")) {
-    fmt::print("{{\"grants\":{},\"documents\":{}}}\n", moved->grants, moved->documents);
+    fmt::print("{{\"grants\":{},\"documents\":{}}}\n", moved.grants, moved.documents);
   } else {
-    fmt::print("moved {} grants and {} documents to PostgreSQL; the old store is kept as {}\n", moved->grants,
-               moved->documents, printable(moved->old_store.string()));
+    fmt::print("moved {} grants and {} documents to PostgreSQL; the old store is kept as {}\n", moved.grants,
+               moved.documents, printable(moved.old_store.string()));
   }
   return exit_done;
 }

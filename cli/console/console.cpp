@@ -3,6 +3,7 @@
 #include <csignal>
 #include <cstdio>
 
+#include "base/signal.hpp"
 #include "cli/admin_client.hpp"
 #include "cli/commands/audit/audit.hpp"
 #include "cli/console/site.hpp"
@@ -14,18 +15,9 @@ namespace {
 
 constexpr Duration request_timeout = std::chrono::seconds(30);
 
-/// Threads inherit the mask, so this comes before the first of them.
-sigset_t block_stop_signals() {
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  for (const int number : {SIGHUP, SIGINT, SIGTERM}) ::sigaddset(&signals, number);
-  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
-  return signals;
-}
-
 /// Null outside a fleet. The console must open whatever is wrong with the database or the configuration.
 std::unique_ptr<FleetFeed> open_fleet(const Arguments& arguments) {
-  const auto settings = load_settings(arguments);
+  const auto settings = config::load(config_sources(arguments));
   if (arguments.has("--local") || !settings || !settings->fleet.enabled()) return nullptr;
   auto feed = FleetFeed::open(settings->fleet.postgres);
   if (feed) return std::move(*feed);
@@ -36,16 +28,17 @@ std::unique_ptr<FleetFeed> open_fleet(const Arguments& arguments) {
 int console(const Arguments& arguments) {
   const auto address = Endpoint::parse("127.0.0.1:" + arguments.get("--port").value_or("0"));
   if (!address) return fail(exit_usage, "--port takes a number up to 65535");
-  const auto state_dir = config::locate_state_dir(config_sources(arguments));
-  if (!state_dir) return fail(exit_usage, state_dir.error());
-  if (const AdminAnswer alive = call_admin(*state_dir, "GET", "/healthz"); !alive) return fail(alive.error());
+  const auto state_dir = or_misuse(config::locate_state_dir(config_sources(arguments)));
+  or_fail(call_admin(state_dir, "GET", "/healthz"));
   auto listener = control::listen_tcp(*address);
   if (!listener) return fail(exit_failed, listener.error() + "; choose another --port");
 
-  const sigset_t signals = block_stop_signals();
+  // Threads inherit the mask, so this comes before the first of them.
+  const sigset_t signals = signal_set({SIGHUP, SIGINT, SIGTERM});
+  ::pthread_sigmask(SIG_BLOCK, &signals, nullptr);
   const std::string code = new_token();
   const std::unique_ptr<FleetFeed> fleet = open_fleet(arguments);
-  ConsoleSite site(*state_dir, listener->endpoint.port, code, fleet.get());
+  ConsoleSite site(state_dir, listener->endpoint.port, code, fleet.get());
   // A fragment is sent to no server, so it reaches no log and no Referer.
   const std::string link = fmt::format("http://{}/#{}", listener->endpoint.text(), code);
   const int printed = arguments.has("--json") ? print_json({{"url", link}}) : print_text(link + '\n');

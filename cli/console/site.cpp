@@ -1,7 +1,5 @@
 #include "cli/console/site.hpp"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <array>
 #include <cstdio>
@@ -150,7 +148,7 @@ net::Task<control::Answer> ConsoleSite::relay(net::Fiber& fiber, const control::
   while (call.advance({})) co_await net::pause(fiber, relay_pause);
   if (const auto& fault = call.fault()) co_return server_refused(server_.explain(*fault));
   const AdminAnswer answer = answer_in(call.reply());
-  co_return answer ? guarded(control::json_reply(200, *answer)) : server_refused(answer.error().message);
+  co_return answer ? guarded(control::json_reply(200, *answer)) : server_refused(answer.error().what());
 }
 
 net::Task<control::Answer> ConsoleSite::relay_events(net::Fiber& fiber, const control::AdminRequest& request) const {

@@ -9,7 +9,6 @@
 #include <mutex>
 
 #include "base/text/words.hpp"
-#include "config/lists/rule_file.hpp"
 #include "grants/terms/fields.hpp"
 
 namespace hallpass::config {
@@ -60,11 +59,11 @@ class ClientAnswers {
     return std::unexpected(fmt::format("preset:{} came in with a reload just now; try again", preset.name));
   }
 
-  std::vector<std::string> names() {
+  std::set<std::string> names() {
     const std::lock_guard lock(mutex_);
-    std::vector<std::string> asked;
+    std::set<std::string> asked;
     for (const auto& [name, answer] : answers_) {
-      if (answer.generation == generation_) asked.emplace_back(name);
+      if (answer.generation == generation_) asked.emplace(name);
     }
     return asked;
   }
@@ -109,25 +108,6 @@ const BuiltInPreset* find_client_preset(std::string_view name) {
   return preset != nullptr && preset->from_client != nullptr ? preset : nullptr;
 }
 
-void add_unread(const GrantSpec& spec, const Catalog& catalog, ClientPresetSet& unread) {
-  const auto add = [&](const std::string& name) {
-    const BuiltInPreset* preset = find_client_preset(name);
-    if (preset != nullptr && !client_answers().is_current(*preset)) unread.insert(preset);
-  };
-  for (const RuleLine& line : rule_lines(spec)) {
-    const std::optional<std::string> name = preset_named(line.text);
-    if (!name) continue;
-    const auto own = catalog.presets.find(*name);
-    if (own == catalog.presets.end()) {
-      add(*name);
-      continue;
-    }
-    for (const std::string& inner : own->second) {
-      if (const std::optional<std::string> built_in = preset_named(inner)) add(*built_in);
-    }
-  }
-}
-
 std::string describe_unknown(std::string_view name) {
   std::vector<std::string_view> names;
   for (const BuiltInPreset& preset : built_in_presets()) names.push_back(preset.name);
@@ -162,11 +142,30 @@ Rules remembered_rules(std::string_view name) {
   return preset != nullptr ? client_answers().latest(*preset) : listed_rules(name);
 }
 
+std::set<std::string> presets_behind(const GrantSpec& spec, const Catalog& catalog, bool with_configured) {
+  std::vector<RuleLine> lines = rule_lines(spec);
+  if (const auto profile = catalog.profiles.find(spec.profile); profile != catalog.profiles.end()) {
+    std::ranges::copy(rule_lines(profile->second), std::back_inserter(lines));
+  }
+  std::set<std::string> names;
+  for (const RuleLine& line : lines) {
+    const std::optional<std::string> name = preset_named(line.text);
+    if (!name) continue;
+    const auto configured = catalog.presets.find(*name);
+    if (with_configured || configured == catalog.presets.end()) names.insert(*name);
+    if (configured == catalog.presets.end()) continue;
+    for (const std::string& inner : configured->second) {
+      if (const std::optional<std::string> built_in = preset_named(inner)) names.insert(*built_in);
+    }
+  }
+  return names;
+}
+
 ClientPresetSet unread_client_presets(const GrantSpec& spec, const Catalog& catalog) {
   ClientPresetSet unread;
-  add_unread(spec, catalog, unread);
-  if (const auto profile = catalog.profiles.find(spec.profile); profile != catalog.profiles.end()) {
-    add_unread(profile->second, catalog, unread);
+  for (const std::string& name : presets_behind(spec, catalog, false)) {
+    const BuiltInPreset* preset = find_client_preset(name);
+    if (preset != nullptr && !client_answers().is_current(*preset)) unread.insert(preset);
   }
   return unread;
 }
@@ -181,7 +180,7 @@ Rules listed_rules(std::string_view name) {
   return preset->rules;
 }
 
-std::vector<std::string> presets_read_from_clients() { return client_answers().names(); }
+std::set<std::string> presets_read_from_clients() { return client_answers().names(); }
 
 void forget_client_settings() { client_answers().outdate(); }
 

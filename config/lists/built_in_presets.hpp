@@ -32,6 +32,10 @@ Result<std::vector<std::string>> built_in_rules(std::string_view name);
 /// The same for a thread that must not wait: a client's preset is what was last read for it.
 Result<std::vector<std::string>> remembered_rules(std::string_view name);
 
+/// The built-in presets that `spec` or its profile names, also by way of one in the configuration.
+/// `with_configured` adds the names of those.
+std::set<std::string> presets_behind(const GrantSpec& spec, const Catalog& catalog, bool with_configured);
+
 using ClientPresetSet = std::set<const BuiltInPreset*>;
 /// Those that `spec` or its profile names, and for which `built_in_rules` would turn to a client. It does not wait.
 ClientPresetSet unread_client_presets(const GrantSpec& spec, const Catalog& catalog);
@@ -42,7 +46,7 @@ void read_client_presets(const ClientPresetSet& presets);
 Result<std::vector<std::string>> listed_rules(std::string_view name);
 
 /// The presets for which a client's settings have been read since the configuration was loaded.
-std::vector<std::string> presets_read_from_clients();
+std::set<std::string> presets_read_from_clients();
 
 /// Makes the next use read the clients' settings again.
 void forget_client_settings();

@@ -2,7 +2,6 @@
 
 #include <fcntl.h>
 #include <fmt/core.h>
-#include <poll.h>
 #include <spawn.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -10,10 +9,10 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <csignal>
 #include <cstdlib>
 #include <system_error>
 
+#include "base/signal.hpp"
 #include "base/text/words.hpp"
 
 namespace hallpass::config {
@@ -54,8 +53,7 @@ std::vector<char*> pointers_to(std::vector<std::string>& texts) {
 int spawn(pid_t& pid, std::vector<std::string> arguments, std::vector<std::string> environment, int output) {
   posix_spawn_file_actions_t actions;
   posix_spawnattr_t attributes;
-  sigset_t no_signals;
-  sigemptyset(&no_signals);
+  const sigset_t no_signals = signal_set({});
   posix_spawn_file_actions_init(&actions);
   posix_spawnattr_init(&attributes);
   const std::array steps{

@@ -107,11 +107,4 @@ Result<std::vector<std::string>> read_rule_file(const std::filesystem::path& pat
   return reader.finish(path);
 }
 
-std::optional<std::string> preset_named(std::string_view rule) {
-  constexpr std::string_view prefix = "preset:";
-  rule = trimmed(rule);
-  if (lowered(rule.substr(0, prefix.size())) != prefix) return std::nullopt;
-  return std::string(trimmed(rule.substr(prefix.size())));
-}
-
 }  // namespace hallpass::config

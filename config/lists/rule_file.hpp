@@ -1,9 +1,7 @@
 #pragma once
 
 #include <filesystem>
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "grants/terms/catalog.hpp"
@@ -13,8 +11,5 @@ namespace hallpass::config {
 /// The allow rules in a file: one a line, with # comments, or Squid's `acl NAME dstdomain ...` lines.
 /// Without a catalog, the names of presets are left for the server to judge.
 Result<std::vector<std::string>> read_rule_file(const std::filesystem::path& path, const Catalog* catalog = nullptr);
-
-/// NAME, if `rule` is "preset:NAME".
-std::optional<std::string> preset_named(std::string_view rule);
 
 }  // namespace hallpass::config

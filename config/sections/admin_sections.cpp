@@ -9,11 +9,6 @@ namespace {
 
 constexpr std::size_t max_tokens = 256;
 
-std::optional<Endpoint> read_endpoint(const Field& field, std::string_view example) {
-  const auto text = field.text(example);
-  return text ? field.accept(parse_listen_address(*text)) : std::nullopt;
-}
-
 bool is_loopback(const Address& address) {
   return address.is_v4() ? address.bytes().front() == 127 : address == Address::parse("::1");
 }
@@ -51,7 +46,7 @@ void read_admin(const Field& field, Settings& settings) {
   AdminListener& listener = settings.admin_listener;
   field.section({
       {"group", [&](const Field& f) { assign(settings.admin_group, f.text("hallpass-admins")); }},
-      {"listen", [&](const Field& f) { listener.address = read_endpoint(f, "127.0.0.1:9465"); }},
+      {"listen", [&](const Field& f) { listener.address = f.parsed("127.0.0.1:9465", parse_listen_address); }},
       {"tls", [&](const Field& f) { read_tls_files(f, listener.cert_file, listener.key_file); }},
       {"tokens", [&](const Field& f) { read_tokens(f, listener.tokens); }},
   });
@@ -71,7 +66,7 @@ void read_admin(const Field& field, Settings& settings) {
 
 void read_metrics(const Field& field, Settings& settings) {
   field.section({
-      {"listen", [&](const Field& f) { settings.metrics_listen = read_endpoint(f, "127.0.0.1:9464"); }},
+      {"listen", [&](const Field& f) { settings.metrics_listen = f.parsed("127.0.0.1:9464", parse_listen_address); }},
   });
 }
 

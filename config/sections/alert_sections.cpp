@@ -176,16 +176,11 @@ std::optional<WebhookTarget> read_webhook(const Field& field) {
   std::filesystem::path key_file;
   std::filesystem::path ca_file;
   field.section({
-      {"url",
-       [&](const Field& f) {
-         if (const auto url = f.text(example_url)) target = f.accept(parse_webhook_url(*url));
-       }},
+      {"url", [&](const Field& f) { target = f.parsed(example_url, parse_webhook_url); }},
       {"secret_file",
        [&](const Field& f) {
-         const auto file = f.path();
-         if (!file) return;
-         key_file = *file;
-         assign(key, f.accept(read_key(key_file)));
+         assign(key_file, f.path());
+         if (!key_file.empty()) assign(key, f.accept(read_key(key_file)));
        }},
       {"ca_file", [&](const Field& f) { read_ca_file(f, ca_file); }},
   });
@@ -205,13 +200,6 @@ std::optional<WebhookTarget> read_webhook(const Field& field) {
 std::string_view name(AlertKind kind) { return kind_names.at(static_cast<std::size_t>(kind)); }
 
 std::string_view name(AlertAction action) { return action_names.at(static_cast<std::size_t>(action)); }
-
-bool AlertRule::operator==(const AlertRule& other) const {
-  const auto same = [](const TimedRule& a, const TimedRule& b) { return a.rule.text() == b.rule.text(); };
-  return when == other.when && action == other.action && within == other.within && count == other.count &&
-         bytes == other.bytes && longer_than == other.longer_than &&
-         std::ranges::equal(hosts.rules(), other.hosts.rules(), same);
-}
 
 std::vector<AlertRule> default_alert_rules() {
   return {plain_rule(AlertKind::denials), plain_rule(AlertKind::metadata), plain_rule(AlertKind::token),

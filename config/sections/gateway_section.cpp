@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "base/text/lexical.hpp"
 #include "base/text/words.hpp"
 #include "config/sections/sections.hpp"
 #include "grants/rules/address_class.hpp"
@@ -56,9 +55,7 @@ void read_endpoints(const Field& field, const std::vector<Network>& subnets, std
 bool is_link_pattern(std::string_view text) {
   if (text.size() > max_link_name) return false;
   if (text.ends_with('*')) text.remove_suffix(1);
-  return !text.empty() && std::ranges::all_of(text, [](char c) {
-    return lexical::is_alphanumeric(c) || std::string_view("._-").contains(c);
-  });
+  return lexical::is_word(text, "._-");
 }
 
 void read_interfaces(const Field& field, std::vector<std::string>& interfaces) {
@@ -80,8 +77,7 @@ void read_interfaces(const Field& field, std::vector<std::string>& interfaces) {
 }
 
 void read_synthetic(const Field& field, Network& synthetic) {
-  const auto text = field.text("198.18.0.0/15");
-  const auto range = text ? field.accept(Network::parse(*text)) : std::nullopt;
+  const auto range = field.parsed("198.18.0.0/15", Network::parse);
   if (!range) return;
   // Clients would not send these to the gateway, or the range would hide a metadata address from alerts.
   const auto is_special = [&](const char* special) { return overlap(*range, *Network::parse(special)); };

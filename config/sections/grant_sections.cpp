@@ -5,7 +5,6 @@
 #include "base/text/words.hpp"
 #include "config/sections/sections.hpp"
 #include "grants/issue.hpp"
-#include "grants/terms/fields.hpp"
 
 namespace hallpass::config {
 namespace {
@@ -44,8 +43,7 @@ std::optional<Address> read_address(const Field& field) {
 
 std::optional<unsigned> read_level(const Field& value, const field::Level& kind, unsigned most) {
   if (kind.form == field::Level::Form::word) {
-    const auto word = value.text(kind.words.front());
-    return word ? value.accept(kind.parse_word(lowered(*word))) : std::nullopt;
+    return value.parsed(kind.words.front(), [&](std::string_view word) { return kind.parse_word(lowered(word)); });
   }
   return kind.form == field::Level::Form::flag ? std::optional<unsigned>(value.flag())
                                                : std::optional<unsigned>(value.number(most));
@@ -69,7 +67,7 @@ struct TermReader {
   }
   void operator()(const field::Restrictions& kind) const {
     for (const Field& item : value.items()) {
-      if (auto text = read_valid_rule(item, catalog, kind.list)) (spec.*kind.asked).push_back(std::move(*text));
+      if (auto text = read_valid_rule(item, catalog, ListKind::deny)) (spec.*kind.asked).push_back(std::move(*text));
     }
   }
   void operator()(const field::Labels& kind) const {

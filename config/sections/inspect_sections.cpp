@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <cstdlib>
 
 #include "base/files/text_file.hpp"
@@ -11,12 +10,6 @@
 
 namespace hallpass::config {
 namespace {
-
-bool is_word(std::string_view text, std::string_view punctuation) {
-  return !text.empty() && std::ranges::all_of(text, [&](char c) {
-    return std::isalnum(static_cast<unsigned char>(c)) != 0 || punctuation.contains(c);
-  });
-}
 
 bool is_printable(std::string_view text) {
   return std::ranges::all_of(text, [](char c) { return c >= ' ' && c <= '~'; });
@@ -38,9 +31,9 @@ void read_text(const Field& field, std::string& target, std::string_view example
   target = *text;
 }
 
-bool is_variable(std::string_view text) { return is_word(text, "_") && std::isdigit(text.front()) == 0; }
+bool is_variable(std::string_view text) { return lexical::is_word(text, "_") && !lexical::is_digit(text.front()); }
 
-bool is_header(std::string_view text) { return is_word(text, "-_") && !is_reserved_header(text); }
+bool is_header(std::string_view text) { return lexical::is_word(text, "-_") && !is_reserved_header(text); }
 bool is_format(std::string_view text) { return is_printable(text) && text.contains("{}"); }
 bool is_user(std::string_view text) { return is_printable(text) && !text.contains(':'); }
 std::string usual_format(std::string_view header) { return lowered(header) == "authorization" ? "Bearer {}" : "{}"; }
@@ -132,14 +125,12 @@ Result<Secret> with_value(const ConfiguredSecret& configured) {
   if (!source.file.empty()) {
     const Result<std::string> content = read_text_file(source.file);
     if (!content) return fault(content.error());
-    secret.value = *content;
+    secret.value = trimmed(*content);
   } else if (const char* value = std::getenv(source.variable.c_str())) {
-    secret.value = value;
+    secret.value = trimmed(value);
   } else {
     return fault(fmt::format("the variable {} is not set", source.variable));
   }
-  secret.value.erase(secret.value.find_last_not_of(" \t\r\n") + 1);
-  secret.value.erase(0, secret.value.find_first_not_of(" \t\r\n"));
   if (secret.value.size() < shortest || secret.value.size() > longest || !is_printable(secret.value)) {
     return fault(fmt::format("its value must be one line of {} to {} ASCII characters", shortest, longest));
   }

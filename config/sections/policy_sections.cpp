@@ -5,7 +5,6 @@
 
 #include "base/text/words.hpp"
 #include "config/sections/sections.hpp"
-#include "grants/terms/fields.hpp"
 
 namespace hallpass::config {
 namespace {
@@ -55,8 +54,7 @@ std::vector<Network> read_networks(const Field& field) {
   if (items.empty()) field.fail("the list is empty; add a network such as 10.20.0.0/16");
   std::vector<Network> networks;
   for (const Field& item : items) {
-    const auto text = item.text("10.20.0.0/16");
-    if (const auto network = text ? item.accept(Network::parse(*text)) : std::nullopt) networks.push_back(*network);
+    if (const auto network = item.parsed("10.20.0.0/16", Network::parse)) networks.push_back(*network);
   }
   return networks;
 }
@@ -81,9 +79,7 @@ void check_inspection(const Field& root, const Policy& policy) {
 
 void check_name(const Field& entry) {
   constexpr std::size_t longest = 64;
-  const std::string name = lowered(entry.key());
-  if (name.empty() || name.size() > longest ||
-      name.find_first_not_of("abcdefghijklmnopqrstuvwxyz0123456789._-") != std::string::npos) {
+  if (entry.key().size() > longest || !lexical::is_word(entry.key(), "._-")) {
     entry.fail_key(fmt::format("this is not a name; use up to {} letters, digits, \".\", \"_\" and \"-\"", longest));
   }
 }

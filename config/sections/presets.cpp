@@ -5,7 +5,6 @@
 #include <set>
 
 #include "config/lists/built_in_presets.hpp"
-#include "config/lists/rule_file.hpp"
 #include "config/sections/sections.hpp"
 
 namespace hallpass::config {

@@ -3,7 +3,6 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 
 #include "base/text/words.hpp"
 #include "config/load.hpp"
@@ -11,10 +10,6 @@
 
 namespace hallpass::config {
 namespace {
-
-void read_listen_address(const Field& field, Endpoint& address) {
-  if (const auto text = field.text("127.0.0.1:3128")) assign(address, field.accept(parse_listen_address(*text)));
-}
 
 void read_advertise(const Field& field, Listener& listener) {
   const auto text = field.text("proxy.example.com:3128");
@@ -29,12 +24,15 @@ void read_advertise(const Field& field, Listener& listener) {
 
 Listener read_listener(const Field& field) {
   Listener listener;
+  const auto address = [&](const Field& f) {
+    assign(listener.address, f.parsed("127.0.0.1:3128", parse_listen_address));
+  };
   if (!field.is_map()) {
-    read_listen_address(field, listener.address);
+    address(field);
     return listener;
   }
   field.section({
-      {"address", [&](const Field& f) { read_listen_address(f, listener.address); }},
+      {"address", address},
       {"advertise", [&](const Field& f) { read_advertise(f, listener); }},
       {"tls", [&](const Field& f) { read_tls_files(f, listener.cert_file, listener.key_file); }},
       {"proxy_protocol_from", [&](const Field& f) { listener.proxy_protocol_from = read_networks(f); }},
@@ -54,8 +52,7 @@ Result<Endpoint> parse_dns_server(const std::string& text) {
 
 void read_dns_servers(const Field& field, std::vector<Endpoint>& servers) {
   for (const Field& item : field.items()) {
-    const auto text = item.text("192.0.2.53");
-    if (const auto server = text ? item.accept(parse_dns_server(*text)) : std::nullopt) servers.push_back(*server);
+    if (const auto server = item.parsed("192.0.2.53", parse_dns_server)) servers.push_back(*server);
   }
 }
 
@@ -64,7 +61,7 @@ void read_sync(const Field& field, std::optional<Duration>& sync) {
   if (!text) return;
   if (lowered(*text) == "always") {
     sync.reset();
-  } else if (text->front() >= '0' && text->front() <= '9') {
+  } else if (lexical::is_digit(text->front())) {
     assign(sync, field.duration());
   } else {
     field.fail(fmt::format("{} is not an interval; write a duration such as 100ms, or always", quote(*text)));
@@ -85,14 +82,10 @@ void read_postgres_address(const Field& field, std::string& address) {
 
 constexpr std::size_t longest_node_name = 64;
 
-bool fits_node_name(char letter) {
-  return std::isalnum(static_cast<unsigned char>(letter)) != 0 || letter == '.' || letter == '_' || letter == '-';
-}
-
 void read_node_name(const Field& field, std::string& node) {
   const auto text = field.text("proxy-1");
   if (!text) return;
-  if (text->size() <= longest_node_name && std::ranges::all_of(*text, fits_node_name)) {
+  if (text->size() <= longest_node_name && lexical::is_word(*text, "._-")) {
     node = *text;
   } else {
     field.fail(fmt::format("{} cannot name a node; use up to {} letters, digits, \".\", \"_\" and \"-\"", quote(*text),
@@ -102,8 +95,7 @@ void read_node_name(const Field& field, std::string& node) {
 
 std::string machine_name() {
   std::array<char, longest_node_name + 1> buffer{};
-  std::string name = ::gethostname(buffer.data(), buffer.size()) == 0 ? buffer.data() : "";
-  std::erase_if(name, [](char letter) { return !fits_node_name(letter); });
+  std::string name = lexical::as_word(::gethostname(buffer.data(), buffer.size()) == 0 ? buffer.data() : "", "._-");
   return name.empty() ? "localhost" : name;
 }
 

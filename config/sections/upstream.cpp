@@ -51,11 +51,6 @@ std::optional<Variable> first_set(std::initializer_list<const char*> names) {
   return std::nullopt;
 }
 
-std::optional<UpstreamProxy> read_url(const Field& field) {
-  const auto url = field.text(example_proxy_url);
-  return url ? field.accept(parse_proxy_url(*url)) : std::nullopt;
-}
-
 void read_send(const Field& field, bool& send_name) {
   const auto text = field.text("address");
   if (!text) return;
@@ -99,26 +94,25 @@ RuleSet parse_no_proxy(std::string_view list) {
   return RuleSet(std::move(rules));
 }
 
-Result<std::optional<UpstreamProxy>> upstream_from_environment(bool send_name) {
+Result<std::optional<UpstreamProxy>> upstream_from_environment() {
   const auto url = first_set({"https_proxy", "HTTPS_PROXY", "http_proxy", "HTTP_PROXY", "all_proxy", "ALL_PROXY"});
   const std::string exceptions = first_set({"no_proxy", "NO_PROXY"}).value_or(Variable{}).value;
   if (!url || exceptions == "*") return std::nullopt;
   auto upstream = parse_proxy_url(url->value);
   if (!upstream) return std::unexpected(fmt::format("{}: {}", url->name, upstream.error()));
   upstream->except = parse_no_proxy(exceptions);
-  upstream->send_name = send_name;
   return std::move(*upstream);
 }
 
 void read_upstream(const Field& field, const Catalog& catalog, std::optional<UpstreamProxy>& upstream) {
   if (!field.is_map()) {
-    upstream = read_url(field);
+    upstream = field.parsed(example_proxy_url, parse_proxy_url);
     return;
   }
   RuleSet except;
   bool send_name = false;
   field.section({
-      {"url", [&](const Field& f) { upstream = read_url(f); }},
+      {"url", [&](const Field& f) { upstream = f.parsed(example_proxy_url, parse_proxy_url); }},
       {"except", [&](const Field& f) { except = read_rule_set(f, catalog, ListKind::deny); }},
       {"send", [&](const Field& f) { read_send(f, send_name); }},
   });

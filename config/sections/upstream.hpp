@@ -16,6 +16,6 @@ RuleSet parse_no_proxy(std::string_view list);
 
 /// The proxy in the first of https_proxy, http_proxy and all_proxy that is set, lower case before upper, with the
 /// exceptions in no_proxy. Nothing if none is set, or if no_proxy is "*".
-Result<std::optional<UpstreamProxy>> upstream_from_environment(bool send_name);
+Result<std::optional<UpstreamProxy>> upstream_from_environment();
 
 }  // namespace hallpass::config

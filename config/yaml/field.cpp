@@ -55,6 +55,7 @@ Field Field::child(const Node& node) const {
 
 void Field::refuse_unknown(const Node& node, const std::vector<Key>& keys) const {
   std::vector<std::string_view> all;
+  all.reserve(keys.size());
   for (const Key& key : keys) all.push_back(key.name);
   std::string mend = fmt::format("check its indentation; the keys here are {}", fmt::join(all, ", "));
   if (const auto meant = closest(node.key, all)) mend = fmt::format("did you mean \"{}\"?", *meant);
@@ -150,8 +151,7 @@ std::optional<std::uint64_t> Field::number(std::uint64_t most) const {
 }
 
 std::optional<std::uint64_t> Field::size(std::uint64_t least) const {
-  const auto value = text("64MiB");
-  const auto bytes = value ? accept(parse_size(*value)) : std::nullopt;
+  const auto bytes = parsed("64MiB", parse_size);
   if (!bytes || *bytes >= least) return bytes;
   fail(fmt::format("{} bytes is too small; write at least {}, or add a unit, as in 64MiB", *bytes, least));
   return std::nullopt;

@@ -73,6 +73,12 @@ class Field {
     return std::nullopt;
   }
 
+  /// What `parse` makes of the text, or its error noted here.
+  auto parsed(std::string_view example, const auto& parse) const {
+    const auto value = text(example);
+    return value ? accept(parse(*value)) : std::nullopt;
+  }
+
  private:
   Field child(const Node& node) const;
   void note(std::size_t line, std::string_view message) const;

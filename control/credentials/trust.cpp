@@ -14,7 +14,6 @@
 #include <vector>
 
 #include "base/files/file.hpp"
-#include "base/files/public_file.hpp"
 #include "base/system.hpp"
 
 namespace hallpass::control {

@@ -13,7 +13,6 @@
 #include <utility>
 
 #include "base/files/file.hpp"
-#include "base/files/public_file.hpp"
 #include "base/text/words.hpp"
 #include "grants/terms/json.hpp"
 

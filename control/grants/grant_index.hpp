@@ -10,7 +10,7 @@
 #include <vector>
 
 #include "control/grants/positions.hpp"
-#include "store/changes.hpp"
+#include "grants/terms/grant.hpp"
 
 namespace hallpass::control {
 

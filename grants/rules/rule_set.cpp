@@ -309,4 +309,12 @@ bool RuleSet::covers(const Rule& rule, Instant now) const {
          (rule.scope() == Scope::name || covered_with(hosts.subdomains));
 }
 
+bool RuleSet::operator==(const RuleSet& other) const {
+  // Versions of a grant share the lists that did not change.
+  return index_ == other.index_ ||
+         std::ranges::equal(rules(), other.rules(), [](const TimedRule& a, const TimedRule& b) {
+           return a.expires_at == b.expires_at && a.max_uses == b.max_uses && a.rule.text() == b.rule.text();
+         });
+}
+
 }  // namespace hallpass

@@ -75,6 +75,9 @@ class RuleSet {
   /// rules cover a tcp:// rule.
   bool covers(const Rule& rule, Instant now) const;
 
+  /// The same rules in the same order, with the same times and uses.
+  bool operator==(const RuleSet& other) const;
+
  private:
   struct Index;
   std::shared_ptr<const Index> index_;

@@ -5,13 +5,6 @@
 namespace hallpass {
 namespace {
 
-std::optional<std::string_view> preset_in(std::string_view text) {
-  constexpr std::string_view marker = "preset:";
-  text = lexical::trimmed(text);
-  if (lexical::lowered(text.substr(0, marker.size())) != marker) return std::nullopt;
-  return lexical::trimmed(text.substr(marker.size()));
-}
-
 Result<void> add_rule(std::string_view preset, std::string_view line, ListKind list, std::vector<Rule>& rules) {
   auto rule = Rule::parse(line, list);
   if (!rule) return std::unexpected("preset " + lexical::quote(preset) + ": " + rule.error());
@@ -37,7 +30,7 @@ Result<void> add_preset(const Catalog& catalog, std::string_view preset, ListKin
   if (found == catalog.presets.end()) return add_built_in(catalog, preset, list, rules);
   for (const std::string& line : found->second) {
     // The catalog holds no chains, so a preset that is named in another is a built-in one.
-    const auto inner = preset_in(line);
+    const auto inner = preset_named(line);
     auto added = inner ? add_built_in(catalog, *inner, list, rules) : add_rule(preset, line, list, rules);
     if (!added) return added;
   }
@@ -46,9 +39,16 @@ Result<void> add_preset(const Catalog& catalog, std::string_view preset, ListKin
 
 }  // namespace
 
+std::optional<std::string> preset_named(std::string_view rule) {
+  constexpr std::string_view marker = "preset:";
+  rule = lexical::trimmed(rule);
+  if (lexical::lowered(rule.substr(0, marker.size())) != marker) return std::nullopt;
+  return std::string(lexical::trimmed(rule.substr(marker.size())));
+}
+
 Result<std::vector<Rule>> Catalog::expand(std::string_view text, ListKind list) const {
   std::vector<Rule> rules;
-  if (const auto preset = preset_in(text)) {
+  if (const auto preset = preset_named(text)) {
     if (const auto added = add_preset(*this, *preset, list, rules); !added) return std::unexpected(added.error());
     return rules;
   }

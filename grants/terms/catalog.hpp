@@ -19,4 +19,7 @@ struct Catalog {
   Result<std::vector<Rule>> expand(std::string_view text, ListKind list) const;
 };
 
+/// NAME, if `rule` is "preset:NAME".
+std::optional<std::string> preset_named(std::string_view rule);
+
 }  // namespace hallpass

@@ -9,24 +9,11 @@
 namespace hallpass {
 namespace {
 
-template <class T>
-bool same_value(const T& one, const T& other) {
-  return one == other;
-}
-
-bool same_value(const RuleSet& one, const RuleSet& other) {
-  // Versions of a grant share the lists that did not change.
-  return one.rules().data() == other.rules().data() ||
-         std::ranges::equal(one.rules(), other.rules(), [](const TimedRule& a, const TimedRule& b) {
-           return a.expires_at == b.expires_at && a.max_uses == b.max_uses && a.rule.text() == b.rule.text();
-         });
-}
-
 struct Comparison {
   const Grant& one;
   const Grant& other;
 
-  bool operator()(const auto& kind) const { return same_value(one.*kind.held, other.*kind.held); }
+  bool operator()(const auto& kind) const { return one.*kind.held == other.*kind.held; }
   bool operator()(const field::Lifetime& /*kind*/) const { return true; }
   bool operator()(const field::AllLimits& /*kind*/) const { return one.limits == other.limits; }
   bool operator()(const field::Level& kind) const { return kind.held(one) == kind.held(other); }
@@ -75,7 +62,7 @@ std::vector<RuleLine> rule_lines(const GrantSpec& spec) {
     if (const auto* opening = std::get_if<field::Allowances>(&field.kind)) {
       for (const RuleSpec& rule : spec.*opening->asked) lines.push_back({rule.text, ListKind::allow});
     } else if (const auto* closing = std::get_if<field::Restrictions>(&field.kind)) {
-      for (const std::string& text : spec.*closing->asked) lines.push_back({text, closing->list});
+      for (const std::string& text : spec.*closing->asked) lines.push_back({text, ListKind::deny});
     }
   }
   return lines;

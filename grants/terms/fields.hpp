@@ -37,7 +37,6 @@ struct Allowances {
 struct Restrictions {
   std::vector<std::string> GrantSpec::* asked;
   RuleSet Grant::* held;
-  ListKind list;
 };
 
 /// They must lie within the profile's, which are also the default.

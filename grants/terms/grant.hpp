@@ -27,6 +27,8 @@ struct Limits {
 
 enum class GrantState : std::uint8_t { active, expired, revoked, suspended };
 
+inline bool has_ended(GrantState state) { return state == GrantState::expired || state == GrantState::revoked; }
+
 /// What one task may reach, and until when.
 struct Grant {
   std::string id;

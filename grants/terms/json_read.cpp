@@ -105,12 +105,6 @@ class Field {
 
   std::uint64_t size() const { return value_->is_string() ? unwrap(parse_size(string())) : number(); }
 
-  Address address() const {
-    const auto parsed = Address::parse(string());
-    if (!parsed) fail("expected one IP address, as in \"10.200.0.5\"");
-    return *parsed;
-  }
-
   Duration duration() const {
     if (!value_->is_string()) fail("expected a duration with a unit, as in \"15m\"");
     return unwrap(parse_duration(string()));
@@ -138,25 +132,8 @@ Result<T> reading(T (*read)(const Field&), const json::value& value, std::string
   }
 }
 
-std::vector<Network> read_networks(const Field& field) {
-  return field.list([](const Field& item) { return item.unwrap(Network::parse(item.string())); });
-}
-
-std::vector<std::string> read_strings(const Field& field) {
-  return field.list([](const Field& item) { return item.string(); });
-}
-
 RuleSet read_rules(const Field& field, ListKind kind) {
   return RuleSet(field.list([kind](const Field& item) { return TimedRule{item.rule(kind)}; }));
-}
-
-std::map<std::string, std::string> read_labels(const Field& field) {
-  std::map<std::string, std::string> labels;
-  for (const auto& member : field.object()) {
-    const std::string_view key = member.key();
-    labels.emplace(key, Field(member.value(), "label " + quote(key)).string());
-  }
-  return labels;
 }
 
 std::uint64_t read_limit(const Field& field, const LimitField& limit) {
@@ -170,12 +147,6 @@ Limits read_limits(const Field& field) {
     if (const auto value = field.stored_at(limit.key, limit.stored)) limits.*limit.held = read_limit(*value, limit);
   }
   return limits;
-}
-
-GrantState read_state(const Field& field) {
-  const auto state = parse_grant_state(field.string());
-  if (!state) field.fail("unknown state " + quote(field.string()));
-  return *state;
 }
 
 unsigned read_level(const Field& field, const field::Level& kind) {
@@ -192,21 +163,54 @@ TimedRule read_timed_rule(const Field& field) {
   return timed;
 }
 
+RuleSpec read_rule_spec(const Field& field) {
+  if (!field.is_object()) return {.text = field.string()};
+  field.allow_only({"rule", "ttl", "max_uses"});
+  RuleSpec spec{.text = field.at("rule").string()};
+  if (const auto ttl = field.find("ttl")) spec.ttl = ttl->duration();
+  if (const auto uses = field.find("max_uses")) spec.max_uses = uses->number();
+  return spec;
+}
+
+std::vector<RuleSpec> read_rule_specs(const Field& field) { return field.list(read_rule_spec); }
+
+// A member is read by its type.
+void read_into(const Field& field, std::string& text) { text = field.string(); }
+void read_into(const Field& field, Instant& instant) { instant = field.instant(); }
+void read_into(const Field& field, std::optional<Duration>& span) { span = field.duration(); }
+void read_into(const Field& field, std::vector<RuleSpec>& rules) { rules = read_rule_specs(field); }
+void read_into(const Field& field, std::vector<std::string>& texts) { texts = field.list(std::mem_fn(&Field::string)); }
+
+void read_into(const Field& field, std::vector<Network>& networks) {
+  networks = field.list([](const Field& item) { return item.unwrap(Network::parse(item.string())); });
+}
+
+void read_into(const Field& field, std::optional<Address>& address) {
+  address = Address::parse(field.string());
+  if (!address) field.fail("expected one IP address, as in \"10.200.0.5\"");
+}
+
+void read_into(const Field& field, std::map<std::string, std::string>& labels) {
+  for (const auto& member : field.object()) {
+    const std::string_view key = member.key();
+    labels.emplace(key, Field(member.value(), "label " + quote(key)).string());
+  }
+}
+
+void read_into(const Field& field, GrantState& state) {
+  const auto parsed = parse_grant_state(field.string());
+  if (!parsed) field.fail("unknown state " + quote(field.string()));
+  state = *parsed;
+}
+
 struct HeldReader {
   const Field& value;
   Grant& grant;
 
-  void operator()(const field::Fact<std::string>& kind) const { grant.*kind.held = value.string(); }
-  void operator()(const field::Fact<Instant>& kind) const { grant.*kind.held = value.instant(); }
-  void operator()(const field::Fact<GrantState>& kind) const { grant.*kind.held = read_state(value); }
-  void operator()(const field::Text& kind) const { grant.*kind.held = value.string(); }
+  void operator()(const auto& kind) const { read_into(value, grant.*kind.held); }
   void operator()(const field::Lifetime& /*kind*/) const {}
   void operator()(const field::Allowances& kind) const { grant.*kind.held = RuleSet(value.list(read_timed_rule)); }
-  void operator()(const field::Restrictions& kind) const { grant.*kind.held = read_rules(value, kind.list); }
-  void operator()(const field::Networks& kind) const { grant.*kind.held = read_networks(value); }
-  void operator()(const field::Labels& kind) const { grant.*kind.held = read_labels(value); }
-  void operator()(const field::Names& kind) const { grant.*kind.held = read_strings(value); }
-  void operator()(const field::Sandbox& kind) const { grant.*kind.held = value.address(); }
+  void operator()(const field::Restrictions& kind) const { grant.*kind.held = read_rules(value, ListKind::deny); }
   void operator()(const field::AllLimits& /*kind*/) const { grant.limits = read_limits(value); }
   void operator()(const field::Level& kind) const { kind.hold(grant, read_level(value, kind)); }
 };
@@ -224,7 +228,7 @@ InternalEntry read_internal_entry(const Field& field) {
   field.allow_only({"hosts", "networks"});
   InternalEntry entry;
   if (const auto hosts = field.find("hosts")) entry.hosts = read_rules(*hosts, ListKind::deny);
-  entry.networks = read_networks(field.at("networks"));
+  read_into(field.at("networks"), entry.networks);
   return entry;
 }
 
@@ -247,31 +251,13 @@ Policy read_policy(const Field& field) {
   return policy;
 }
 
-RuleSpec read_rule_spec(const Field& field) {
-  if (!field.is_object()) return {.text = field.string()};
-  field.allow_only({"rule", "ttl", "max_uses"});
-  RuleSpec spec{.text = field.at("rule").string()};
-  if (const auto ttl = field.find("ttl")) spec.ttl = ttl->duration();
-  if (const auto uses = field.find("max_uses")) spec.max_uses = uses->number();
-  return spec;
-}
-
-std::vector<RuleSpec> read_rule_specs(const Field& field) { return field.list(read_rule_spec); }
-
 struct AskedReader {
   const Field& value;
   GrantSpec& spec;
 
   template <class T>
   void operator()(const field::Fact<T>& /*kind*/) const {}
-  void operator()(const field::Text& kind) const { spec.*kind.asked = value.string(); }
-  void operator()(const field::Lifetime& kind) const { spec.*kind.asked = value.duration(); }
-  void operator()(const field::Allowances& kind) const { spec.*kind.asked = read_rule_specs(value); }
-  void operator()(const field::Restrictions& kind) const { spec.*kind.asked = read_strings(value); }
-  void operator()(const field::Networks& kind) const { spec.*kind.asked = read_networks(value); }
-  void operator()(const field::Labels& kind) const { spec.*kind.asked = read_labels(value); }
-  void operator()(const field::Names& kind) const { spec.*kind.asked = read_strings(value); }
-  void operator()(const field::Sandbox& kind) const { spec.*kind.asked = value.address(); }
+  void operator()(const auto& kind) const { read_into(value, spec.*kind.asked); }
   void operator()(const field::AllLimits& /*kind*/) const {
     value.allow_only(limit_fields(), &LimitField::key);
     for (const LimitField& limit : limit_fields()) {

@@ -1,4 +1,3 @@
-
 #include <boost/json/serialize.hpp>
 
 #include "base/sha256.hpp"
@@ -30,18 +29,6 @@ json::array timed_rules(const RuleSet& rules) {
   return out;
 }
 
-json::array network_texts(const std::vector<Network>& networks) {
-  json::array out;
-  for (const Network& network : networks) out.emplace_back(network.text());
-  return out;
-}
-
-json::object labels_object(const std::map<std::string, std::string>& labels) {
-  json::object out;
-  for (const auto& [key, value] : labels) out[key] = value;
-  return out;
-}
-
 json::object limits_object(const Limits& limits) {
   json::object out;
   for (const LimitField& limit : limit_fields()) {
@@ -50,25 +37,30 @@ json::object limits_object(const Limits& limits) {
   return out;
 }
 
-json::array text_array(const std::vector<std::string>& texts) {
-  json::array out;
-  for (const std::string& text : texts) out.emplace_back(text);
-  return out;
-}
-
-json::value address_value(const std::optional<Address>& address) {
-  return text_or_null(address ? address->text() : "");
-}
-
-template <class Items>
-json::value unless_empty(Items items) {
-  return items.empty() ? json::value() : json::value(std::move(items));
-}
-
 json::value level_value(const field::Level& kind, unsigned level) {
   if (kind.form == field::Level::Form::flag) return level != 0;
   if (kind.form == field::Level::Form::word) return json::value(kind.words[level]);
   return level;
+}
+
+// A member is written by its type.
+json::value written(std::string_view text) { return json::value(text); }
+json::value written(Instant instant) { return written(format_instant(instant)); }
+json::value written(GrantState state) { return written(name(state)); }
+json::value written(const std::optional<Duration>& span) { return text_or_null(span ? format_duration(*span) : ""); }
+json::value written(const std::optional<Address>& address) { return text_or_null(address ? address->text() : ""); }
+json::value written(const std::vector<std::string>& texts) { return json::array(texts.begin(), texts.end()); }
+
+json::value written(const std::map<std::string, std::string>& labels) {
+  json::object out;
+  for (const auto& [key, value] : labels) out[key] = value;
+  return out;
+}
+
+json::value written(const std::vector<Network>& networks) {
+  json::array out;
+  for (const Network& network : networks) out.emplace_back(network.text());
+  return out;
 }
 
 json::array rule_specs(const std::vector<RuleSpec>& rules) {
@@ -90,19 +82,10 @@ json::array rule_specs(const std::vector<RuleSpec>& rules) {
 struct HeldJson {
   const Grant& grant;
 
-  json::value operator()(const field::Fact<std::string>& kind) const { return json::value(grant.*kind.held); }
-  json::value operator()(const field::Fact<Instant>& kind) const {
-    return json::value(format_instant(grant.*kind.held));
-  }
-  json::value operator()(const field::Fact<GrantState>& kind) const { return json::value(name(grant.*kind.held)); }
-  json::value operator()(const field::Text& kind) const { return json::value(grant.*kind.held); }
+  json::value operator()(const auto& kind) const { return written(grant.*kind.held); }
   json::value operator()(const field::Lifetime& /*kind*/) const { return nullptr; }
   json::value operator()(const field::Allowances& kind) const { return timed_rules(grant.*kind.held); }
   json::value operator()(const field::Restrictions& kind) const { return rule_texts(grant.*kind.held); }
-  json::value operator()(const field::Networks& kind) const { return network_texts(grant.*kind.held); }
-  json::value operator()(const field::Labels& kind) const { return labels_object(grant.*kind.held); }
-  json::value operator()(const field::Names& kind) const { return text_array(grant.*kind.held); }
-  json::value operator()(const field::Sandbox& kind) const { return address_value(grant.*kind.held); }
   json::value operator()(const field::AllLimits& /*kind*/) const { return limits_object(grant.limits); }
   json::value operator()(const field::Level& kind) const { return level_value(kind, kind.held(grant)); }
 };
@@ -115,23 +98,16 @@ struct AskedJson {
   json::value operator()(const field::Fact<T>& /*kind*/) const {
     return nullptr;
   }
-  json::value operator()(const field::Text& kind) const { return text_or_null(spec.*kind.asked); }
-  json::value operator()(const field::Lifetime& kind) const {
-    const auto& ttl = spec.*kind.asked;
-    return text_or_null(ttl ? format_duration(*ttl) : "");
+  json::value operator()(const auto& kind) const {
+    return spec.*kind.asked == std::remove_cvref_t<decltype(spec.*kind.asked)>() ? nullptr : written(spec.*kind.asked);
   }
   json::value operator()(const field::Allowances& kind) const { return rule_specs(spec.*kind.asked); }
-  json::value operator()(const field::Restrictions& kind) const { return unless_empty(text_array(spec.*kind.asked)); }
-  json::value operator()(const field::Networks& kind) const { return unless_empty(network_texts(spec.*kind.asked)); }
-  json::value operator()(const field::Labels& kind) const { return unless_empty(labels_object(spec.*kind.asked)); }
-  json::value operator()(const field::Names& kind) const { return unless_empty(text_array(spec.*kind.asked)); }
-  json::value operator()(const field::Sandbox& kind) const { return address_value(spec.*kind.asked); }
   json::value operator()(const field::AllLimits& /*kind*/) const {
     json::object limits;
     for (const LimitField& limit : limit_fields()) {
       if (const auto& asked = spec.*limit.asked) limits[limit.key] = *asked;
     }
-    return unless_empty(std::move(limits));
+    return limits.empty() ? nullptr : json::value(std::move(limits));
   }
   json::value operator()(const field::Level& kind) const {
     const auto level = kind.asked(spec);
@@ -159,7 +135,7 @@ json::object to_json(const Policy& policy) {
   for (const InternalEntry& entry : policy.internal) {
     json::object item;
     if (entry.hosts) item["hosts"] = rule_texts(*entry.hosts);
-    item["networks"] = network_texts(entry.networks);
+    item["networks"] = written(entry.networks);
     internal.emplace_back(std::move(item));
   }
   json::object out;

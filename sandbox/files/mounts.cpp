@@ -1,5 +1,3 @@
-#include "sandbox/files/mounts.hpp"
-
 #include <fcntl.h>
 #include <fmt/core.h>
 #include <sys/mount.h>
@@ -8,6 +6,8 @@
 
 #include <cerrno>
 #include <map>
+
+#include "sandbox/files/mount_plan.hpp"
 
 namespace hallpass::sandbox {
 namespace {

@@ -1,6 +1,5 @@
 #include "sandbox/processes/init.hpp"
 
-#include <fmt/core.h>
 #include <poll.h>
 #include <sched.h>
 #include <sys/prctl.h>
@@ -11,9 +10,8 @@
 #include <cerrno>
 #include <cstdlib>
 
+#include "base/signal.hpp"
 #include "base/text/terminal.hpp"
-#include "sandbox/exit_status.hpp"
-#include "sandbox/files/mounts.hpp"
 #include "sandbox/processes/namespaces.hpp"
 #include "sandbox/processes/privileges.hpp"
 
@@ -23,13 +21,6 @@ namespace {
 using Kind = Message::Kind;
 
 constexpr timespec no_wait{};
-
-sigset_t only(int number) {
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  ::sigaddset(&signals, number);
-  return signals;
-}
 
 Result<OwnListener> confine(const MountPlan& plan, const Channel& channel) {
   if (!channel.await(Kind::mapped)) ::_exit(exit_run_failed);
@@ -102,7 +93,7 @@ Result<pid_t> start_command(const Launch& launch, const sigset_t& mask) {
 /// A signal that we got as well went to the whole process group, as a terminal's do, so the command has had it.
 /// A SIGTERM from outside is passed on regardless, since `pkill hallpass` also reaches just us and `run`.
 bool command_has_had(int number, pid_t command) {
-  const sigset_t signal = only(number);
+  const sigset_t signal = signal_set({number});
   siginfo_t info{};
   if (::sigtimedwait(&signal, &info, &no_wait) != number || ::getpgid(command) != ::getpgid(0)) return false;
   return number != SIGTERM || (::getpid() == 1 && info.si_pid != 0);
@@ -136,7 +127,7 @@ void watch(pid_t command, const Channel& channel, const Descriptor& children) {
 }
 
 Result<void> serve(const Launch& launch, const Channel& channel, const sigset_t& mask) {
-  const sigset_t child_signal = only(SIGCHLD);
+  const sigset_t child_signal = signal_set({SIGCHLD});
   ::sigprocmask(SIG_BLOCK, &child_signal, nullptr);
   {
     Result<OwnListener> listener = launch.confinement ? confine(*launch.confinement, channel) : OwnListener();
@@ -155,13 +146,8 @@ Result<void> serve(const Launch& launch, const Channel& channel, const sigset_t&
 }  // namespace
 
 sigset_t relayed_signals() {
-  sigset_t signals;
-  ::sigemptyset(&signals);
-  for (const int number :
-       {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT}) {
-    ::sigaddset(&signals, number);
-  }
-  return signals;
+  return signal_set(
+      {SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2, SIGALRM, SIGWINCH, SIGTSTP, SIGTTIN, SIGTTOU, SIGCONT});
 }
 
 void become_init(const Launch& launch, const Channel& channel, const sigset_t& mask) {

@@ -10,6 +10,11 @@
 
 namespace hallpass::sandbox {
 
+// As with env(1).
+inline constexpr int exit_run_failed = 125;
+inline constexpr int exit_cannot_execute = 126;
+inline constexpr int exit_not_found = 127;
+
 struct Launch {
   std::vector<std::string> command;
   std::optional<MountPlan> confinement;  ///< Unset: no namespaces.

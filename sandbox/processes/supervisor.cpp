@@ -12,6 +12,8 @@
 #include <cerrno>
 #include <chrono>
 
+#include "base/signal.hpp"
+
 namespace hallpass::sandbox {
 namespace {
 
@@ -24,10 +26,8 @@ constexpr auto time_to_clean_up = std::chrono::seconds(5);
 
 /// Lets a signal take its default action on this process, blocked or not.
 void suffer(int number) {
-  sigset_t signal;
+  const sigset_t signal = signal_set({number});
   sigset_t before;
-  ::sigemptyset(&signal);
-  ::sigaddset(&signal, number);
   std::signal(number, SIG_DFL);
   ::kill(::getpid(), number);
   ::pthread_sigmask(SIG_UNBLOCK, &signal, &before);

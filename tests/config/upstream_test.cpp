@@ -54,7 +54,7 @@ TEST_F(Upstream, NoErrorShowsThePassword) {
       EXPECT_THAT(fault(text), AllOf(HasSubstr(":1: upstream_proxy"), Not(HasSubstr("hunter2")))) << text;
     }
     set("HTTPS_PROXY", url);
-    const auto upstream = upstream_from_environment(false);
+    const auto upstream = upstream_from_environment();
     ASSERT_FALSE(upstream) << url;
     EXPECT_THAT(upstream.error(), AllOf(HasSubstr("HTTPS_PROXY: "), Not(HasSubstr("hunter2"))));
   }
@@ -72,20 +72,20 @@ TEST_F(Upstream, ASectionNeedsAUrlAndAKnownWayToSend) {
 }
 
 TEST_F(Upstream, TheMostSpecificVariableWins) {
-  EXPECT_FALSE(upstream_from_environment(false).value());
+  EXPECT_FALSE(upstream_from_environment().value());
   std::uint16_t port = 0;
   for (const char* name : {"ALL_PROXY", "all_proxy", "HTTP_PROXY", "http_proxy", "HTTPS_PROXY", "https_proxy"}) {
     set(name, "p.test:" + std::to_string(++port));
-    EXPECT_EQ(present(upstream_from_environment(false).value()).proxy.port, port) << name;
+    EXPECT_EQ(present(upstream_from_environment().value()).proxy.port, port) << name;
   }
   set("https_proxy", "");
   set("NO_PROXY", "corp.test");
-  const UpstreamProxy upstream = present(upstream_from_environment(true).value());
+  const UpstreamProxy upstream = present(upstream_from_environment().value());
   EXPECT_EQ(upstream.proxy.port, port - 1);
-  EXPECT_TRUE(upstream.send_name);
+  EXPECT_FALSE(upstream.send_name);
   EXPECT_TRUE(holds(upstream.except, "corp.test"));
   set("no_proxy", "*");
-  EXPECT_FALSE(upstream_from_environment(false).value());
+  EXPECT_FALSE(upstream_from_environment().value());
 }
 
 TEST_F(Upstream, NoProxyIsReadInItsUsualSpellings) {

@@ -49,7 +49,7 @@ std::string load_allowlist(std::string_view bytes) {
   if (!rules) return rules.error();
   std::string all;
   for (const std::string& rule : *rules) {
-    require(config::preset_named(rule) || Rule::parse(rule, ListKind::allow), "a list holds only valid rules");
+    require(preset_named(rule) || Rule::parse(rule, ListKind::allow), "a list holds only valid rules");
     all.append(rule) += '\n';
   }
   return all;

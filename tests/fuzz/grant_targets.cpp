@@ -99,7 +99,7 @@ std::string percent_decoded(const std::string& text) {
 
 /// The segments that one kind of origin serves, after merging slashes and resolving dots.
 Texts served(std::string path, bool backslashes, bool parameters) {
-  if (backslashes) std::ranges::replace(path, '\\', '/');
+  if (backslashes) std::replace(path.begin(), path.end(), '\\', '/');
   Texts segments;
   for (std::string_view rest = path; !rest.empty();) {
     std::string_view segment = take_until(rest, '/');

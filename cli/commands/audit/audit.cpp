@@ -12,9 +12,7 @@
 #include "audit/read/reader.hpp"
 #include "audit/read/search.hpp"
 #include "base/files/file.hpp"
-#include "base/text/lexical.hpp"
 #include "base/text/words.hpp"
-#include "cli/commands/audit/suggest.hpp"
 #include "cli/commands/run/directory.hpp"
 
 namespace hallpass::cli {
@@ -34,40 +32,35 @@ bool flush_stdout() { return std::fflush(stdout) == 0 && std::ferror(stdout) == 
 int tail(const AuditCall& call) {
   const auto count = lexical::parse_number(call.arguments.get("--lines").value_or("20"));
   if (!count) return fail(exit_usage, "--lines takes a number, such as 20");
-  const auto end = audit::find_end(call.directory);
-  if (!end) return fail(exit_failed, end.error());
+  const auto end = or_fail(audit::find_end(call.directory));
   const audit::LineVisitor print = printer(call.arguments);
-  std::uint64_t next = end->next_seq - std::min(*count, end->next_seq);
+  std::uint64_t next = end.next_seq - std::min(*count, end.next_seq);
   while (true) {
-    const auto reached = audit::read_from(call.directory, next, print);
-    if (!reached) return fail(exit_failed, reached.error());
+    next = or_fail(audit::read_from(call.directory, next, print));
     if (!flush_stdout()) return fail(exit_failed, "cannot write to stdout");
     if (!call.arguments.has("--follow")) return exit_done;
-    next = *reached;
     std::this_thread::sleep_for(follow_interval);
   }
 }
 
-Result<std::string> choice(const Arguments& arguments, std::string_view option,
-                           std::initializer_list<std::string_view> choices) {
+std::string choice(const Arguments& arguments, std::string_view option,
+                   std::initializer_list<std::string_view> choices) {
   const auto text = arguments.get(option);
   if (!text || std::ranges::find(choices, *text) != choices.end()) return text.value_or("");
   std::string message = fmt::format("{} takes one of:", option);
   for (const std::string_view one : choices) message += fmt::format(" {}", one);
-  return std::unexpected(message);
+  throw Failure(exit_usage, message);
 }
 
 int search(const AuditCall& call) {
-  const auto query = query_of(call.arguments);
-  if (!query) return fail(exit_usage, query.error());
-  const auto done = audit::search(call.directory, *query, printer(call.arguments));
+  const auto done = audit::search(call.directory, query_of(call.arguments), printer(call.arguments));
   if (!flush_stdout()) return fail(exit_failed, "cannot write to stdout");
   return done ? exit_done : fail(exit_failed, done.error());
 }
 
 }  // namespace
 
-Result<std::optional<Instant>> time_option(const Arguments& arguments, std::string_view option) {
+std::optional<Instant> time_option(const Arguments& arguments, std::string_view option) {
   const auto text = arguments.get(option);
   if (!text) return std::nullopt;
   if (const auto instant = parse_instant(*text)) return instant;
@@ -76,34 +69,23 @@ Result<std::optional<Instant>> time_option(const Arguments& arguments, std::stri
     const Instant now = std::chrono::floor<Duration>(std::chrono::system_clock::now());
     return now - std::min(*ago, now.time_since_epoch());
   }
-  return std::unexpected(
+  throw Failure(
+      exit_usage,
       fmt::format("{} takes a time such as 2026-12-25T10:00:00Z, a date, or a duration ago such as 15m", option));
 }
 
-Result<audit::Query> query_of(const Arguments& arguments) {
-  const auto type =
-      choice(arguments, "--type", {"decision", "close", "grant", "policy", "server", "alert", "approval"});
-  if (!type) return std::unexpected(type.error());
-  const auto verdict = choice(arguments, "--verdict", {"allow", "deny", "error"});
-  if (!verdict) return std::unexpected(verdict.error());
-  const auto since = time_option(arguments, "--since");
-  if (!since) return std::unexpected(since.error());
-  const auto until = time_option(arguments, "--until");
-  if (!until) return std::unexpected(until.error());
-  audit::Query query{.type = *type,
-                     .task = arguments.get("--task").value_or(""),
-                     .verdict = *verdict,
-                     .reason = arguments.get("--reason").value_or(""),
-                     .since = *since,
-                     .until = *until};
+audit::Query query_of(const Arguments& arguments) {
+  audit::Query query{
+      .type = choice(arguments, "--type", {"decision", "close", "grant", "policy", "server", "alert", "approval"}),
+      .task = arguments.get("--task").value_or(""),
+      .verdict = choice(arguments, "--verdict", {"allow", "deny", "error"}),
+      .reason = arguments.get("--reason").value_or(""),
+      .since = time_option(arguments, "--since"),
+      .until = time_option(arguments, "--until")};
   if (!query.reason.empty() && !parse_reason(query.reason)) {
-    return std::unexpected("--reason takes the name of a reason, such as host_not_allowed");
+    throw Failure(exit_usage, "--reason takes the name of a reason, such as host_not_allowed");
   }
-  if (const auto host = arguments.get("--host")) {
-    auto rule = Rule::parse(*host, ListKind::deny);
-    if (!rule) return std::unexpected("--host: " + rule.error());
-    query.host = std::move(*rule);
-  }
+  if (const auto host = arguments.get("--host")) query.host = or_misuse(Rule::parse(*host, ListKind::deny), "--host: ");
   return query;
 }
 
@@ -112,17 +94,14 @@ std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
     const auto run = arguments.get("--run");
     config::Sources sources = config_sources(arguments);
     sources.use_system_file = !run;
-    auto settings = config::load(sources);
-    if (!settings) return fail(exit_usage, settings.error());
+    auto settings = or_misuse(config::load(sources));
     if (run) {
-      const auto directory = find_run_directory(settings->state_dir, *run);
-      if (!directory) return fail(exit_failed, directory.error());
-      settings->state_dir = *directory;
-      settings->audit.key_file.clear();
+      settings.state_dir = or_fail(find_run_directory(settings.state_dir, *run));
+      settings.audit.key_file.clear();
     }
-    const AuditCall call{arguments, *settings, settings->state_dir / "audit"};
+    const AuditCall call{arguments, settings, settings.state_dir / "audit"};
     if (!file_exists(call.directory)) {
-      const bool has_runs = find_run_directory(settings->state_dir, "last").has_value();
+      const bool has_runs = find_run_directory(settings.state_dir, "last").has_value();
       return fail(exit_failed,
                   fmt::format("no audit log can be read at {}; name the server's --state-dir or --config{}",
                               call.directory.native(), has_runs ? ", or read a run's with --run last" : ""));
@@ -186,7 +165,7 @@ std::vector<Command> audit_commands() {
         json},
        on_log(search)},
   };
-  for (const auto table : {summary_commands, suggest_commands, proof_commands, receipt_commands}) {
+  for (const auto table : {summary_commands, suggest_commands, proof_commands}) {
     std::ranges::move(table(), std::back_inserter(commands));
   }
   for (Command& command : commands) {

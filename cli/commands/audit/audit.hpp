@@ -24,9 +24,9 @@ std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&));
 Result<audit::VerifierKey> key_option(const std::string& value);
 
 /// The value of an option that takes a time, a date or a duration ago.
-Result<std::optional<Instant>> time_option(const Arguments& arguments, std::string_view option);
+std::optional<Instant> time_option(const Arguments& arguments, std::string_view option);
 /// The conditions of `audit search`.
-Result<audit::Query> query_of(const Arguments& arguments);
+audit::Query query_of(const Arguments& arguments);
 
 // Each returns the exit status.
 int print_text(std::string_view text);
@@ -40,8 +40,8 @@ bool is_being_written(const std::filesystem::path& directory);
 
 std::vector<Command> run_log_commands();
 std::vector<Command> summary_commands();
+std::vector<Command> suggest_commands();
 std::vector<Command> proof_commands();
-std::vector<Command> receipt_commands();
 /// Gives --fleet to those of `commands` that can read the fleet's database, and adds those that look after it.
 void add_fleet_commands(std::vector<Command>& commands);
 

@@ -1,6 +1,5 @@
 #include <fmt/core.h>
 
-#include <algorithm>
 #include <cstdio>
 
 #include "audit/fleet/prune.hpp"
@@ -36,22 +35,20 @@ int on_database(const Arguments& arguments, int (*body)(const FleetCall&)) {
   config::Sources sources = config_sources(arguments);
   // None is read, so a user without a home needs none either.
   if (!sources.state_dir) sources.state_dir = "/";
-  const auto settings = config::load(sources);
-  if (!settings) return fail(exit_usage, settings.error());
-  if (!settings->fleet.enabled()) return fail(exit_usage, "this needs a --config that has store.postgres");
+  const auto settings = or_misuse(config::load(sources));
+  if (!settings.fleet.enabled()) return fail(exit_usage, "this needs a --config that has store.postgres");
   if (arguments.get("--node") == "") return fail(exit_usage, "--node takes a node's name");
-  fleet::Connection database(settings->fleet.postgres, {.application = "hallpass audit"});
-  if (const auto reached = database.execute("SELECT"); !reached) return fail(exit_failed, reached.error());
+  fleet::Connection database(settings.fleet.postgres, {.application = "hallpass audit"});
+  or_fail(database.execute("SELECT"));
   database.set_patience(longest_statement);
-  return body({arguments, *settings, database, arguments.get("--node").value_or("")});
+  return body({arguments, settings, database, arguments.get("--node").value_or("")});
 }
 
 int search_fleet(const FleetCall& call) {
   const auto query = query_of(call.arguments);
-  if (!query) return fail(exit_usage, query.error());
   const bool as_json = call.arguments.has("--json");
   Result<std::string> text;
-  const auto done = fleet::search(call.database, *query, call.node, [&](const fleet::Found& found) {
+  const auto done = fleet::search(call.database, query, call.node, [&](const fleet::Found& found) {
     text = as_json ? found.json() : printable(fmt::format("{} {}", found.node, audit::describe(found.line)));
     return text && std::fputs(text->c_str(), stdout) >= 0 && std::fputc('\n', stdout) >= 0;
   });
@@ -69,25 +66,19 @@ int summary(const FleetCall& call) {
 }
 
 /// One key, or a file with a key on each line and `#` comments.
-Result<std::vector<audit::VerifierKey>> keys_option(const std::string& value) {
-  if (const auto one = key_option(value); one || !file_exists(value)) {
-    if (!one) return std::unexpected(one.error());
-    return std::vector{*one};
-  }
-  const auto text = read_whole(value, largest_key_file);
-  if (!text) return std::unexpected("--key: " + text.error());
+std::vector<audit::VerifierKey> keys_option(const std::string& value) {
+  if (auto one = key_option(value); one || !file_exists(value)) return {or_misuse(std::move(one))};
+  const std::string text = or_misuse(read_whole(value, largest_key_file), "--key: ");
   std::vector<audit::VerifierKey> keys;
   std::size_t number = 0;
-  for (const std::string_view whole : split(*text, '\n')) {
+  for (const std::string_view whole : split(text, '\n')) {
     ++number;
     const std::string_view line = whole.substr(0, whole.find('#'));
     if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    const auto key = audit::VerifierKey::parse(line);
-    if (!key) return std::unexpected(fmt::format("--key: {}:{}: {}", value, number, key.error()));
-    keys.push_back(*key);
+    keys.push_back(or_misuse(audit::VerifierKey::parse(line), fmt::format("--key: {}:{}: ", value, number)));
   }
   // No key at all would mean trusting the database.
-  if (keys.empty()) return std::unexpected(fmt::format("--key: {} holds no key", value));
+  if (keys.empty()) throw Failure(exit_usage, fmt::format("--key: {} holds no key", value));
   return keys;
 }
 
@@ -147,11 +138,7 @@ int report(const Arguments& arguments, const fleet::VerifiedFleet& result) {
 
 int verify_fleet(const FleetCall& call) {
   fleet::Trust trust;
-  if (const auto given = call.arguments.get("--key")) {
-    auto keys = keys_option(*given);
-    if (!keys) return fail(exit_usage, keys.error());
-    trust.keys = std::move(*keys);
-  }
+  if (const auto given = call.arguments.get("--key")) trust.keys = keys_option(*given);
   if (const auto file = call.arguments.get("--since")) {
     auto earlier = audit::Checkpoint::read(*file);
     if (!earlier) return not_verified(call.arguments, earlier.error());
@@ -162,20 +149,19 @@ int verify_fleet(const FleetCall& call) {
 }
 
 int prove_fleet(const FleetCall& call) {
-  const auto receipt = fleet::prove(call.database, call.arguments.get("DECISION_ID").value_or(""), shipping_wait);
-  if (!receipt) return fail(exit_failed, receipt.error());
-  fmt::print(stderr, "{}\n", printable(fmt::format("Decided at the node {} ({}).", receipt->node, receipt->origin)));
-  return print_text(receipt->text + '\n');
+  const auto receipt =
+      or_fail(fleet::prove(call.database, call.arguments.get("DECISION_ID").value_or(""), shipping_wait));
+  fmt::print(stderr, "{}\n", printable(fmt::format("Decided at the node {} ({}).", receipt.node, receipt.origin)));
+  return print_text(receipt.text + '\n');
 }
 
 int key_fleet(const FleetCall& call) {
   if (call.arguments.has("--rotate")) return fail(exit_usage, "a key is rotated at its node, without --fleet");
-  const auto known = fleet::check_schema(call.database);
-  const auto logs = known ? fleet::list_logs(call.database, call.node) : std::unexpected(known.error());
-  if (!logs) return fail(exit_failed, logs.error());
+  or_fail(fleet::check_schema(call.database));
+  const auto logs = or_fail(fleet::list_logs(call.database, call.node));
   std::vector<std::string> lines;
   json::array keys;
-  for (const fleet::StoredLog& log : *logs) {
+  for (const fleet::StoredLog& log : logs) {
     const std::string line = call.node.empty() ? fmt::format("{} # {}", log.key, log.node) : log.key;
     if (!lines.empty() && lines.back() == line) continue;
     lines.push_back(line);
@@ -185,25 +171,23 @@ int key_fleet(const FleetCall& call) {
 }
 
 int setup(const FleetCall& call) {
-  if (const auto done = fleet::set_up(call.database); !done) return fail(exit_failed, done.error());
+  or_fail(fleet::set_up(call.database));
   if (call.arguments.has("--json")) return print_json({{"schema", "hallpass_audit"}});
   return print_lines({"The schema hallpass_audit is ready."});
 }
 
 int prune(const FleetCall& call) {
   const auto before = time_option(call.arguments, "--before");
-  if (!before) return fail(exit_usage, before.error());
-  const auto day = std::chrono::floor<std::chrono::days>(before->value_or(Instant()));
-  const auto pruned = fleet::prune(call.database, day, call.settings.keep_ended_grants);
-  if (!pruned) return fail(exit_failed, pruned.error());
+  const auto day = std::chrono::floor<std::chrono::days>(before.value_or(Instant()));
+  const auto pruned = or_fail(fleet::prune(call.database, day, call.settings.keep_ended_grants));
   const std::string limit = format_instant(day);
   if (call.arguments.has("--json")) {
     return print_json({{"before", limit},
-                       {"records", pruned->records},
-                       {"partitions", json::array(pruned->partitions.begin(), pruned->partitions.end())}});
+                       {"records", pruned.records},
+                       {"partitions", json::array(pruned.partitions.begin(), pruned.partitions.end())}});
   }
   return print_lines(
-      {fmt::format("Pruned {} records of {} days before {}.", pruned->records, pruned->partitions.size(), limit)});
+      {fmt::format("Pruned {} records of {} days before {}.", pruned.records, pruned.partitions.size(), limit)});
 }
 
 void offer_fleet(Command& command, int (*body)(const FleetCall&), bool takes_node) {

@@ -9,7 +9,6 @@
 #include "base/files/file.hpp"
 #include "base/system_clock.hpp"
 #include "cli/commands/audit/audit.hpp"
-#include "config/load.hpp"
 #include "control/state_directory.hpp"
 
 namespace hallpass::cli {
@@ -19,28 +18,28 @@ namespace json = boost::json;
 
 /// A running server signs within two seconds.
 constexpr Duration checkpoint_wait = std::chrono::seconds(4);
+constexpr std::size_t largest_receipt = std::size_t{64} << 20;
 
 /// Leaves a new key for the log's writer to take up: the running server, or else this process.
-Result<void> rotate_key(const AuditCall& call) {
+void rotate_key(const AuditCall& call) {
   const audit::KeyPaths keys(call.directory, {});
-  if (const auto present = audit::verifier_key(call.directory, {}); !present) return std::unexpected(present.error());
+  or_fail(audit::verifier_key(call.directory, {}));
   if (control::belongs_to_another_user(keys.own.parent_path())) {
-    return std::unexpected("run this as the user who owns the state directory, so that the server can read the key");
+    throw Failure(exit_failed,
+                  "run this as the user who owns the state directory, so that the server can read the key");
   }
-  if (!file_exists(keys.next)) {
-    if (const auto made = audit::SigningKey::create(keys.next); !made) return std::unexpected(made.error());
-  }
+  if (!file_exists(keys.next)) or_fail(audit::SigningKey::create(keys.next));
   if (!is_being_written(call.directory)) {
     const SystemClock clock;
-    if (const auto log = audit::Log::open(call.directory, {}, clock); !log) return std::unexpected(log.error());
+    or_fail(audit::Log::open(call.directory, {}, clock));
   }
   constexpr Duration pause = std::chrono::milliseconds(20);
   for (Duration waited{}; file_exists(keys.next); waited += pause, std::this_thread::sleep_for(pause)) {
     if (waited > checkpoint_wait) {
-      return std::unexpected(fmt::format("the server has not taken up {} yet; see its messages", keys.next.native()));
+      throw Failure(exit_failed,
+                    fmt::format("the server has not taken up {} yet; see its messages", keys.next.native()));
     }
   }
-  return {};
 }
 
 int key(const AuditCall& call) {
@@ -49,12 +48,11 @@ int key(const AuditCall& call) {
     if (!named.empty()) {
       return fail(exit_usage, "audit.key_file names the key; name a new one there, and reload the running server");
     }
-    if (const auto rotated = rotate_key(call); !rotated) return fail(exit_failed, rotated.error());
+    rotate_key(call);
   }
-  const auto verifier = audit::verifier_key(call.directory, named);
-  if (!verifier) return fail(exit_failed, verifier.error());
-  if (!call.arguments.has("--json")) return print_lines({verifier->text()});
-  return print_json(json::object{{"key", verifier->text()}, {"origin", verifier->name}});
+  const auto verifier = or_fail(audit::verifier_key(call.directory, named));
+  if (!call.arguments.has("--json")) return print_lines({verifier.text()});
+  return print_json(json::object{{"key", verifier.text()}, {"origin", verifier.name}});
 }
 
 std::vector<std::string> report(const audit::Verified& log, const audit::VerifierKey& given,
@@ -100,6 +98,24 @@ int prove(const AuditCall& call) {
   return receipt ? print_text(*receipt + '\n') : fail(exit_failed, receipt.error());
 }
 
+int verify_given_receipt(const Arguments& arguments) {
+  const auto key = or_misuse(key_option(arguments.get("--key").value_or("")));
+  const std::string file = arguments.get("FILE").value_or("");
+  const auto text = read_whole(file == "-" ? "/dev/stdin" : file, largest_receipt);
+  if (!text) return not_verified(arguments, text.error());
+  const auto proven = audit::verify_receipt(*text, key);
+  if (!proven) return not_verified(arguments, file + ": " + proven.error());
+  std::vector<std::string> story = audit::tell(*proven);
+  if (arguments.has("--json")) {
+    return print_json({{"verified", true},
+                       {"decided_again", proven->decided_again},
+                       {"decision", proven->decision},
+                       {"story", json::array(story.begin(), story.end())}});
+  }
+  story.insert(story.begin(), "The receipt is verified.");
+  return print_lines(story);
+}
+
 json::object replay_json(const audit::Replayed& result) {
   json::array differences;
   for (const auto& [group, tally] : result.differences) {
@@ -133,15 +149,12 @@ std::vector<std::string> replay_lines(const audit::Replayed& result) {
 int replay(const AuditCall& call) {
   std::optional<Policy> against;
   if (const auto file = call.arguments.get("--against")) {
-    auto other = config::load({.file = *file, .state_dir = call.settings.state_dir});
-    if (!other) return fail(exit_usage, other.error());
-    against = std::move(other->policy);
+    against = or_misuse(config::load({.file = *file, .state_dir = call.settings.state_dir})).policy;
   }
-  const auto result = audit::replay(call.directory, against ? &*against : nullptr);
-  if (!result) return fail(exit_failed, result.error());
+  const auto result = or_fail(audit::replay(call.directory, against ? &*against : nullptr));
   const int printed =
-      call.arguments.has("--json") ? print_json(replay_json(*result)) : print_lines(replay_lines(*result));
-  return result->differing > 0 ? exit_failed : printed;
+      call.arguments.has("--json") ? print_json(replay_json(result)) : print_lines(replay_lines(result));
+  return result.differing > 0 ? exit_failed : printed;
 }
 
 }  // namespace
@@ -172,6 +185,13 @@ std::vector<Command> proof_commands() {
        "hallpass audit replay --against stricter.yaml",
        {{"--against", "CONFIG", "Under the policy of this file, to see what it would have changed"}, as_json},
        on_log(replay)},
+      {"receipt verify",
+       "Check a receipt offline, and tell what it proves",
+       "hallpass receipt verify receipt.json --key hallpass.pub",
+       {{"FILE", "FILE", "The receipt; - for stdin", false, true},
+        {"--key", "KEY", "The log's verifier key, or a file that holds it", false, true},
+        as_json},
+       verify_given_receipt},
   };
 }
 

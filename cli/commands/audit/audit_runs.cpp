@@ -59,20 +59,14 @@ int print_runs(const Arguments& arguments, const std::vector<RunLog>& runs, std:
 int list_or_prune(const Arguments& arguments) {
   config::Sources sources = config_sources(arguments);
   sources.use_system_file = false;
-  const auto state_dir = config::locate_state_dir(sources);
-  if (!state_dir) return fail(exit_usage, state_dir.error());
+  const auto state_dir = or_misuse(config::locate_state_dir(sources));
   std::optional<Duration> age;
-  if (const auto text = arguments.get("--prune")) {
-    const auto parsed = parse_duration(*text);
-    if (!parsed) return fail(exit_usage, "--prune: " + parsed.error());
-    age = *parsed;
-  }
-  const auto folders = list_run_directories(*state_dir);
-  if (!folders) return fail(exit_failed, folders.error());
+  if (const auto text = arguments.get("--prune")) age = or_misuse(parse_duration(*text), "--prune: ");
+  const auto folders = or_fail(list_run_directories(state_dir));
 
   int status = exit_done;
   std::vector<RunLog> shown;
-  for (const fs::path& folder : *folders) {
+  for (const fs::path& folder : folders) {
     RunLog run = look_at(folder);
     if (age && (run.running || run.idle < *age)) continue;
     std::error_code error;

@@ -1,5 +1,3 @@
-#include "cli/commands/audit/suggest.hpp"
-
 #include <fmt/format.h>
 
 #include <algorithm>
@@ -8,6 +6,7 @@
 
 #include "base/text/lexical.hpp"
 #include "cli/commands/audit/audit.hpp"
+#include "cli/commands/audit/traffic.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -43,27 +42,21 @@ std::vector<std::string> rules_for(const Traffic& traffic, const std::function<b
   return rules;
 }
 
-std::string profile_name(std::string task) {
-  std::erase_if(task, [](char c) { return !lexical::is_alphanumeric(c) && !std::string_view("._-").contains(c); });
-  return task.empty() ? "task" : task;
-}
-
 int suggest(const AuditCall& call) {
   const std::string task = call.arguments.get("--task").value_or("");
   if (task.empty() && !call.arguments.has("--run")) return fail(exit_usage, "name a --task, or a --run");
-  const Result<Traffic> traffic = read_traffic(call.directory, {.task = task});
-  if (!traffic) return fail(exit_failed, traffic.error());
-  if (traffic->places.empty()) {
+  const auto traffic = or_fail(read_traffic(call.directory, {.task = task}));
+  if (traffic.places.empty()) {
     return fail(exit_failed, task.empty() ? "the run made no request" : "the log has no request of the task " + task);
   }
-  const std::string& name = task.empty() ? traffic->task : task;
-  if (!call.arguments.has("--json")) return print_text(profile_yaml(name, *traffic));
-  const auto allow = rules_for(*traffic, &Visits::was_allowed);
-  const auto denied = rules_for(*traffic, lacked_a_rule);
+  const std::string& name = task.empty() ? traffic.task : task;
+  if (!call.arguments.has("--json")) return print_text(profile_yaml(name, traffic));
+  const auto allow = rules_for(traffic, &Visits::was_allowed);
+  const auto denied = rules_for(traffic, lacked_a_rule);
   return print_json({{"task", name},
                      {"allow", json::array(allow.begin(), allow.end())},
                      {"denied", json::array(denied.begin(), denied.end())},
-                     {"unlisted", traffic->unlisted}});
+                     {"unlisted", traffic.unlisted}});
 }
 
 }  // namespace
@@ -76,8 +69,9 @@ bool is_for_want_of_a_rule(Reason reason) {
 std::string profile_yaml(const std::string& task, const Traffic& traffic) {
   const auto allow = rules_for(traffic, &Visits::was_allowed);
   const auto denied = rules_for(traffic, lacked_a_rule);
+  const std::string name = lexical::as_word(task, "._-");
   std::string yaml =
-      fmt::format("profiles:\n  \"{}\":\n    allow:{}\n", profile_name(task), allow.empty() ? " []" : "");
+      fmt::format("profiles:\n  \"{}\":\n    allow:{}\n", name.empty() ? "task" : name, allow.empty() ? " []" : "");
   for (const std::string& rule : allow) yaml += fmt::format("      - \"{}\"\n", rule);
   if (!denied.empty()) yaml += "      # Asked for and denied:\n";
   for (const std::string& rule : denied) yaml += fmt::format("      # - \"{}\"\n", rule);

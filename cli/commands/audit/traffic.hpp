@@ -49,4 +49,10 @@ struct TrafficQuery {
 
 Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query);
 
+/// Whether one more allow rule would have let the request through.
+bool is_for_want_of_a_rule(Reason reason);
+
+/// A configuration file with one profile that allows what was reached. What was denied is listed in comments.
+std::string profile_yaml(const std::string& task, const Traffic& traffic);
+
 }  // namespace hallpass::cli

@@ -3,7 +3,7 @@
 #include <boost/json/array.hpp>
 #include <boost/json/serialize.hpp>
 
-#include "audit/record/json_record.hpp"
+#include "base/text/json_fields.hpp"
 #include "cli/admin_client.hpp"
 
 namespace hallpass::cli {
@@ -26,33 +26,17 @@ std::string details(const json::object& request) {
   return out + fmt::format("  for:    {}\n  why:    \"{}\"\n", field("ttl"), field("why"));
 }
 
-/// Every page of the list.
-std::expected<json::array, AdminError> fetch_requests(const Arguments& arguments) {
+int list_approvals(const Arguments& arguments) {
   std::string query = arguments.has("--all") ? "" : "&state=pending";
   if (const auto task = arguments.get("--task")) query += "&task=" + url_encode(*task);
-  json::array requests;
-  for (std::string after;;) {
-    const AdminAnswer page =
-        call_admin(arguments, "GET", fmt::format("/v1/approvals?after={}{}", url_encode(after), query));
-    if (!page) return std::unexpected(page.error());
-    for (const json::value& item : array_field(*page, "items")) requests.push_back(item);
-    std::string next = text_of(*page, "next");
-    if (next.empty()) return requests;
-    if (next == after) return std::unexpected(AdminError{exit_failed, "the server gave the same page twice"});
-    after = std::move(next);
-  }
-}
-
-int list_approvals(const Arguments& arguments) {
-  auto requests = fetch_requests(arguments);
-  if (!requests) return fail(requests.error());
+  const json::array requests = fetch_list(arguments, "/v1/approvals", query);
   if (arguments.has("--json")) {
-    fmt::print("{}\n", json::serialize(json::object{{"items", std::move(*requests)}, {"next", nullptr}}));
+    fmt::print("{}\n", json::serialize(json::object{{"items", requests}, {"next", nullptr}}));
     return exit_done;
   }
-  if (requests->empty()) fmt::print("{}\n", arguments.has("--all") ? "there is no request" : "no request is pending");
-  for (const json::value& item : *requests) {
-    if (item.is_object()) fmt::print("{}{}", &item == requests->data() ? "" : "\n", details(item.get_object()));
+  if (requests.empty()) fmt::print("{}\n", arguments.has("--all") ? "there is no request" : "no request is pending");
+  for (const json::value& item : requests) {
+    if (item.is_object()) fmt::print("{}{}", &item == requests.data() ? "" : "\n", details(item.get_object()));
   }
   return exit_done;
 }
@@ -60,9 +44,8 @@ int list_approvals(const Arguments& arguments) {
 int answer(const Arguments& arguments, std::string_view verb) {
   const std::string id = arguments.get("ID").value_or("");
   if (id.empty()) return fail(exit_usage, "ID is empty; \"hallpass approval list\" shows the requests' IDs");
-  const AdminAnswer request = call_admin(arguments, "POST", fmt::format("/v1/approvals/{}/{}", url_encode(id), verb));
-  if (!request) return fail(request.error());
-  fmt::print("{}", arguments.has("--json") ? json::serialize(*request) + '\n' : details(*request));
+  const auto request = or_fail(call_admin(arguments, "POST", fmt::format("/v1/approvals/{}/{}", url_encode(id), verb)));
+  fmt::print("{}", arguments.has("--json") ? json::serialize(request) + '\n' : details(request));
   return exit_done;
 }
 

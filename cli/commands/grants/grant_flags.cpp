@@ -20,10 +20,6 @@ std::string flag_named(std::string_view name) {
   return flag;
 }
 
-std::unexpected<std::string> bad(std::string_view flag, std::string_view message) {
-  return std::unexpected(fmt::format("{}: {}", flag, message));
-}
-
 Result<std::uint64_t> parse_count(std::string_view text) {
   if (const auto count = lexical::parse_number(text, std::numeric_limits<std::int64_t>::max())) return *count;
   return std::unexpected(fmt::format("{} is not a whole number; write digits, or 0 for no limit", quote(text)));
@@ -84,105 +80,82 @@ struct FlagReader {
   GrantSpec& spec;
   std::string flag = flag_named(row.flag);
 
-  template <class T>
-  Result<void> operator()(const field::Fact<T>& /*kind*/) const {
-    return {};
+  [[noreturn]] void refuse(std::string_view why) const { throw Failure(exit_usage, fmt::format("{}: {}", flag, why)); }
+
+  /// Nothing where the flag is absent.
+  auto read(const std::string& name, auto parse) const {
+    const auto text = arguments.get(name);
+    return text ? std::optional(or_misuse(parse(*text), name + ": ")) : std::nullopt;
   }
 
-  Result<void> operator()(const field::Text& kind) const {
+  template <class T>
+  void operator()(const field::Fact<T>& /*kind*/) const {}
+  void operator()(const field::Lifetime& kind) const { spec.*kind.asked = read(flag, parse_duration); }
+  void operator()(const field::Restrictions& kind) const { spec.*kind.asked = arguments.all(flag); }
+  void operator()(const field::Names& kind) const { spec.*kind.asked = arguments.all(flag); }
+
+  void operator()(const field::Text& kind) const {
     spec.*kind.asked = arguments.get(flag).value_or("");
     // An unset shell variable must not drop a profile, and with it a deny list and sources.
-    const bool optional = row.stored != Stored::always;
-    if (optional && arguments.has(flag) && (spec.*kind.asked).empty()) return bad(flag, "the name is empty");
-    return {};
+    if (row.stored != Stored::always && arguments.get(flag) == "") refuse("the name is empty");
   }
 
-  Result<void> operator()(const field::Lifetime& kind) const { return read(flag, parse_duration, spec.*kind.asked); }
-
-  Result<void> operator()(const field::Allowances& kind) const {
+  void operator()(const field::Allowances& kind) const {
     std::vector<RuleSpec>& allow = spec.*kind.asked;
     for (std::string& text : arguments.all(flag)) allow.push_back({std::move(text)});
     for (const std::string& file : arguments.all(flag + "-file")) {
-      auto rules = config::read_rule_file(file, catalog);
-      if (!rules) return std::unexpected(rules.error());
-      if (rules->empty())
+      std::vector<std::string> rules = or_misuse(config::read_rule_file(file, catalog));
+      if (rules.empty())
         fmt::print(stderr, "hallpass: warning: {} has no rule, so it allows nothing\n", printable(file));
-      for (std::string& text : *rules) allow.push_back({std::move(text)});
+      for (std::string& text : rules) allow.push_back({std::move(text)});
     }
-    std::optional<std::uint64_t> uses;
-    if (auto done = read("--max-uses", parse_count, uses); !uses) return done;
-    if (allow.empty()) return bad("--max-uses", "it counts the rules of --allow and --allow-file; give one");
-    for (RuleSpec& rule : allow) rule.max_uses = *uses;
-    return {};
+    const auto uses = read("--max-uses", parse_count);
+    if (uses && allow.empty()) {
+      throw Failure(exit_usage, "--max-uses: it counts the rules of --allow and --allow-file; give one");
+    }
+    for (RuleSpec& rule : allow) rule.max_uses = uses.value_or(0);
   }
 
-  Result<void> operator()(const field::Restrictions& kind) const { return take_all(spec.*kind.asked); }
-  Result<void> operator()(const field::Names& kind) const { return take_all(spec.*kind.asked); }
-
-  Result<void> operator()(const field::Networks& kind) const {
+  void operator()(const field::Networks& kind) const {
     for (const std::string& text : arguments.all(flag)) {
-      const auto network = Network::parse(text);
-      if (!network) return bad(flag, network.error());
-      (spec.*kind.asked).push_back(*network);
+      (spec.*kind.asked).push_back(or_misuse(Network::parse(text), flag + ": "));
     }
-    return {};
   }
 
-  Result<void> operator()(const field::Labels& kind) const {
+  void operator()(const field::Labels& kind) const {
     for (const std::string& label : arguments.all(flag)) {
       const auto equals = label.find('=');
       if (equals == 0 || equals == std::string::npos) {
-        return bad(flag, fmt::format("{} is not KEY=VALUE; write it like agent=builder", quote(label)));
+        refuse(fmt::format("{} is not KEY=VALUE; write it like agent=builder", quote(label)));
       }
       const std::string key = label.substr(0, equals);
       if (!(spec.*kind.asked).emplace(key, label.substr(equals + 1)).second) {
-        return bad(flag, fmt::format("the key {} is given twice; keep one", quote(key)));
+        refuse(fmt::format("the key {} is given twice; keep one", quote(key)));
       }
     }
-    return {};
   }
 
-  Result<void> operator()(const field::Sandbox& kind) const {
+  void operator()(const field::Sandbox& kind) const {
     const auto text = arguments.get(flag);
-    if (!text) return {};
+    if (!text) return;
     spec.*kind.asked = Address::parse(*text);
-    if (spec.*kind.asked) return {};
-    return bad(flag, fmt::format("{} is not an IP address; write it like 10.200.0.5", quote(*text)));
+    if (!(spec.*kind.asked)) refuse(fmt::format("{} is not an IP address; write it like 10.200.0.5", quote(*text)));
   }
 
-  Result<void> operator()(const field::AllLimits& /*kind*/) const {
+  void operator()(const field::AllLimits& /*kind*/) const {
     for (const LimitField& limit : limit_fields()) {
-      auto done = read(flag_named(limit.key), limit.is_size ? parse_size : parse_count, spec.*limit.asked);
-      if (!done) return done;
+      spec.*limit.asked = read(flag_named(limit.key), limit.is_size ? parse_size : parse_count);
     }
-    return {};
   }
 
-  Result<void> operator()(const field::Level& kind) const {
+  void operator()(const field::Level& kind) const {
     const auto parse = [&](std::string_view text) -> Result<unsigned> {
       if (kind.form == field::Level::Form::flag) return 1;
       if (kind.form == field::Level::Form::word) return kind.parse_word(text);
       if (const auto number = lexical::parse_number(text, row.most)) return static_cast<unsigned>(*number);
       return std::unexpected(fmt::format("{} is not a number from 0 to {}", quote(text), row.most));
     };
-    std::optional<unsigned> level;
-    auto done = read(flag, parse, level);
-    if (level) kind.ask(spec, *level);
-    return done;
-  }
-
-  Result<void> take_all(std::vector<std::string>& texts) const {
-    texts = arguments.all(flag);
-    return {};
-  }
-
-  /// Leaves `target` alone where the flag is absent.
-  Result<void> read(std::string_view name, auto parse, auto& target) const {
-    if (!arguments.has(name)) return {};
-    const auto value = parse(arguments.get(name).value_or(""));
-    if (!value) return bad(name, value.error());
-    target = *value;
-    return {};
+    if (const auto level = read(flag, parse)) kind.ask(spec, *level);
   }
 };
 
@@ -200,16 +173,26 @@ std::vector<Option> grant_options() {
   return options_where([](const GrantField& /*row*/) { return true; });
 }
 
+std::vector<Option> issuing_options() {
+  std::vector<Option> options = grant_options();
+  for (Option& option : options) option.required = option.name == "--task";
+  std::ranges::move(format_options(), std::back_inserter(options));
+  return options;
+}
+
+std::vector<Option> format_options() {
+  return {{"--json", "", "Print the answer as JSON"},
+          {"--env", "", "Print only export lines for a shell to evaluate"},
+          {"--env-file", "", "Print only NAME=VALUE lines for docker run --env-file"}};
+}
+
 Option max_uses_option() {
   return {"--max-uses", "N", "How often each rule of --allow and --allow-file may be used; 0 is no limit"};
 }
 
-Result<GrantSpec> grant_spec_from(const Arguments& arguments, const Catalog* catalog) {
+GrantSpec grant_spec_from(const Arguments& arguments, const Catalog* catalog) {
   GrantSpec spec;
-  for (const GrantField* row : asked_fields()) {
-    const auto done = std::visit(FlagReader{*row, arguments, catalog, spec}, row->kind);
-    if (!done) return std::unexpected(done.error());
-  }
+  for (const GrantField* row : asked_fields()) std::visit(FlagReader{*row, arguments, catalog, spec}, row->kind);
   return spec;
 }
 

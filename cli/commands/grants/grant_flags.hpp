@@ -13,11 +13,15 @@ std::vector<Option> allow_options();
 std::vector<Option> reach_options();
 /// Those, and a flag for every other field of a grant.
 std::vector<Option> grant_options();
-/// --max-uses, which is among them.
+/// Those with --task required, and the next.
+std::vector<Option> issuing_options();
+/// --json, --env and --env-file, for a command that prints a token.
+std::vector<Option> format_options();
+/// --max-uses, which is among `grant_options`.
 Option max_uses_option();
 
 /// The grant that the flags ask for; a flag that is absent leaves its field unset. Without a catalog, the names of
 /// presets are left for the server to judge.
-Result<GrantSpec> grant_spec_from(const Arguments& arguments, const Catalog* catalog = nullptr);
+GrantSpec grant_spec_from(const Arguments& arguments, const Catalog* catalog = nullptr);
 
 }  // namespace hallpass::cli

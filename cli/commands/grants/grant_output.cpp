@@ -4,11 +4,13 @@
 
 #include <algorithm>
 #include <array>
+#include <boost/json/serialize.hpp>
 #include <map>
 #include <span>
 #include <utility>
 #include <vector>
 
+#include "base/text/json_fields.hpp"
 #include "base/text/lexical.hpp"
 #include "cli/admin_client.hpp"
 #include "control/credentials/environment.hpp"
@@ -56,18 +58,13 @@ std::string first_rules(const json::object& grant) {
                      rules.size() > most ? fmt::format(" and {} more", rules.size() - most) : "");
 }
 
-bool is_variable_name(std::string_view name) {
-  return !name.empty() && !lexical::is_digit(name.front()) &&
-         std::ranges::all_of(name, [](char c) { return lexical::is_alphanumeric(c) || c == '_'; });
-}
-
 control::Variables variables_of(const json::object& grant) {
-  const json::value* field = grant.if_contains("env");
-  if (field == nullptr || !field->is_object()) return {};
+  const json::object& env = object_field(grant, "env");
   control::Variables variables;
-  for (const auto& entry : field->get_object()) {
+  for (const auto& entry : env) {
     const std::string_view name = entry.key();
-    if (is_variable_name(name)) variables.emplace_back(name, text_of(field->get_object(), name));
+    if (lexical::is_word(name, "_") && !lexical::is_digit(name.front()))
+      variables.emplace_back(name, text_of(env, name));
   }
   return variables;
 }
@@ -85,8 +82,6 @@ std::string tree_line(const json::object& grant, std::string_view shown) {
   return printable(
       fmt::format("{}  {}  {}{}{}", text_of(grant, "task"), id, state, until, id == shown ? "  <- this grant" : ""));
 }
-
-}  // namespace
 
 std::string grant_details(const json::object& grant) {
   std::vector<std::string_view> keys;
@@ -112,6 +107,27 @@ std::string grant_details(const json::object& grant) {
     }
   }
   return out;
+}
+
+}  // namespace
+
+void check_one_format(const Arguments& arguments) {
+  const auto is_given = [&](const char* format) { return arguments.has(format); };
+  if (std::ranges::count_if(std::array{"--json", "--env", "--env-file"}, is_given) > 1) {
+    throw Failure(exit_usage, "--json, --env and --env-file exclude each other; keep one");
+  }
+}
+
+int print_grant(const Arguments& arguments, const json::object& grant) {
+  if (arguments.has("--json")) {
+    fmt::print("{}\n", json::serialize(grant));
+  } else if (arguments.has("--env-file")) {
+    // Docker takes quotes for part of the value.
+    for (const auto& [name, value] : variables_of(grant)) fmt::print("{}={}\n", name, printable(value));
+  } else {
+    fmt::print("{}", arguments.has("--env") ? export_lines(grant) : grant_details(grant));
+  }
+  return exit_done;
 }
 
 std::string grant_table(const json::array& grants) {
@@ -167,11 +183,5 @@ std::string grant_tree(const json::array& family, std::string_view shown) {
 }
 
 std::string export_lines(const json::object& grant) { return control::shell_exports(variables_of(grant)); }
-
-std::string env_file_lines(const json::object& grant) {
-  std::string out;
-  for (const auto& [name, value] : variables_of(grant)) out += fmt::format("{}={}\n", name, printable(value));
-  return out;
-}
 
 }  // namespace hallpass::cli

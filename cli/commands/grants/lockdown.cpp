@@ -8,15 +8,14 @@ namespace hallpass::cli {
 namespace {
 
 int call(const Arguments& arguments, std::string_view method) {
-  const AdminAnswer answer = call_admin(arguments, method, "/v1/lockdown");
-  if (!answer) return fail(answer.error());
+  const boost::json::object answer = or_fail(call_admin(arguments, method, "/v1/lockdown"));
   if (arguments.has("--json")) {
-    fmt::print("{}\n", boost::json::serialize(*answer));
+    fmt::print("{}\n", boost::json::serialize(answer));
     return exit_done;
   }
-  const std::string since = text_of(*answer, "since");
-  fmt::print("lockdown is {}{}\n", text_of(*answer, "on") == "true" ? "on" : "off",
-             since.empty() ? "" : printable(fmt::format(" since {}, by {}", since, text_of(*answer, "actor"))));
+  const std::string since = text_of(answer, "since");
+  fmt::print("lockdown is {}{}\n", text_of(answer, "on") == "true" ? "on" : "off",
+             since.empty() ? "" : printable(fmt::format(" since {}, by {}", since, text_of(answer, "actor"))));
   return exit_done;
 }
 

@@ -14,11 +14,10 @@ namespace {
 
 class Attached final : public Lease {
  public:
-  explicit Attached(std::filesystem::path state_dir) : state_dir_(std::move(state_dir)) {}
-
-  Result<void> start(const GrantSpec& spec, const Descriptor& listener) {
+  Attached(std::filesystem::path state_dir, const GrantSpec& spec, const Descriptor& listener)
+      : state_dir_(std::move(state_dir)) {
     std::array<int, 2> ends{};
-    if (::pipe2(ends.data(), O_CLOEXEC) != 0) return system_fault("make a pipe");
+    if (::pipe2(ends.data(), O_CLOEXEC) != 0) throw Failure(exit_failed, system_fault("make a pipe").error());
     const Descriptor watched(ends[0]);
     lifeline_ = Descriptor(ends[1]);
     terms_.log = state_dir_ / "audit";
@@ -26,14 +25,13 @@ class Attached final : public Lease {
 
     std::vector<int> passed{watched.get()};
     if (listener) passed.push_back(listener.get());
-    const AdminAnswer grant = call_admin(state_dir_, "POST", control::runs_route, to_json(spec), passed);
-    if (!grant) return std::unexpected(grant.error().message);
-    terms_.grant = text_of(*grant, "id");
-    terms_.task = text_of(*grant, "task");
-    terms_.proxy_url = text_of(*grant, "proxy_url");
-    terms_.outfit = control::outfit_of(*grant);
-    terms_.ca = text_of(*grant, "ca");
-    return {};
+    const boost::json::object grant =
+        or_fail(call_admin(state_dir_, "POST", control::runs_route, to_json(spec), passed));
+    terms_.grant = text_of(grant, "id");
+    terms_.task = text_of(grant, "task");
+    terms_.proxy_url = text_of(grant, "proxy_url");
+    terms_.outfit = control::outfit_of(grant);
+    terms_.ca = text_of(grant, "ca");
   }
 
   bool has_ended() override {
@@ -41,15 +39,15 @@ class Attached final : public Lease {
     pollfd abandoned{lifeline_.get(), 0, 0};
     if (::poll(&abandoned, 1, 0) > 0) return true;
     const AdminAnswer grant = call_admin(state_dir_, "GET", route());
-    const std::string state = grant ? text_of(*grant, "state") : "";
-    return state == name(GrantState::expired) || state == name(GrantState::revoked);
+    const auto state = parse_grant_state(grant ? text_of(*grant, "state") : "");
+    return state && hallpass::has_ended(*state);
   }
 
   /// Closing the pipe would do, but this way the grant has ended before we do.
   Result<void> finish() override {
     const AdminAnswer revoked = call_admin(state_dir_, "DELETE", route());
     lifeline_ = Descriptor();
-    if (!revoked) return std::unexpected(revoked.error().message);
+    if (!revoked) return std::unexpected(revoked.error().what());
     return {};
   }
 
@@ -62,13 +60,11 @@ class Attached final : public Lease {
 
 }  // namespace
 
-Result<std::unique_ptr<Lease>> lease_attached(const std::filesystem::path& state_dir, const GrantSpec& spec,
-                                              Descriptor listener) {
-  auto lease = std::make_unique<Attached>(state_dir);
+std::unique_ptr<Lease> lease_attached(const std::filesystem::path& state_dir, const GrantSpec& spec,
+                                      Descriptor listener) {
   // The server's copy must be the only one, or connections would queue for nobody once it has closed that.
   const Descriptor ours = std::move(listener);
-  if (const auto started = lease->start(spec, ours); !started) return std::unexpected(started.error());
-  return lease;
+  return std::make_unique<Attached>(state_dir, spec, ours);
 }
 
 }  // namespace hallpass::cli

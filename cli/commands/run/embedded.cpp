@@ -3,9 +3,9 @@
 #include <spdlog/spdlog.h>
 
 #include "base/system_clock.hpp"
+#include "cli/command.hpp"
 #include "cli/commands/run/directory.hpp"
 #include "cli/commands/run/lease.hpp"
-#include "control/credentials/environment.hpp"
 #include "control/server.hpp"
 
 namespace hallpass::cli {
@@ -24,7 +24,7 @@ void send_warnings_to_stderr() {
 
 class Embedded final : public Lease {
  public:
-  Result<void> start(config::Settings settings, GrantSpec spec, Descriptor listener) {
+  Embedded(config::Settings settings, GrantSpec spec, Descriptor listener) {
     const bool confined = static_cast<bool>(listener);
     settings.state_dir = new_run_directory(settings.state_dir, clock_.now());
     settings.listen.clear();
@@ -41,19 +41,16 @@ class Embedded final : public Lease {
     std::erase_if(settings.secrets, [](const auto& configured) { return configured.secret.value.empty(); });
 
     send_warnings_to_stderr();
-    auto server = control::Server::start(settings, clock_, {.embedded = true});
-    if (!server) return std::unexpected(server.error());
-    server_ = std::move(*server);
-    const auto run = server_->start_run(std::move(spec), fmt::format("uid:{}", ::getuid()), std::move(listener));
-    if (!run) return std::unexpected(run.error());
+    server_ = or_fail(control::Server::start(settings, clock_, {.embedded = true}));
+    const auto run =
+        or_fail(server_->start_run(std::move(spec), fmt::format("uid:{}", ::getuid()), std::move(listener)));
 
-    terms_ = {.grant = run->grant.id,
-              .task = run->grant.task,
+    terms_ = {.grant = run.grant.id,
+              .task = run.grant.task,
               .run = settings.state_dir.filename(),
               .log = settings.state_dir / "audit",
-              .outfit = run->outfit};
-    if (!confined) terms_.proxy_url = control::proxy_url(terms_.task, run->token, server_->endpoints().front().text());
-    return {};
+              .outfit = run.outfit};
+    if (!confined) terms_.proxy_url = control::proxy_url(terms_.task, run.token, server_->endpoints().front().text());
   }
 
   bool has_ended() override { return server_->has_ended(terms_.grant); }
@@ -66,12 +63,8 @@ class Embedded final : public Lease {
 
 }  // namespace
 
-Result<std::unique_ptr<Lease>> lease_embedded(config::Settings settings, GrantSpec spec, Descriptor listener) {
-  auto lease = std::make_unique<Embedded>();
-  if (const auto started = lease->start(std::move(settings), std::move(spec), std::move(listener)); !started) {
-    return std::unexpected(started.error());
-  }
-  return lease;
+std::unique_ptr<Lease> lease_embedded(config::Settings settings, GrantSpec spec, Descriptor listener) {
+  return std::make_unique<Embedded>(std::move(settings), std::move(spec), std::move(listener));
 }
 
 }  // namespace hallpass::cli

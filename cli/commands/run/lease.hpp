@@ -38,9 +38,9 @@ class Lease {
 
 // `listener` may be empty.
 /// Starts a proxy in this process, with a log of its own and no admin socket.
-Result<std::unique_ptr<Lease>> lease_embedded(config::Settings settings, GrantSpec spec, Descriptor listener);
+std::unique_ptr<Lease> lease_embedded(config::Settings settings, GrantSpec spec, Descriptor listener);
 /// Asks the server of that state directory, which ends the grant when this process dies.
-Result<std::unique_ptr<Lease>> lease_attached(const std::filesystem::path& state_dir, const GrantSpec& spec,
-                                              Descriptor listener);
+std::unique_ptr<Lease> lease_attached(const std::filesystem::path& state_dir, const GrantSpec& spec,
+                                      Descriptor listener);
 
 }  // namespace hallpass::cli

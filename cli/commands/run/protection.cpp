@@ -3,8 +3,6 @@
 #include <set>
 
 #include "config/lists/built_in_presets.hpp"
-#include "config/lists/rule_file.hpp"
-#include "grants/terms/fields.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -23,28 +21,6 @@ std::vector<fs::path> files_behind(std::string_view preset, const fs::path& home
   }
   if (preset == "apt") return {"/etc/apt/sources.list", "/etc/apt/sources.list.d"};
   return {};
-}
-
-/// Those that this process has read, for any list of the grant or the policy, and those that a server would read for
-/// the grant's rules.
-std::set<std::string> presets_behind(const GrantSpec& spec, const Catalog& catalog) {
-  const std::vector<std::string> read = config::presets_read_from_clients();
-  std::set<std::string> presets(read.begin(), read.end());
-  std::vector<RuleLine> rules = rule_lines(spec);
-  if (const auto profile = catalog.profiles.find(spec.profile); profile != catalog.profiles.end()) {
-    std::ranges::copy(rule_lines(profile->second), std::back_inserter(rules));
-  }
-  for (const RuleLine& rule : rules) {
-    const std::optional<std::string> preset = config::preset_named(rule.text);
-    if (!preset) continue;
-    presets.insert(*preset);
-    const auto configured = catalog.presets.find(*preset);
-    if (configured == catalog.presets.end()) continue;
-    for (const std::string& line : configured->second) {
-      if (const auto inner = config::preset_named(line)) presets.insert(*inner);
-    }
-  }
-  return presets;
 }
 
 /// Every file that the configuration names for a key, a token or a secret.
@@ -77,7 +53,10 @@ sandbox::Protection protection_for(const Arguments& arguments, const config::Set
 
   (may_hold_password(settings) ? protection.hidden : protection.read_only).push_back(settings.file);
   for (const std::string& file : arguments.all("--allow-file")) protection.read_only.emplace_back(file);
-  for (const std::string& preset : presets_behind(spec, settings.catalog)) {
+  // Those that a server would read for the grant's rules, and those that this process has read for any list.
+  std::set<std::string> presets = config::presets_behind(spec, settings.catalog, true);
+  presets.merge(config::presets_read_from_clients());
+  for (const std::string& preset : presets) {
     for (fs::path& file : files_behind(preset, home)) protection.read_only.push_back(std::move(file));
   }
 

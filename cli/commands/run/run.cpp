@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cstdio>
-#include <cstdlib>
 
 #include "base/text/lexical.hpp"
 #include "cli/commands/grants/grant_flags.hpp"
@@ -15,7 +14,6 @@
 #include "config/sections/upstream.hpp"
 #include "control/credentials/trust.hpp"
 #include "grants/issue.hpp"
-#include "sandbox/exit_status.hpp"
 #include "sandbox/processes/supervisor.hpp"
 #include "sandbox/secrets.hpp"
 #include "sandbox/trust.hpp"
@@ -38,47 +36,41 @@ struct Plan {
 
 void say(std::string_view message) { fail(exit_done, message); }
 
-Result<void> check_flags(const Arguments& arguments) {
-  if (!arguments.has("CMD")) return std::unexpected("name a command: hallpass run --allow example.com -- CMD...");
+[[noreturn]] void refuse(const std::string& why) { throw Failure(sandbox::exit_run_failed, why); }
+
+void check_flags(const Arguments& arguments) {
+  if (!arguments.has("CMD")) refuse("name a command: hallpass run --allow example.com -- CMD...");
   for (const auto& [one, other] : {std::pair{"--attach", "--upstream-send"}, std::pair{"--no-confine", "--socket"},
                                    std::pair{"--no-confine", "--keep-root"}}) {
-    if (arguments.has(one) && arguments.has(other)) {
-      return std::unexpected(fmt::format("{} has no effect with {}; leave one out", other, one));
-    }
+    if (arguments.has(one) && arguments.has(other))
+      refuse(fmt::format("{} has no effect with {}; leave one out", other, one));
   }
   const auto is_definition = [](const std::string& secret) { return secret.contains('='); };
   if (arguments.has("--attach") && std::ranges::any_of(arguments.all("--secret"), is_definition)) {
-    return std::unexpected("with --attach, --secret takes the name of one of the server's secrets");
+    refuse("with --attach, --secret takes the name of one of the server's secrets");
   }
-  if (arguments.has("--keep-root") && ::geteuid() != 0) return std::unexpected("--keep-root is for root alone");
-  return {};
+  if (arguments.has("--keep-root") && ::geteuid() != 0) refuse("--keep-root is for root alone");
 }
 
-Result<void> choose_upstream(const Arguments& arguments, config::Settings& settings) {
+void choose_upstream(const Arguments& arguments, config::Settings& settings) {
   const auto send = arguments.get("--upstream-send");
-  if (send && send != "name" && send != "address") return std::unexpected("--upstream-send takes name or address");
-  if (!settings.upstream) {
-    auto inherited = config::upstream_from_environment(false);
-    if (!inherited) return std::unexpected(inherited.error());
-    settings.upstream = std::move(*inherited);
-  }
-  if (!send) return {};
-  if (!settings.upstream) return std::unexpected("--upstream-send needs a proxy, in HTTPS_PROXY or upstream_proxy");
+  if (send && send != "name" && send != "address") refuse("--upstream-send takes name or address");
+  if (!settings.upstream) settings.upstream = or_fail(config::upstream_from_environment());
+  if (!send) return;
+  if (!settings.upstream) refuse("--upstream-send needs a proxy, in HTTPS_PROXY or upstream_proxy");
   settings.upstream->send_name = send == "name";
-  return {};
 }
 
 /// With --attach the policy is the server's, and the file only tells where that is and what to hide.
-Result<config::Settings> load_for_run(const Arguments& arguments) {
+config::Settings load_for_run(const Arguments& arguments) {
   config::Sources sources = config_sources(arguments);
   sources.use_system_file = arguments.has("--attach");
   sources.inspect_on_demand = true;
-  return config::load(sources);
+  return or_fail(config::load(sources));
 }
 
 std::string default_task(const std::string& program) {
-  std::string task = fs::path(program).filename();
-  std::erase_if(task, [](char c) { return !lexical::is_alphanumeric(c) && !std::string_view("._-").contains(c); });
+  const std::string task = lexical::as_word(fs::path(program).filename(), "._-");
   return task.find_first_not_of('.') == std::string::npos ? "run" : task.substr(0, longest_default_task);
 }
 
@@ -88,52 +80,44 @@ void allow_everything(GrantSpec& spec, const Policy& policy) {
 }
 
 /// Also settles the inspection and the secrets that the spec needs.
-Result<GrantSpec> spec_for(const Arguments& arguments, config::Settings& settings) {
+GrantSpec spec_for(const Arguments& arguments, config::Settings& settings) {
   const bool attach = arguments.has("--attach");
-  Result<GrantSpec> spec = grant_spec_from(arguments, attach ? nullptr : &settings.catalog);
-  if (!spec) return spec;
-  if (!arguments.has("--task")) spec->task = default_task(arguments.all("CMD").front());
-  if (arguments.has("--learn")) allow_everything(*spec, settings.policy);
-  if (const auto defined = sandbox::define_secrets(*spec, settings); !defined) return std::unexpected(defined.error());
+  GrantSpec spec = grant_spec_from(arguments, attach ? nullptr : &settings.catalog);
+  if (!arguments.has("--task")) spec.task = default_task(arguments.all("CMD").front());
+  if (arguments.has("--learn")) allow_everything(spec, settings.policy);
+  or_fail(sandbox::define_secrets(spec, settings));
   std::vector<std::string> needed;
   if (!attach) {
-    sandbox::settle_inspection(settings, *spec);
+    sandbox::settle_inspection(settings, spec);
     // A mistyped rule should leave no log behind, to be taken for the last run.
     const auto now = std::chrono::floor<Duration>(std::chrono::system_clock::now());
-    const auto draft = draft_grant(*spec, settings.policy, settings.catalog, now);
-    if (!draft) return std::unexpected(draft.error().detail);
+    const auto draft = draft_grant(spec, settings.policy, settings.catalog, now);
+    if (!draft) refuse(draft.error().detail);
     needed = draft->secrets;
   }
-  const Result<void> taken = sandbox::take_secrets(settings, needed, arguments.all("CMD"));
-  if (!taken) return std::unexpected(taken.error());
+  or_fail(sandbox::take_secrets(settings, needed, arguments.all("CMD")));
   return spec;
 }
 
-Result<Plan> make_plan(const Arguments& arguments) {
-  if (const auto checked = check_flags(arguments); !checked) return std::unexpected(checked.error());
-  Result<config::Settings> settings = load_for_run(arguments);
-  if (!settings) return std::unexpected(settings.error());
-  Result<GrantSpec> spec = spec_for(arguments, *settings);
-  if (!spec) return std::unexpected(spec.error());
-  sandbox::Protection protection = protection_for(arguments, *settings, *spec);
-  Result<std::unique_ptr<sandbox::RunTrust>> trust = nullptr;
+Plan make_plan(const Arguments& arguments) {
+  check_flags(arguments);
+  config::Settings settings = load_for_run(arguments);
+  GrantSpec spec = spec_for(arguments, settings);
+  sandbox::Protection protection = protection_for(arguments, settings, spec);
+  std::unique_ptr<sandbox::RunTrust> trust;
   // Whether a server inspects is known only from its answer.
-  if (settings->policy.inspect || arguments.has("--attach")) trust = sandbox::RunTrust::create();
-  if (!trust) return std::unexpected(trust.error());
-  if (*trust) protection.read_only.push_back(settings->inspect.trust_dir = (*trust)->folder());
+  if (settings.policy.inspect || arguments.has("--attach")) trust = or_fail(sandbox::RunTrust::create());
+  if (trust) protection.read_only.push_back(settings.inspect.trust_dir = trust->folder());
   if (!arguments.has("--attach")) {
-    Result<void> done = choose_upstream(arguments, *settings);
-    if (done) done = prepare_runs_directory(settings->state_dir);
-    if (!done) return std::unexpected(done.error());
+    choose_upstream(arguments, settings);
+    or_fail(prepare_runs_directory(settings.state_dir));
   }
   sandbox::Launch launch{.command = arguments.all("CMD"), .keep_root = arguments.has("--keep-root")};
   if (!arguments.has("--no-confine")) {
-    Result<sandbox::MountPlan> mounts = sandbox::plan_mounts(protection);
-    if (!mounts) return std::unexpected(mounts.error());
-    if (*trust && needs_inspection(*spec, settings->catalog)) (*trust)->stand_in_for_chromium(*mounts);
-    launch.confinement = std::move(*mounts);
+    sandbox::MountPlan& mounts = launch.confinement.emplace(or_fail(sandbox::plan_mounts(protection)));
+    if (trust && needs_inspection(spec, settings.catalog)) trust->stand_in_for_chromium(mounts);
   }
-  return Plan{std::move(*settings), std::move(*spec), std::move(launch), std::move(*trust)};
+  return {std::move(settings), std::move(spec), std::move(launch), std::move(trust)};
 }
 
 /// A descriptor of ours must not take the place of a closed stdin, stdout or stderr. The command finds them closed.
@@ -152,15 +136,13 @@ void prepare_to_serve() {
 }
 
 /// The run's outfit, with its trust folder filled.
-Result<control::Outfit> equip(const Plan& plan, const Lease::Terms& terms) {
+control::Outfit equip(const Plan& plan, const Lease::Terms& terms) {
   control::Outfit outfit = terms.outfit;
   if (!plan.trust || outfit.trust_dir.empty()) return outfit;
   const fs::path& folder = plan.trust->folder();
   outfit.trust_dir = folder;
   if (!terms.ca.empty()) {
-    const auto written =
-        control::write_trust_folder({folder, folder}, terms.ca, plan.settings.inspect.upstream_ca_file);
-    if (!written) return std::unexpected(written.error());
+    or_fail(control::write_trust_folder({folder, folder}, terms.ca, plan.settings.inspect.upstream_ca_file));
   }
   if (const Result<void> filled = plan.trust->fill_for_chromium(); !filled) say(filled.error());
   return outfit;
@@ -210,43 +192,37 @@ void report(const Arguments& arguments, const Plan& plan, const Lease::Terms& te
 }
 
 /// The command's status, as from waitpid.
-Result<int> carry_out(const Arguments& arguments) {
+int carry_out(const Arguments& arguments) {
   occupy_standard_streams();
-  const Result<Plan> plan = make_plan(arguments);
-  if (!plan) return std::unexpected(plan.error());
+  const Plan plan = make_plan(arguments);
   sandbox::remove_proxy_variables();
-  auto supervisor = sandbox::Supervisor::prepare(plan->launch);
-  if (!supervisor) return std::unexpected(supervisor.error());
+  auto supervisor = or_fail(sandbox::Supervisor::prepare(plan.launch));
 
   prepare_to_serve();
-  sandbox::OwnListener listener = (*supervisor)->take_listener();
-  const auto leased = arguments.has("--attach")
-                          ? lease_attached(plan->settings.state_dir, plan->spec, std::move(listener.socket))
-                          : lease_embedded(plan->settings, plan->spec, std::move(listener.socket));
-  if (!leased) return std::unexpected(leased.error());
-  Lease& lease = **leased;
-  const Result<control::Outfit> outfit = equip(*plan, lease.terms());
-  if (!outfit) return std::unexpected(outfit.error());
+  sandbox::OwnListener listener = supervisor->take_listener();
+  const auto lease = arguments.has("--attach")
+                         ? lease_attached(plan.settings.state_dir, plan.spec, std::move(listener.socket))
+                         : lease_embedded(plan.settings, plan.spec, std::move(listener.socket));
+  const control::Outfit outfit = equip(plan, lease->terms());
 
   warn_of_weakness(arguments);
   const std::function<bool()> grant_has_ended = [&lease] {
-    if (!lease.has_ended()) return false;
+    if (!lease->has_ended()) return false;
     say("the grant has ended, so the command is being stopped");
     return true;
   };
-  Result<int> status = (*supervisor)
-                           ->run_command(variables_for(lease, listener.port, *outfit),
-                                         arguments.has("--kill-on-end") ? grant_has_ended : nullptr);
-  if (const Result<void> finished = lease.finish(); !finished) say(finished.error());
-  supervisor->reset();
-  if (status) report(arguments, *plan, lease.terms());
-  return status;
+  const Result<int> status = supervisor->run_command(variables_for(*lease, listener.port, outfit),
+                                                     arguments.has("--kill-on-end") ? grant_has_ended : nullptr);
+  if (const Result<void> finished = lease->finish(); !finished) say(finished.error());
+  supervisor.reset();
+  if (status) report(arguments, plan, lease->terms());
+  return or_fail(status);
 }
 
+/// Every failure of its own has one status, so that it cannot pass for the command's.
 int run(const Arguments& arguments) {
   try {
-    const Result<int> status = carry_out(arguments);
-    return status ? sandbox::end_like(*status) : fail(sandbox::exit_run_failed, status.error());
+    return sandbox::end_like(carry_out(arguments));
   } catch (const std::exception& error) {
     return fail(sandbox::exit_run_failed, error.what());
   }

@@ -34,8 +34,7 @@ std::string allow_flag(const Place& place, Reason reason) {
 
 /// Empty where the task's own words could not stand in quotes as they are, or where no rule can allow them.
 std::string allow_flag(const Place& place, const std::string& method, const std::string& path) {
-  const auto is_plain = [](char c) { return lexical::is_alphanumeric(c) || std::string_view("/._-~@+").contains(c); };
-  if (!path.starts_with('/') || path.contains("..") || !std::ranges::all_of(method + path, is_plain)) return {};
+  if (!path.starts_with('/') || path.contains("..") || !lexical::is_word(method + path, "/._-~@+")) return {};
   const bool usual_port = place.port == 443 || place.port == 80;
   return fmt::format("--allow '{} {}{}'", method, usual_port ? place.host : place.text(), path);
 }

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "cli/commands/audit/suggest.hpp"
+#include "cli/commands/audit/traffic.hpp"
 
 namespace hallpass::cli {
 
