@@ -47,7 +47,7 @@ void Containment::adopt(const store::News& news) {
   for (const store::DocumentEntry& entry : news.documents) {
     const Document& document = entry.document;
     if (document.kind == Document::Kind::lockdown) {
-      lockdown_.adopt(document, rewound);
+      lockdown_.adopt(entry, rewound);
     } else if (document.kind == Document::Kind::approval) {
       approvals_.adopt(document);
     } else {

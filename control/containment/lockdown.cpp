@@ -50,8 +50,10 @@ void Lockdown::publish(Policy policy) {
 void Lockdown::impose(const std::string& actor, std::function<void(bool)> done) {
   ++impositions_;
   const State imposed = state_.on ? state_ : State{true, actor, services_.clock.now()};
+  const bool repeated = state_.on && is_stored() && replica_.is_in_doubt();
   // Also if it is on already, since a lifting may be on its way.
   replica_.keep(imposed.document());
+  if (repeated) record(actor);
   if (!state_.on) change_to(imposed);
   replica_.when_stored(std::move(done));
 }
@@ -76,15 +78,15 @@ void Lockdown::lift(const std::string& actor, std::function<void(Written)> done)
   replica_.submit({std::move(prepare), std::move(then)});
 }
 
-void Lockdown::adopt(const Document& document, bool rewound) {
+void Lockdown::adopt(const store::DocumentEntry& entry, bool rewound) {
   // When in doubt, deny.
-  State stored = State::from(document).value_or(State{true, "hallpass", services_.clock.now()});
+  State stored = State::from(entry.document).value_or(State{true, "hallpass", services_.clock.now()});
   if (state_.on && (rewound || !is_stored())) return;
   if (stored.on == state_.on) {
     state_ = std::move(stored);
     return;
   }
-  change_to(std::move(stored));
+  change_to(std::move(stored), entry.node);
 }
 
 void Lockdown::restate() {
@@ -93,10 +95,15 @@ void Lockdown::restate() {
 
 bool Lockdown::is_stored() const { return !replica_.outbox().has(Document::Kind::lockdown, only_key); }
 
-void Lockdown::change_to(State state) {
+void Lockdown::record(const std::string& actor, const std::string& made_at) const {
+  json::object fields{{"event", state_.on ? "lockdown_on" : "lockdown_off"}, {"actor", actor}};
+  if (!made_at.empty()) fields["made_at"] = made_at;
+  services_.log.enter(audit::make_record("server", fields));
+}
+
+void Lockdown::change_to(State state, const std::string& made_at) {
   state_ = std::move(state);
-  const char* event = state_.on ? "lockdown_on" : "lockdown_off";
-  services_.log.enter(audit::make_record("server", {{"event", event}, {"actor", state_.actor}}));
+  record(state_.actor, made_at);
   publish(services_.registry.policy()->policy);
   if (state_.on) services_.registry.recheck_all();
   spdlog::warn("the lockdown was {} by {}", state_.on ? "imposed" : "lifted", state_.actor);

@@ -25,7 +25,7 @@ class Lockdown {
   void lift(const std::string& actor, std::function<void(Written)> done);
 
   /// Takes up what a node of the fleet has stored. A database that has gone back in time lifts nothing.
-  void adopt(const Document& document, bool rewound);
+  void adopt(const store::DocumentEntry& entry, bool rewound);
   /// Stores a lockdown again that the database may have lost.
   void restate();
 
@@ -44,7 +44,9 @@ class Lockdown {
     static Result<State> from(const Document& document);
   };
 
-  void change_to(State state);
+  /// `made_at` is the node that stored it, for a change that came through the store.
+  void change_to(State state, const std::string& made_at = {});
+  void record(const std::string& actor, const std::string& made_at = {}) const;
 
   const GrantServices& services_;
   Replica& replica_;

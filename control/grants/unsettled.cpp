@@ -15,8 +15,11 @@ Unsettled Unsettled::from(std::span<const std::string> lines) {
     const bool own = !record.contains("made_at");
     if (event == "revoked" && own) found.revoked.try_emplace(grant, actor);
     if (event == "suspended" && own) found.suspended.try_emplace(grant, actor);
-    if (text_field(object_field(record, "terms"), "state") == "active") found.suspended.erase(grant);
-    if (event == "lockdown_on") found.lockdown = actor;
+    // A worker may enter the version that it has decided by after the suspension that replaced it.
+    if (event != "restored" && text_field(object_field(record, "terms"), "state") == "active") {
+      found.suspended.erase(grant);
+    }
+    if (event == "lockdown_on" && own) found.lockdown = actor;
     if (event == "lockdown_off") found.lockdown.reset();
   }
   return found;

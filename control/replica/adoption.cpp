@@ -30,6 +30,11 @@ bool Adoption::hold(const std::string& id, GrantState state, const std::string& 
   return true;
 }
 
+void Adoption::repeat_suspension(const std::string& id, const std::string& actor) {
+  const Grant* known = current(id);
+  if (known != nullptr && known->state == GrantState::suspended) add({*known, {}, "suspended", actor});
+}
+
 void Adoption::impose(store::GrantEntry& entry, GrantState state, const std::string& actor) {
   entry.grant.state = state;
   if (has_ended(state)) entry.grant.ended_at = std::min(now_, entry.grant.expires_at);

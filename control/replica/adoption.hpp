@@ -29,6 +29,8 @@ class Adoption {
   void offer(store::GrantEntry entry);
   /// Ends or suspends a grant here, and has that stored. False if it is unknown, or in that state or past it.
   bool hold(const std::string& id, GrantState state, const std::string& actor = own_actor);
+  /// Records once more that a grant is suspended, if it is.
+  void repeat_suspension(const std::string& id, const std::string& actor);
 
   /// How many revocations, rotations and suspensions the database has lost.
   std::size_t undone() const { return undone_; }

@@ -58,6 +58,7 @@ std::vector<std::string> Replica::suspend(const std::string& id, const std::stri
   std::ranges::for_each(waiting_, defeat);
   std::ranges::for_each(sent_, defeat);
   Adoption adoption = begin();
+  if (is_in_doubt() && !outbox_.has(GrantState::suspended, id)) adoption.repeat_suspension(id, actor);
   // Also one that is suspended here, since a resumption may be on its way.
   outbox_.add({id, GrantState::suspended, clock_.now(), actor});
   const bool held = adoption.hold(id, GrantState::suspended, actor);

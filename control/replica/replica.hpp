@@ -75,6 +75,9 @@ class Replica {
   /// Names the restraints that are not stored; empty if there are none.
   std::string unstored() const;
   bool is_reachable() const { return reachable_; }
+  /// The store may hold a release that is not in force here yet. A restraint that is repeated then needs a record of
+  /// its own, or a crash would let that release win.
+  bool is_in_doubt() const { return !reachable_ || !sent_.empty(); }
   /// False from a failed job until the next that succeeds.
   bool is_writable() const { return writable_; }
 

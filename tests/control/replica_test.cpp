@@ -1,10 +1,14 @@
-// The replica, stepped by hand: no store, log, thread or timer.
+// The replica, stepped by hand: no store or timer.
 #include "control/replica/replica.hpp"
 
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
 #include "audit/record/json_record.hpp"
+#include "audit/record/records.hpp"
+#include "control/containment/lockdown.hpp"
+#include "control/grants/unsettled.hpp"
+#include "tests/support/files.hpp"
 #include "tests/support/manual_clock.hpp"
 
 namespace hallpass::test {
@@ -184,6 +188,63 @@ TEST_F(SteppedReplica, RestraintsGoAheadOfALongBacklog) {
   receive(success(replica.next_job()));
   EXPECT_FALSE(unsettled);
   EXPECT_GT(replica.outbox().size(), 0U);
+}
+
+TEST_F(SteppedReplica, ARepeatedSuspensionIsRecordedOnlyIfAResumptionMayBeStored) {
+  for (int i = 0; i < 2; ++i) {
+    replica.suspend("b", "tester");
+    receive(success(replica.next_job()));
+  }
+  EXPECT_THAT(std::exchange(recorded, {}), ElementsAre("suspended, unsettled"));
+  propose(version("b"), "resumed");
+  ASSERT_TRUE(replica.next_job());
+  for (int i = 0; i < 2; ++i) EXPECT_THAT(replica.suspend("b", "tester"), IsEmpty());
+  EXPECT_THAT(recorded, ElementsAre("suspended, unsettled"));
+}
+
+/// What the next start finds in a log that the store has not caught up with.
+class UnsettledLog : public SteppedReplica {
+ protected:
+  UnsettledLog() { lockdown.publish({}); }
+
+  std::unique_ptr<audit::Log> open() const { return audit::Log::open(directory.path() / "audit", {}, clock).value(); }
+  control::Unsettled restart() {
+    log.reset();
+    return control::Unsettled::from(open()->take_unsettled());
+  }
+
+  TempDir directory;
+  std::unique_ptr<net::Loop> loop = net::Loop::create().value();
+  std::unique_ptr<audit::Log> log = open();
+  const control::GrantServices services{*loop, registry, *log, clock};
+  control::Lockdown lockdown{services, replica};
+};
+
+TEST_F(UnsettledLog, KeepsASuspensionThatAWorkersOlderVersionFollows) {
+  log->set_unsettled(true);
+  const auto decided_by = book.find("a");
+  replica.suspend("a", "ann");
+  log->enter(audit::grant_record("suspended", book.find("a")->grant, "ann"));
+  decided_by->record(*log);
+  EXPECT_THAT(restart().suspended, ElementsAre(testing::Pair("a", "ann")));
+}
+
+TEST_F(UnsettledLog, KeepsALockdownThatWasRepeatedWhileItsLiftingWasStored) {
+  lockdown.impose("ann", [](bool) {});
+  receive(success(replica.next_job()));
+  lockdown.lift("ann", [](const control::Written&) {});
+  const auto lifting = replica.next_job();
+  log->set_unsettled(true);
+  lockdown.impose("bob", [](bool) {});
+  receive(success(lifting));
+  EXPECT_EQ(restart().lockdown, "bob");
+}
+
+TEST_F(UnsettledLog, LeavesAnotherNodesLockdownToTheStore) {
+  log->set_unsettled(true);
+  lockdown.adopt({{Document::Kind::lockdown, "all", {}, R"({"on":true,"actor":"ann"})"}, {}, "other"}, false);
+  EXPECT_TRUE(registry.policy()->policy.lockdown);
+  EXPECT_EQ(restart().lockdown, std::nullopt);
 }
 
 }  // namespace
