@@ -6,6 +6,7 @@
 #include <algorithm>
 #include <iterator>
 
+#include "audit/fleet/shipper.hpp"
 #include "audit/record/records.hpp"
 #include "base/finally.hpp"
 #include "config/lists/built_in_presets.hpp"
@@ -15,7 +16,6 @@
 #include "control/api/task/task_api.hpp"
 #include "control/containment/containment.hpp"
 #include "control/credentials/inspection.hpp"
-#include "control/fleet/shipping.hpp"
 #include "control/grants/configured_grants.hpp"
 #include "control/server_settings.hpp"
 #include "control/state_directory.hpp"
@@ -54,6 +54,16 @@ Result<std::unique_ptr<audit::Log>> open_log(const config::Settings& settings, c
   auto log = audit::Log::open(settings.state_dir / "audit", log_options(settings), clock);
   if (log) (*log)->enter(audit::server_record("started"));
   return log;
+}
+
+/// Ships the state directory's log to the fleet's database. Null outside a fleet.
+std::unique_ptr<audit::fleet::Shipper> start_shipping(const config::Settings& settings, audit::Log& log,
+                                                      const Clock& clock) {
+  const config::Fleet& fleet = settings.fleet;
+  if (!fleet.enabled()) return nullptr;
+  const std::string& address = fleet.audit_postgres.empty() ? fleet.postgres : fleet.audit_postgres;
+  return std::make_unique<audit::fleet::Shipper>(log, settings.state_dir / "audit", clock,
+                                                 audit::fleet::ShipperOptions{.address = address, .node = fleet.node});
 }
 
 }  // namespace

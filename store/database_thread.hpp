@@ -6,6 +6,7 @@
 #include <mutex>
 #include <thread>
 
+#include "base/quiet_thread.hpp"
 #include "base/signal.hpp"
 
 namespace hallpass::store {
@@ -20,15 +21,27 @@ class DatabaseThread {
   explicit DatabaseThread(const Signal& interrupt) : interrupt_(interrupt) {}
   ~DatabaseThread() { stop(); }
 
-  void start(const char* name, std::function<void()> run);
+  void start(const char* name, std::function<void()> run) { thread_ = quiet_thread(name, std::move(run)); }
   /// The connection is the caller's afterwards.
-  void stop();
+  void stop() {
+    if (!thread_.joinable()) return;
+    {
+      const Lock held = lock();
+      stopping_ = true;
+    }
+    wake();
+    interrupt_.raise();
+    thread_.join();
+    interrupt_.clear();
+  }
 
   Lock lock() { return Lock(mutex_); }
   void wake() { woken_.notify_one(); }
   bool stopping(const Lock& /*held*/) const { return stopping_; }
   /// Ends early when the thread is to stop, or is woken and `ready`.
-  void rest(Lock& lock, std::chrono::steady_clock::time_point until, const std::function<bool()>& ready = {});
+  void rest(Lock& lock, std::chrono::steady_clock::time_point until, const std::function<bool()>& ready = {}) {
+    woken_.wait_until(lock, until, [&] { return stopping_ || (ready && ready()); });
+  }
 
  private:
   const Signal& interrupt_;

@@ -21,7 +21,7 @@ Result<std::vector<StoredLog>> list_logs(Connection& database, const std::string
   std::vector<StoredLog> logs;
   for (std::size_t row = 0; row < rows->size(); ++row) {
     const auto text = [&](int column) { return std::string(rows->text(row, column)); };
-    const auto number = [&](int column) { return static_cast<std::uint64_t>(rows->number(row, column)); };
+    const auto number = [&](int column) { return rows->count(row, column); };
     logs.push_back({text(0), text(1), text(2), number(3), number(4), number(5), text(6), text(7), text(8)});
   }
   return logs;

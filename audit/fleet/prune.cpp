@@ -76,7 +76,7 @@ Result<Remains> choose_remains(Connection& database, const StoredLog& log, std::
       "SELECT seq, line FROM hallpass_audit.records WHERE log = $1 AND time < $2 "
       R"sql(AND (seq = $3 OR left(line, 80) ~ '"type":"(policy|grant|server)"') ORDER BY seq)sql",
       {log.id, limits.before, std::to_string(cut - 1)},
-      [&](const Rows& row) { return keeper.consider(static_cast<std::uint64_t>(row.number(0, 0)), row.text(0, 1)); });
+      [&](const Rows& row) { return keeper.consider(row.count(0, 0), row.text(0, 1)); });
   if (!read) return std::unexpected(read.error());
   const auto checkpoint = Checkpoint::parse(log.checkpoint);
   if (!checkpoint) return std::unexpected(checkpoint.error());
@@ -151,7 +151,7 @@ Result<void> prune_locked(Connection& database, const Limits& limits, Pruned& pr
                                      {log.id, limits.before});
     if (!last) return outcome(last);
     if (last->is_null(0, 0)) continue;
-    const auto cut = static_cast<std::uint64_t>(last->number(0, 0)) + 1;
+    const auto cut = last->count(0, 0) + 1;
     const auto remains = cut > log.first && cut <= log.shipped ? choose_remains(database, log, cut, limits)
                                                                : std::unexpected("a row has been added");
     if (!remains) {

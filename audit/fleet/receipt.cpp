@@ -43,8 +43,8 @@ Result<Receipt> receipt_for(Connection& database, const Rows& decision) {
   if (log == logs->end()) return std::unexpected("the decision's row belongs to no log");
   const auto checkpoint = Checkpoint::parse(log->checkpoint);
   StoredTree tree = log->tree(database);
-  auto text = checkpoint ? make_receipt(*checkpoint, tree.subtrees(), static_cast<std::uint64_t>(decision.number(0, 1)),
-                                        decision.text(0, 2), [&](auto seq) { return line_of(database, *log, seq); })
+  auto text = checkpoint ? make_receipt(*checkpoint, tree.subtrees(), decision.count(0, 1), decision.text(0, 2),
+                                        [&](auto seq) { return line_of(database, *log, seq); })
                          : std::unexpected(checkpoint.error());
   if (!text) return std::unexpected(fmt::format("node {}: {}", log->node, text.error()));
   return Receipt{log->node, log->origin, std::move(*text)};

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "audit/proof/verify.hpp"
 #include "audit/read/archive.hpp"
 #include "audit/record/json_record.hpp"
 
@@ -11,11 +12,6 @@ namespace hallpass::audit::fleet {
 namespace {
 
 constexpr std::uint64_t page_size = 16384;
-
-template <class... Values>
-std::unexpected<std::string> fault(fmt::format_string<Values...> format, Values&&... values) {
-  return std::unexpected(fmt::format(format, std::forward<Values>(values)...));
-}
 
 std::unexpected<std::string> removed(std::uint64_t first, std::uint64_t end) {
   if (end == first + 1) return fault("record {} has been removed", first);
@@ -64,7 +60,7 @@ class Scan {
   Result<void> list_kept() {
     return database_.stream("SELECT seq FROM hallpass_audit.kept WHERE log = $1 ORDER BY seq", {log_.id},
                             [this](const Rows& row) {
-                              kept_.push_back(static_cast<std::uint64_t>(row.number(0, 0)));
+                              kept_.push_back(row.count(0, 0));
                               return Result<void>();
                             });
   }
@@ -104,12 +100,11 @@ class Scan {
     const auto next = database_.query("SELECT min(seq) FROM hallpass_audit.records WHERE log = $1 AND seq >= $2",
                                       {log_.id, std::to_string(end)});
     if (!next) return outcome(next);
-    return removed(frontier_.size(),
-                   next->is_null(0, 0) ? log_.shipped : static_cast<std::uint64_t>(next->number(0, 0)));
+    return removed(frontier_.size(), next->is_null(0, 0) ? log_.shipped : next->count(0, 0));
   }
 
   Result<void> take(const Rows& rows, std::size_t row) {
-    const auto seq = static_cast<std::uint64_t>(rows.number(row, 0));
+    const auto seq = rows.count(row, 0);
     if (seq < frontier_.size()) return fault("record {} is repeated", seq);
     if (seq > frontier_.size()) return removed(frontier_.size(), seq);
     const std::string_view line = rows.text(row, 3);

@@ -1,13 +1,12 @@
 #pragma once
 
-#include <string>
-
 #include "store/postgres/connection.hpp"
 
 // The tables in which a fleet's audit logs meet. docs/fleet-audit.md describes them.
 namespace hallpass::audit::fleet {
 
 using postgres::Connection;
+using postgres::outcome;
 using postgres::Rows;
 
 /// Fails unless the database has the tables, in the version that this program knows.
@@ -18,8 +17,5 @@ Result<void> set_up(Connection& database);
 
 /// Within a transaction: keeps shippers out of the days before today, and any other pruning out altogether.
 Result<void> lock_past_days(Connection& database);
-
-/// For a statement whose rows are of no interest.
-inline Result<void> outcome(const Result<Rows>& rows) { return rows ? Result<void>() : std::unexpected(rows.error()); }
 
 }  // namespace hallpass::audit::fleet

@@ -73,7 +73,7 @@ Result<void> Follower::find_places(Connection& database) {
       {std::to_string(last_)});
   if (!rows) return std::unexpected(rows.error());
   for (std::size_t row = 0; row < rows->size(); ++row) {
-    next_[std::string(rows->text(row, 0))] = static_cast<std::uint64_t>(rows->number(row, 1));
+    next_[std::string(rows->text(row, 0))] = rows->count(row, 1);
   }
   placed_ = true;
   return {};
@@ -88,7 +88,7 @@ Result<bool> Follower::read(Connection& database, const std::function<void(const
   std::map<std::string, std::uint64_t> ends;
   for (std::size_t row = 0; row < logs->size(); ++row) {
     const std::string log(logs->text(row, 0));
-    const auto shipped = static_cast<std::uint64_t>(logs->number(row, 1));
+    const auto shipped = logs->count(row, 1);
     // A node that joins may bring a long past.
     if (next_.try_emplace(log, shipped - std::min(shipped, last_)).first->second < shipped) ends[log] = shipped;
   }

@@ -116,7 +116,7 @@ Result<Position> ask_position(Connection& database, const std::string& origin) {
   const auto rows = database.query("SELECT shipped, root FROM hallpass_audit.reached($1)", {origin});
   if (!rows) return std::unexpected(rows.error());
   if (rows->empty()) return Position();
-  return Position{static_cast<std::uint64_t>(rows->number(0, 0)), std::string(rows->text(0, 1))};
+  return Position{rows->count(0, 0), std::string(rows->text(0, 1))};
 }
 
 Result<void> deliver(Connection& database, const std::string& node, const Shipment& shipment) {

@@ -148,9 +148,9 @@ class Shipper::State {
     auto reader = Reader::open(directory_);
     if (!reader) return;
     reader->seek(seq);
-    const auto head = parse_head(reader->next().value_or(""));
-    if (!head) return;
-    oldest_ = parse_instant(head->time).value_or(never);
+    const Instant time = time_of(reader->next().value_or(""));
+    if (time == never) return;
+    oldest_ = time;
     dated_ = seq;
   }
 

@@ -44,8 +44,7 @@ Result<SubtreeHashes> load_subtrees(Connection& database, const std::string& log
   if (!rows) return std::unexpected(rows.error());
   SubtreeHashes hashes;
   for (std::size_t row = 0; row < rows->size(); ++row) {
-    const Subtree subtree{static_cast<std::uint64_t>(rows->number(row, 0)),
-                          static_cast<unsigned>(rows->number(row, 1))};
+    const Subtree subtree{rows->count(row, 0), static_cast<unsigned>(rows->number(row, 1))};
     hashes[subtree] = hash_from_base64(rows->text(row, 2)).value_or(Hash{});
   }
   return hashes;
@@ -94,7 +93,7 @@ Result<Hash> StoredTree::leaf(std::uint64_t seq) {
     if (!rows) return std::unexpected(rows.error());
     leaves_.clear();
     for (std::size_t row = 0; row < rows->size(); ++row) {
-      leaves_[static_cast<std::uint64_t>(rows->number(row, 0))] = leaf_hash(rows->text(row, 1));
+      leaves_[rows->count(row, 0)] = leaf_hash(rows->text(row, 1));
     }
   }
   if (const auto found = leaves_.find(seq); found != leaves_.end()) return found->second;

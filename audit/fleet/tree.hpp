@@ -3,7 +3,6 @@
 #include <compare>
 #include <map>
 #include <string>
-#include <vector>
 
 #include "audit/fleet/schema.hpp"
 #include "audit/proof/merkle.hpp"

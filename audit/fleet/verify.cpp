@@ -34,7 +34,7 @@ class Verifier {
     const StoredLog& log = verified.log;
     const auto checkpoint = Checkpoint::parse(log.checkpoint);
     if (!checkpoint || checkpoint->origin != log.origin) {
-      return std::unexpected(fmt::format("the checkpoint for its {} records is missing or damaged", log.shipped));
+      return fault("the checkpoint for its {} records is missing or damaged", log.shipped);
     }
     std::set<std::uint64_t> sizes;
     for (const Checkpoint& since : trust_.since) {
@@ -62,8 +62,8 @@ class Verifier {
     for (const VerifierKey& key : *keys) {
       if (auto signer = find_trusted_signer(checkpoint, key, scanned.handovers)) return signer;
     }
-    return std::unexpected(fmt::format("the checkpoint does not verify with {}",
-                                       trust_.keys.empty() ? "its stored key" : "a key that was given"));
+    return fault("the checkpoint does not verify with {}",
+                 trust_.keys.empty() ? "its stored key" : "a key that was given");
   }
 
   Result<void> explain_gap(VerifiedLog& verified, const Scanned& scanned) const {
@@ -74,9 +74,9 @@ class Verifier {
     }
     const auto [begin, end] = scanned.gaps.equal_range(log.start);
     if (std::any_of(begin, end, [&](const auto& gap) { return gap.second == verified.gap_from; })) return {};
-    return std::unexpected(fmt::format(
-        "records {} to {} are missing, and no signed record says that they could not be shipped{}", verified.gap_from,
-        log.start - 1, log.shipped < verified.signed_count ? "; that record may be on its way" : ""));
+    return fault("records {} to {} are missing, and no signed record says that they could not be shipped{}",
+                 verified.gap_from, log.start - 1,
+                 log.shipped < verified.signed_count ? "; that record may be on its way" : "");
   }
 
   /// The database holds no key to sign its pruning with. But time never goes back in a log, so the last pruned record
@@ -85,8 +85,7 @@ class Verifier {
     const StoredLog& log = verified.log;
     if (log.first == log.start) return {};
     if (scanned.last_pruned_at.empty() || scanned.last_pruned_at >= log.pruned_before) {
-      return std::unexpected(
-          fmt::format("records {} to {} have been removed, and not by pruning", log.start, log.first - 1));
+      return fault("records {} to {} have been removed, and not by pruning", log.start, log.first - 1);
     }
     verified.pruned_until = scanned.last_pruned_at;
     return {};
@@ -106,10 +105,10 @@ class Verifier {
     const StoredLog& log = verified.log;
     if (auto checked = check_earlier_signer(since, verified.signer, scanned.handovers); !checked) return checked;
     if (since.head.size > log.shipped) {
-      return std::unexpected(
-          fmt::format("it has been rolled back, or is not shipped yet: the earlier checkpoint covers {} records, and "
-                      "the database has {}",
-                      since.head.size, log.shipped));
+      return fault(
+          "it has been rolled back, or is not shipped yet: the earlier checkpoint covers {} records, and "
+          "the database has {}",
+          since.head.size, log.shipped);
     }
     if (const auto root = scanned.roots.find(since.head.size); root != scanned.roots.end()) {
       if (root->second == since.head.root) return {};
@@ -119,8 +118,8 @@ class Verifier {
       if (!proof) return std::unexpected("the earlier checkpoint is too old to be compared: " + proof.error());
       if (since.head.size == 0 || verify_consistency(since.head, *proof, head)) return {};
     }
-    return std::unexpected(fmt::format(
-        "it has been rewritten: its first {} records are not those of the earlier checkpoint", since.head.size));
+    return fault("it has been rewritten: its first {} records are not those of the earlier checkpoint",
+                 since.head.size);
   }
 
   Connection& database_;
@@ -159,7 +158,7 @@ Result<VerifiedFleet> verify(Connection& database, const Trust& trust, const std
     std::ranges::sort(*logs, {}, &StoredLog::start);
     for (const Checkpoint& since : trust.since) {
       if (!node.empty() && std::ranges::find(*chosen, since.origin, &StoredLog::origin) == chosen->end()) {
-        return std::unexpected(fmt::format("the checkpoint of {} is not of the node {}", since.origin, node));
+        return fault("the checkpoint of {} is not of the node {}", since.origin, node);
       }
     }
     const Verifier verifier(database, trust, *logs);

@@ -4,7 +4,6 @@
 #include <fmt/core.h>
 #include <sys/file.h>
 
-#include <algorithm>
 #include <bit>
 
 namespace hallpass::audit {

@@ -1,25 +1,18 @@
 #include "audit/proof/verify.hpp"
 
 #include <fcntl.h>
-#include <fmt/core.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <array>
 #include <memory>
 
-#include "audit/proof/keys.hpp"
 #include "audit/read/archive.hpp"
 #include "audit/record/json_record.hpp"
 #include "base/files/file.hpp"
 
 namespace hallpass::audit {
 namespace {
-
-template <class... Values>
-std::unexpected<std::string> fault(fmt::format_string<Values...> format, Values&&... values) {
-  return std::unexpected(fmt::format(format, std::forward<Values>(values)...));
-}
 
 /// A file is there twice while it is being compressed, and only the plain one is hashed.
 bool differs_from_plain(const std::filesystem::path& compressed) {

@@ -1,8 +1,15 @@
 #pragma once
 
+#include <fmt/core.h>
+
 #include "audit/proof/keys.hpp"
 
 namespace hallpass::audit {
+
+template <class... Values>
+std::unexpected<std::string> fault(fmt::format_string<Values...> format, Values&&... values) {
+  return std::unexpected(fmt::format(format, std::forward<Values>(values)...));
+}
 
 struct Verified {
   Checkpoint checkpoint;

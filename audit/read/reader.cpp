@@ -189,14 +189,12 @@ void Reader::seek(std::uint64_t seq) {
 void Reader::seek(Instant time) {
   const std::string wanted = format_instant(time);
   const Before before = [&](const Head& head) { return head.time < wanted; };
-  const auto starts_before = [&](const Segment& segment) {
-    Reader one({segment});
-    const auto head = parse_head(one.next().value_or(""));
-    return head && before(*head);
-  };
+  const auto starts_before = [&](const Segment& segment) { return start_of(segment) < time; };
   const auto after = std::ranges::partition_point(segments_, starts_before) - segments_.begin();
   seek_within(after > 0 ? static_cast<std::size_t>(after - 1) : 0, before);
 }
+
+Instant start_of(const Segment& segment) { return time_of(Reader({segment}).next().value_or("")); }
 
 Result<End> find_end(const std::filesystem::path& directory) {
   auto reader = Reader::open(directory);

@@ -72,6 +72,8 @@ class Reader {
   std::string error_;
 };
 
+/// The time of its first record; `never` if it has none.
+Instant start_of(const Segment& segment);
 Result<End> find_end(const std::filesystem::path& directory);
 
 }  // namespace hallpass::audit

@@ -37,6 +37,11 @@ std::optional<Head> parse_head(std::string_view line) {
   return head;
 }
 
+Instant time_of(std::string_view lines) {
+  const auto head = parse_head(lines.substr(0, head_size));
+  return head ? parse_instant(head->time).value_or(never) : never;
+}
+
 Numbering::Numbering(std::uint64_t next, Instant last) : next_(next) { set_time(last); }
 
 void Numbering::set_time(Instant time) {

@@ -20,6 +20,8 @@ struct Head {
 /// Needs no more than the first `head_size` bytes of a line.
 std::optional<Head> parse_head(std::string_view line);
 inline constexpr std::size_t head_size = 128;
+/// That of the first line; `never` if there is none.
+Instant time_of(std::string_view lines);
 
 /// Gives records their `v`, `seq` and `time`.
 class Numbering {

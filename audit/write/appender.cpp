@@ -28,12 +28,6 @@ Result<std::uint64_t> size_of_whole_lines(const File& file, std::uint64_t size) 
   return 0;
 }
 
-/// Of the first line, if there is one.
-Instant time_of(std::string_view lines) {
-  const auto head = parse_head(lines.substr(0, head_size));
-  return head ? parse_instant(head->time).value_or(never) : never;
-}
-
 }  // namespace
 
 Appender::Appender(std::filesystem::path directory, Backlog& backlog)

@@ -342,8 +342,6 @@ void Log::reconfigure(const LogOptions& options) {
 
 bool Log::flush() { return state_->round(true); }
 
-std::string Log::checkpoint() const { return seal().checkpoint; }
-
 Seal Log::seal() const { return state_->sealer.latest(); }
 
 void Log::set_shipped(std::uint64_t seq) { state_->shipped = seq; }

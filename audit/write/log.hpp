@@ -98,7 +98,7 @@ class Log {
   bool flush();
 
   /// The latest checkpoint, as a signed note.
-  std::string checkpoint() const;
+  std::string checkpoint() const { return seal().checkpoint; }
   Seal seal() const;
 
   /// The records below `seq` are held elsewhere, and may be pruned. It can go back.

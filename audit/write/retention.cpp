@@ -21,14 +21,9 @@ std::uint64_t size_of(const Segment& segment) {
 
 /// Whether every record of a closed file is from before `limit`.
 Result<bool> ends_before(const Segment& segment, const Segment& following, Instant limit) {
-  const auto starts_before = [&](const Segment& file) {
-    Reader reader({file});
-    const auto head = parse_head(reader.next().value_or(""));
-    return head && parse_instant(head->time).value_or(never) < limit;
-  };
   // First lines mostly settle it, and spare decompressing a whole file.
-  if (!starts_before(segment)) return false;
-  if (starts_before(following)) return true;
+  if (start_of(segment) >= limit) return false;
+  if (start_of(following) < limit) return true;
   const auto end = Reader({segment}).read_to_end();
   if (!end) return std::unexpected(end.error());
   return end->time < limit;

@@ -2,7 +2,6 @@
 
 #include <filesystem>
 #include <string>
-#include <string_view>
 
 #include "control/alerts/alert_watch.hpp"
 #include "control/alerts/webhook.hpp"

@@ -1,5 +1,6 @@
 #include "control/alerts/webhook.hpp"
 
+#include <fmt/format.h>
 #include <openssl/evp.h>
 #include <spdlog/spdlog.h>
 
@@ -7,15 +8,18 @@
 #include <boost/json/serialize.hpp>
 
 #include "audit/record/records.hpp"
+#include "base/http/client.hpp"
 #include "base/quiet_thread.hpp"
 #include "base/text/encodings.hpp"
 #include "base/text/escape.hpp"
-#include "control/alerts/webhook_client.hpp"
+#include "proxy/net/alarm.hpp"
 
 namespace hallpass::control {
 namespace {
 
 using std::chrono::steady_clock;
+
+constexpr Duration poll_interval{50};
 
 /// Cleaned as a record is. Markup is escaped too, for receivers that paste the text into a page.
 std::string body_of(const boost::json::object& event) {
@@ -31,6 +35,28 @@ std::string body_of(const boost::json::object& event) {
     }
   }
   return body;
+}
+
+/// The host's addresses as a URL has them. libcurl would ask the system, and not `dns.servers`.
+Result<std::vector<std::string>> resolve(const Host& host, const dns::ResolverOptions& options,
+                                         const std::function<bool()>& must_stop) {
+  const auto created = net::Loop::create();
+  if (!created) return std::unexpected(created.error());
+  net::Loop& loop = **created;
+  std::vector<std::string> addresses;
+  const auto resolver = dns::make_resolver(loop.context(), options);
+  if (!resolver) return std::unexpected(resolver.error());
+  (*resolver)->resolve(host, [&](const dns::SharedAnswer& answer) {
+    loop.stop();
+    if (answer->reason != Reason::allowed) return;
+    for (const Address& address : answer->addresses) addresses.push_back(Host::of(address).text());
+  });
+  net::Alarm alarm(loop);
+  const std::function<void()> watch = [&] { must_stop() ? loop.stop() : alarm.after(poll_interval, watch); };
+  watch();
+  loop.run();
+  if (addresses.empty()) return std::unexpected("its name could not be resolved");
+  return addresses;
 }
 
 }  // namespace
@@ -122,7 +148,8 @@ void Webhook::try_first(std::unique_lock<std::mutex>& lock) {
 Result<void> Webhook::post(const Message& message, const config::WebhookTarget& target,
                            const dns::ResolverOptions& dns) {
   const std::int64_t timestamp = std::chrono::floor<std::chrono::seconds>(clock_.now()).time_since_epoch().count();
-  const http::Request request{
+  const Destination& destination = target.destination;
+  http::Request request{
       .method = "POST",
       .fields = {"Content-Type: application/json", "webhook-id: " + message.id,
                  fmt::format("webhook-timestamp: {}", timestamp),
@@ -130,10 +157,17 @@ Result<void> Webhook::post(const Message& message, const config::WebhookTarget& 
       .body = message.body,
       .patience = limits_.attempt};
   const Time deadline = steady_clock::now() + limits_.attempt;
-  const Result<int> status =
-      exchange_with(target, dns, request, [&] { return steady_clock::now() >= std::min(deadline, stop_by_.load()); });
-  if (!status) return std::unexpected(status.error());
-  if (*status / 100 != 2) return std::unexpected(fmt::format("it answered {}", *status));
+  const auto must_stop = [&] { return steady_clock::now() >= std::min(deadline, stop_by_.load()); };
+  if (!destination.host.address()) {
+    const Result<std::vector<std::string>> addresses = resolve(destination.host, dns, must_stop);
+    if (!addresses) return std::unexpected(addresses.error());
+    request.resolved = fmt::format("{}:{}", destination.text(), fmt::join(*addresses, ","));
+  }
+  request.url = fmt::format("{}://{}{}", target.tls ? "https" : "http", destination.text(), target.path);
+  request.ca_file = target.ca_file;
+  const auto reply = http::fetch(std::move(request), must_stop);
+  if (!reply) return std::unexpected(reply.error().text);
+  if (reply->status / 100 != 2) return std::unexpected(fmt::format("it answered {}", reply->status));
   return {};
 }
 

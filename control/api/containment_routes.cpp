@@ -17,11 +17,8 @@ std::expected<std::shared_ptr<const PublishedGrant>, wire::LocalReply> live_gran
   if (!known) return known;
   if (const auto empty = parse_empty_body(call.request.body); !empty)
     return std::unexpected(bad_request(empty.error()));
-  const GrantState state = (*known)->grant.state_at(call.api.clock.now());
-  if (!has_ended(state)) return known;
-  return std::unexpected(
-      refusal({state == GrantState::revoked ? Reason::grant_revoked : Reason::grant_expired,
-               fmt::format("grant {} is {} and cannot be changed; create a new one", call.name, name(state))}));
+  const Written live = check_live((*known)->grant, call.api.clock.now());
+  return live ? known : std::unexpected(refusal(live.error()));
 }
 
 net::Task<Answer> suspend(Call& call) {
@@ -69,8 +66,8 @@ net::Task<Answer> impose(Call& call) {
 
 net::Task<Answer> lift(Call& call) {
   Lockdown& lockdown = call.api.containment.lockdown();
-  const auto lifted = co_await net::called_back<GrantService::Written>(
-      call.fiber, [&](auto done) { lockdown.lift(call.request.actor, done); });
+  const auto lifted =
+      co_await net::called_back<Written>(call.fiber, [&](auto done) { lockdown.lift(call.request.actor, done); });
   co_return lifted ? json_reply(200, lockdown.view()) : refusal(lifted.error());
 }
 

@@ -55,7 +55,7 @@ net::Task<Answer> start_run(Call& call) {
 net::Task<Answer> list_grants(Call& call) {
   const Result<ListQuery> query = parse_list_query(call.target.query);
   if (!query) co_return bad_request(query.error());
-  const GrantService::Page page = call.api.grants.list(*query);
+  const Book::Page page = call.api.grants.list(*query);
   const Instant now = call.api.clock.now();
   std::vector<std::string> ids;
   ids.reserve(page.grants.size());

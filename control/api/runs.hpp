@@ -1,7 +1,6 @@
 #pragma once
 
 #include <list>
-#include <memory>
 #include <string>
 
 #include "base/files/descriptor.hpp"

@@ -142,7 +142,7 @@ Approvals::Outcome Approvals::draft(const std::string& grant, Wish wish) const {
                   .expires_at = now + time_to_answer};
 }
 
-std::expected<void, Objection> Approvals::make_room(const std::string& root) {
+Written Approvals::make_room(const std::string& root) {
   const auto is_pending = [&](Position position) { return pending_.contains(position); };
   if (const auto own = by_root_.find(root); own != by_root_.end()) {
     if (static_cast<std::size_t>(std::ranges::count_if(own->second, is_pending)) >= most_pending_of_root) {
@@ -195,13 +195,13 @@ void Approvals::conclude(Position position, const Approval& answered, const Writ
   done(answered);
 }
 
-std::expected<void, Objection> Approvals::check_open(Position position) const {
+Written Approvals::check_open(Position position) const {
   const std::string& id = all_.at(position).id;
   if (!committing_.contains(position)) return check_pending(id);
   return object(Reason::rule_expired, fmt::format("request {} is being answered, and cannot be answered again", id));
 }
 
-std::expected<void, Objection> Approvals::check_pending(const std::string& id) const {
+Written Approvals::check_pending(const std::string& id) const {
   const auto found = by_id_.find(id);
   const ApprovalState state = found == by_id_.end() ? ApprovalState::expired : all_.at(found->second).state;
   if (state == ApprovalState::pending) return {};

@@ -12,7 +12,6 @@
 #include "control/alerts/webhook.hpp"
 #include "control/containment/approval.hpp"
 #include "control/grants/grant_service.hpp"
-#include "control/grants/positions.hpp"
 
 namespace hallpass::control {
 
@@ -60,11 +59,11 @@ class Approvals {
   using Position = std::uint64_t;
 
   Outcome prepare(const std::string& grant, const std::optional<TokenHash>& token, Wish wish);
-  std::expected<void, Objection> check_pending(const std::string& id) const;
+  Written check_pending(const std::string& id) const;
   void conclude(Position position, const Approval& answered, const Written& stored, const Done& done);
-  std::expected<Approval, Objection> draft(const std::string& grant, Wish wish) const;
-  std::expected<void, Objection> make_room(const std::string& root);
-  std::expected<void, Objection> check_open(Position position) const;
+  Outcome draft(const std::string& grant, Wish wish) const;
+  Written make_room(const std::string& root);
+  Written check_open(Position position) const;
   void add(Approval approval);
   void forget(Position position);
   void drop(Position position);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <filesystem>
-#include <functional>
 
 #include "config/settings.hpp"
 #include "control/alerts/alerts.hpp"

@@ -60,18 +60,17 @@ void Lockdown::impose(const std::string& actor, std::function<void(bool)> done) 
 
 void Lockdown::lift(const std::string& actor, std::function<void(Written)> done) {
   const State lifted{false, actor, services_.clock.now()};
-  const auto stays = [](Reason reason, const std::string& why) {
-    return std::unexpected(Objection{reason, why + ", so the lockdown stays"});
-  };
   const auto overtaken = [this, before = impositions_] { return impositions_ != before; };
-  auto prepare = [this, lifted, stays, overtaken](Draft& commit) -> Written {
+  auto prepare = [this, lifted, overtaken](Draft& commit) -> Written {
     if (!state_.on || overtaken()) return {};
-    if (!services_.log.writable()) return stays(Reason::audit_unavailable, "the audit log cannot be written");
+    if (!services_.log.writable())
+      return object(Reason::audit_unavailable, "the audit log cannot be written, so the lockdown stays");
     commit.add(lifted.document());
     return {};
   };
-  auto then = [this, lifted, stays, overtaken, done = std::move(done)](Written written) {
-    if (written && overtaken()) written = stays(Reason::lockdown, "it was imposed again meanwhile");
+  auto then = [this, lifted, overtaken, done = std::move(done)](Written written) {
+    if (written && overtaken())
+      written = object(Reason::lockdown, "it was imposed again meanwhile, so the lockdown stays");
     if (written && state_.on) change_to(lifted);
     done(std::move(written));
   };

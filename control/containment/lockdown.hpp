@@ -1,7 +1,6 @@
 #pragma once
 
 #include <boost/json/object.hpp>
-#include <expected>
 #include <functional>
 #include <optional>
 #include <string>

@@ -1,6 +1,5 @@
 #include "control/credentials/trust.hpp"
 
-#include <fcntl.h>
 #include <fmt/core.h>
 #include <openssl/err.h>
 #include <openssl/pem.h>

@@ -3,7 +3,6 @@
 #include <fmt/core.h>
 
 #include <system_error>
-#include <vector>
 
 #include "control/state_directory.hpp"
 #include "store/postgres/shared_store.hpp"

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <boost/json/serialize.hpp>
-#include <cstdint>
 #include <map>
 #include <memory>
 #include <string>
@@ -88,7 +87,7 @@ class Issuer {
   std::shared_ptr<const PublishedGrant> live_grant(const std::string& task) {
     ListQuery query{.task = task};
     for (;;) {
-      const GrantService::Page page = grants_.list(query);
+      const Book::Page page = grants_.list(query);
       for (const auto& known : page.grants) {
         const Grant& grant = known->grant;
         if (grant.issued_by == actor && grant.parent.empty() && !has_ended(grant.state_at(clock_.now()))) return known;

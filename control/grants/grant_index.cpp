@@ -1,10 +1,19 @@
 #include "control/grants/grant_index.hpp"
 
 #include <algorithm>
-#include <unordered_set>
 
 namespace hallpass::control {
 namespace {
+
+constexpr std::uint64_t positions_per_millisecond = 1000;
+constexpr unsigned bits_of_id = 20;
+
+/// FNV-1a, which is the same in every build.
+std::uint64_t stable_hash(std::string_view id) {
+  std::uint64_t hash = 0xcbf29ce484222325;
+  for (const char letter : id) hash = (hash ^ static_cast<unsigned char>(letter)) * 0x100000001b3;
+  return hash;
+}
 
 Instant next_event(const Grant& grant, Instant settled) {
   if (has_ended(grant.state)) return grant.ended_at == never ? grant.expires_at : grant.ended_at;
@@ -24,6 +33,14 @@ std::string new_grant_id(Instant now) {
   for (std::size_t i = prefix.size() - 1; i >= 2; --i, seconds /= digits.size())
     prefix[i] = digits[seconds % digits.size()];
   return new_id(prefix);
+}
+
+std::uint64_t Positions::take(Instant created, std::string_view id) {
+  const auto millisecond = static_cast<std::uint64_t>(created.time_since_epoch().count());
+  if (!shared_) return last_ = std::max(last_ + 1, millisecond * positions_per_millisecond);
+  std::uint64_t position = (millisecond << bits_of_id) + (stable_hash(id) % (1U << bits_of_id));
+  while (!in_use_.insert(position).second) ++position;
+  return position;
 }
 
 void GrantIndex::put(const Grant& grant, Instant settled) {
@@ -97,16 +114,6 @@ std::size_t GrantIndex::live_children(const std::string& id) const {
     if (!has_ended(entries_.at(std::string(child->second)).state)) ++live;
   }
   return live;
-}
-
-Instant GrantIndex::next_lapse() const { return lapses_.empty() ? never : lapses_.begin()->first; }
-
-std::vector<std::string> GrantIndex::lapsed_by(Instant time, std::size_t limit) const {
-  return up_to(lapses_, time, limit);
-}
-
-std::vector<std::string> GrantIndex::ended_by(Instant time, std::size_t limit) const {
-  return up_to(ends_, time, limit);
 }
 
 std::vector<std::string> GrantIndex::up_to(const Timeline& timeline, Instant time, std::size_t limit) {

@@ -7,15 +7,32 @@
 #include <string>
 #include <tuple>
 #include <unordered_map>
+#include <unordered_set>
 #include <vector>
 
-#include "control/grants/positions.hpp"
 #include "grants/terms/grant.hpp"
 
 namespace hallpass::control {
 
 /// It begins with the second, so that new grants lie side by side in a store's index, and a commit writes few pages.
 std::string new_grant_id(Instant now);
+
+/// Gives each item of a list its place, which is also the cursor after it. Places follow the time of creation, so that
+/// a cursor outlives a restart. Items of one millisecond are then counted anew, unless the places are shared.
+class Positions {
+ public:
+  /// `shared` places are the same at every node of a fleet, in whatever order they hear of the items, unless two items
+  /// collide, which is rare.
+  explicit Positions(bool shared) : shared_(shared) {}
+
+  std::uint64_t take(Instant created, std::string_view id);
+  void release(std::uint64_t position) { in_use_.erase(position); }
+
+ private:
+  const bool shared_;
+  std::uint64_t last_ = 0;                    ///< If not shared.
+  std::unordered_set<std::uint64_t> in_use_;  ///< If shared.
+};
 
 struct ListQuery {
   std::string task;  ///< Empty: every task.
@@ -49,9 +66,9 @@ class GrantIndex {
   bool has_root_for(const std::string& task) const { return roots_.contains(task); }
 
   /// When a live grant or one of its rules next runs out.
-  Instant next_lapse() const;
-  std::vector<std::string> lapsed_by(Instant time, std::size_t limit) const;
-  std::vector<std::string> ended_by(Instant time, std::size_t limit) const;
+  Instant next_lapse() const { return lapses_.empty() ? never : lapses_.begin()->first; }
+  std::vector<std::string> lapsed_by(Instant time, std::size_t limit) const { return up_to(lapses_, time, limit); }
+  std::vector<std::string> ended_by(Instant time, std::size_t limit) const { return up_to(ends_, time, limit); }
 
  private:
   struct Entry {

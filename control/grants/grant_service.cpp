@@ -26,6 +26,13 @@ Reason hold_on(const Policy& policy, Chain chain, Instant now) {
   return policy.lockdown ? Reason::lockdown : Reason::allowed;
 }
 
+Written check_live(const Grant& grant, Instant now) {
+  const GrantState state = grant.state_at(now);
+  if (!has_ended(state)) return {};
+  return object(state == GrantState::revoked ? Reason::grant_revoked : Reason::grant_expired,
+                fmt::format("grant {} is {} and cannot be changed; create a new one", grant.id, name(state)));
+}
+
 GrantService::GrantService(const GrantServices& services, store::Database& database, store::Contents& stored,
                            const config::Settings& settings, Outfitter outfitter)
     : services_(services),
@@ -126,9 +133,8 @@ GrantService::Outcome GrantService::work_out(const Amendment& amendment, Draft& 
   if (before == nullptr) {
     return object(Reason::grant_expired, fmt::format("grant {} has ended and was pruned", amendment.id));
   }
-  if (const GrantState state = before->state_at(draft.now()); before != &none && has_ended(state)) {
-    return object(state == GrantState::revoked ? Reason::grant_revoked : Reason::grant_expired,
-                  fmt::format("grant {} is {} and cannot be changed; create a new one", amendment.id, name(state)));
+  if (const Written live = before == &none ? Written() : check_live(*before, draft.now()); !live) {
+    return std::unexpected(live.error());
   }
   const std::vector<const Grant*> ancestors = draft.lineage(before->parent);
   if (!before->parent.empty() && ancestors.empty()) {
@@ -175,7 +181,7 @@ bool GrantService::knows_task(const std::string& task) const {
   return !task.empty() && !book_.index().list({.task = task, .limit = 1}).empty();
 }
 
-GrantService::Page GrantService::list(const ListQuery& query) {
+Book::Page GrantService::list(const ListQuery& query) {
   const Instant now = services_.clock.now();
   expire(now);
   return book_.list(query, now);

@@ -14,6 +14,9 @@ namespace hallpass::control {
 /// `allowed`, or what keeps the first grant of the chain from reaching anything.
 Reason hold_on(const Policy& policy, Chain chain, Instant now);
 
+/// Objects to any change of a grant that has ended.
+Written check_live(const Grant& grant, Instant now);
+
 /// The life of every grant, on the control thread: what may be done to one, and when it expires and is pruned.
 /// Answers come in a later turn, once the store has had its say.
 class GrantService {
@@ -25,8 +28,6 @@ class GrantService {
   using Done = std::function<void(std::expected<Changed, Objection>)>;
   /// Gets the grants that this call ended. They have ended even if they are not `durable` yet.
   using Revoked = std::function<void(const std::vector<std::string>& ids, bool durable)>;
-  using Written = control::Written;
-  using Page = Book::Page;
 
   /// Takes the grants and their spending out of `stored`, which is what `database` holds.
   GrantService(const GrantServices& services, store::Database& database, store::Contents& stored,
@@ -64,7 +65,7 @@ class GrantService {
   std::vector<Book::Known> family(const std::string& id) const { return book_.family(id); }
   std::vector<const Grant*> lineage(const std::string& id) const { return book_.lineage(id); }
   bool knows_task(const std::string& task) const;
-  Page list(const ListQuery& query);
+  Book::Page list(const ListQuery& query);
   const Catalog& catalog() const { return catalog_; }
   const Outfitter& outfitter() const { return outfitter_; }
   const audit::Log& log() const { return services_.log; }

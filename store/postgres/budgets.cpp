@@ -4,8 +4,8 @@
 #include <boost/json/serialize.hpp>
 
 #include "base/text/encodings.hpp"
+#include "store/columns.hpp"
 #include "store/postgres/schema.hpp"
-#include "store/uses.hpp"
 
 namespace hallpass::postgres {
 namespace {
@@ -38,9 +38,9 @@ json::object lease_row(const LeaseRequest& request) {
 Result<void> add_row(Totals& totals, const Rows& row) {
   const std::string grant(row.text(0, 0));
   Spending& sum = totals[grant];
-  sum.requests += static_cast<std::uint64_t>(row.number(0, 2));
-  sum.bytes_up += static_cast<std::uint64_t>(row.number(0, 3));
-  sum.bytes_down += static_cast<std::uint64_t>(row.number(0, 4));
+  sum.requests += row.count(0, 2);
+  sum.bytes_up += row.count(0, 3);
+  sum.bytes_down += row.count(0, 4);
   return store::add_uses(row.text(0, 5), grant, sum);
 }
 
@@ -108,13 +108,8 @@ Result<void> store_earlier_spending(Connection& connection, const Totals& spent)
     add({Counter::bytes_down}, spending.bytes_down);
     for (const auto& [rule, uses] : spending.uses) add({.rule = rule}, uses);
   }
-  if (Result<Totals> reported = report_as(connection, "", reports); !reported) {
-    return std::unexpected(std::move(reported.error()));
-  }
-  if (Result<Rows> leased = lease_as(connection, "", 0, leases); !leased) {
-    return std::unexpected(std::move(leased.error()));
-  }
-  return {};
+  const Result<void> reported = outcome(report_as(connection, "", reports));
+  return reported ? outcome(lease_as(connection, "", 0, leases)) : reported;
 }
 
 }  // namespace hallpass::postgres

@@ -1,18 +1,29 @@
 #include "store/postgres/connection.hpp"
 
 #include <fmt/core.h>
+#include <libpq-fe.h>
 #include <poll.h>
-#include <unistd.h>
 
 #include <algorithm>
 #include <array>
-#include <cerrno>
 #include <charconv>
 #include <utility>
 
-#include "store/postgres/library.hpp"
+#include "base/shared_library.hpp"
 
 namespace hallpass::postgres {
+
+// clang-format off
+#define HALLPASS_LIBPQ_FUNCTIONS(F) \
+  F(PQclear) F(PQconnectPoll) F(PQconnectStartParams) F(PQconninfoFree) F(PQconninfoParse) \
+  F(PQconsumeInput) F(PQerrorMessage) F(PQfinish) F(PQflush) F(PQfreemem) F(PQgetResult) F(PQgetisnull) \
+  F(PQgetlength) F(PQgetvalue) F(PQisBusy) F(PQnotifies) F(PQntuples) F(PQputCopyData) F(PQputCopyEnd) \
+  F(PQresultErrorField) F(PQresultStatus) F(PQsendQuery) F(PQsendQueryParams) F(PQsetNoticeProcessor) \
+  F(PQsetSingleRowMode) F(PQsetnonblocking) F(PQsocket) F(PQstatus)
+// clang-format on
+
+HALLPASS_SHARED_LIBRARY(Libpq, "libpq.so.5", HALLPASS_LIBPQ_FUNCTIONS);
+
 namespace {
 
 constexpr std::size_t copy_piece = std::size_t{64} * 1024;
@@ -20,12 +31,6 @@ constexpr Duration patience_with_one_of_many = std::chrono::seconds(5);
 
 /// Only for code that has a connection or a result, which shows that the library is there.
 const Libpq& pq() { return *shared_library<Libpq>(); }
-
-std::int64_t to_number(std::string_view text) {
-  std::int64_t number = 0;
-  std::from_chars(text.begin(), text.end(), number);
-  return number;
-}
 
 /// The last three are lists, with commas between their items.
 struct AddressParts {
@@ -82,7 +87,12 @@ std::string_view Rows::text(std::size_t row, int column) const {
   return {value, static_cast<std::size_t>(pq().PQgetlength(result_.get(), index, column))};
 }
 
-std::int64_t Rows::number(std::size_t row, int column) const { return to_number(text(row, column)); }
+std::int64_t Rows::number(std::size_t row, int column) const {
+  const std::string_view digits = text(row, column);
+  std::int64_t value = 0;
+  std::from_chars(digits.begin(), digits.end(), value);
+  return value;
+}
 
 bool Rows::is_null(std::size_t row, int column) const {
   return pq().PQgetisnull(result_.get(), static_cast<int>(row), column) != 0;
@@ -239,13 +249,11 @@ Result<void> Connection::stream(const std::string& sql, const Parameters& parame
                                 const std::function<Result<void>(const Rows&)>& each) {
   if (Result<void> sent = send(sql, &parameters); !sent) return sent;
   if (pq().PQsetSingleRowMode(connection_.get()) == 0) return lose();
-  if (Result<Rows> ended = last_result(each); !ended) return std::unexpected(std::move(ended.error()));
-  return {};
+  return outcome(last_result(each));
 }
 
 Result<void> Connection::copy_in(const std::string& sql, std::string_view data) {
-  Result<Rows> begun = execute(sql);
-  if (!begun) return std::unexpected(std::move(begun.error()));
+  if (Result<void> begun = outcome(execute(sql)); !begun) return begun;
   for (; !data.empty(); data.remove_prefix(std::min(data.size(), copy_piece))) {
     const int size = static_cast<int>(std::min(data.size(), copy_piece));
     // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): it is given the size.
@@ -253,24 +261,22 @@ Result<void> Connection::copy_in(const std::string& sql, std::string_view data) 
     if (Result<void> sent = flush(); !sent) return sent;
   }
   if (pq().PQputCopyEnd(connection_.get(), nullptr) != 1) return lose();
-  if (Result<Rows> ended = last_result(); !ended) return std::unexpected(std::move(ended.error()));
-  return {};
+  return outcome(last_result());
 }
 
 Result<void> Connection::transaction(const std::function<Result<void>()>& work, const std::string& begin) {
-  Result<Rows> step = execute(begin);
+  Result<void> done = outcome(execute(begin));
   in_transaction_ = true;
-  Result<void> outcome = step ? work() : std::unexpected(std::move(step.error()));
-  if (outcome) {
-    step = execute("COMMIT");
-    if (!step) outcome = std::unexpected(std::move(step.error()));
+  if (done) done = work();
+  if (done) {
+    done = outcome(execute("COMMIT"));
   } else if (connection_) {
     std::string code = error_code_;
     if (!execute("ROLLBACK")) close();
     error_code_ = std::move(code);
   }
   in_transaction_ = false;
-  return outcome;
+  return done;
 }
 
 void Connection::await_notification(Duration longest, const Signal& wake) {

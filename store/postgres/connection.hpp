@@ -24,6 +24,7 @@ class Rows {
   bool empty() const { return size() == 0; }
   std::string_view text(std::size_t row, int column) const;
   std::int64_t number(std::size_t row, int column) const;
+  std::uint64_t count(std::size_t row, int column) const { return static_cast<std::uint64_t>(number(row, column)); }
   bool is_null(std::size_t row, int column) const;
 
  private:
@@ -33,6 +34,12 @@ class Rows {
   };
   std::unique_ptr<pg_result, Release> result_;
 };
+
+/// For a statement whose answer is of no interest.
+template <class T>
+Result<void> outcome(const Result<T>& answer) {
+  return answer ? Result<void>() : std::unexpected(answer.error());
+}
 
 /// The values of $1, $2, ..., in text form.
 using Parameters = std::vector<std::string>;

@@ -3,15 +3,13 @@
 #include <fmt/core.h>
 
 #include <algorithm>
-#include <array>
-#include <boost/json/monotonic_resource.hpp>
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <charconv>
 #include <map>
 
 #include "base/text/encodings.hpp"
 #include "grants/terms/json.hpp"
+#include "store/columns.hpp"
 
 namespace hallpass::postgres {
 namespace {
@@ -45,12 +43,7 @@ bool parse_hash(std::string_view hex, TokenHash& hash) {
 
 /// A hold writes the columns alone, so they override the terms.
 Result<Grant> read_grant(const Rows& row) {
-  std::array<unsigned char, 8192> buffer;  // NOLINT(cppcoreguidelines-pro-type-member-init): the parser fills it.
-  json::monotonic_resource memory(buffer.data(), buffer.size());
-  json::error_code error;
-  const json::value terms = json::parse(row.text(0, body), error, &memory);
-  if (error) return std::unexpected("its terms are not JSON");
-  Result<Grant> grant = grant_from_json(terms);
+  Result<Grant> grant = store::read_terms(row.text(0, body));
   if (!grant) return grant;
   if (!parse_hash(row.text(0, token_hash), grant->token_hash)) return std::unexpected("its token hash is malformed");
   grant->ended_at = row.is_null(0, ended_ms) ? never : Instant(Duration(row.number(0, ended_ms)));

@@ -285,12 +285,11 @@ Result<void> migrate(Connection& connection) {
   if (!step) return std::unexpected(std::move(step.error()));
   Result<std::size_t> version = read_version(connection);
   if (!version) return std::unexpected(std::move(version.error()));
-  for (std::size_t done = *version; done < migrations.size(); ++done) {
+  for (std::size_t done = *version; step && done < migrations.size(); ++done) {
     step =
         connection.execute(fmt::format("{}UPDATE hallpass_head SET schema_version = {}", migrations[done], done + 1));
-    if (!step) return std::unexpected(std::move(step.error()));
   }
-  return {};
+  return outcome(step);
 }
 
 }  // namespace

@@ -2,7 +2,6 @@
 
 #include <fmt/core.h>
 
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <unordered_map>
 #include <utility>
@@ -101,12 +100,10 @@ Result<store::Contents> SharedStore::load() {
 }
 
 Result<void> SharedStore::import(const store::Contents& contents) {
-  const auto force = [&](const char* kind, json::array rows) -> Result<void> {
+  const auto force = [&](const char* kind, json::array rows) {
     const json::object request{
         {"node", node_}, {"time", milliseconds(contents.high_water)}, {"forced", true}, {kind, std::move(rows)}};
-    Result<bool> written = write(json::serialize(request));
-    if (!written) return failure(written);
-    return {};
+    return outcome(write(request));
   };
   std::vector<DocumentEntry> documents;
   documents.reserve(contents.documents.size());
@@ -127,8 +124,8 @@ Result<void> SharedStore::import(const store::Contents& contents) {
   });
 }
 
-Result<bool> SharedStore::write(const std::string& request) {
-  Result<Rows> mark = connection_.query("SELECT * FROM hallpass_write($1)", {request});
+Result<bool> SharedStore::write(const json::object& request) {
+  Result<Rows> mark = connection_.query("SELECT * FROM hallpass_write($1)", {json::serialize(request)});
   if (!mark) return failure(mark);
   if (mark->empty()) return false;
   if (written_.size() == most_written_marks) written_.pop_back();
@@ -142,24 +139,21 @@ Result<void> SharedStore::keep(const store::Upkeep& upkeep, Instant now) {
     holds.emplace_back(json::object{
         {"key", hold.grant}, {"state", name(hold.state)}, {"at_ms", milliseconds(hold.at)}, {"actor", hold.actor}});
   }
-  Result<bool> written =
-      write(json::serialize(json::object{{"node", node_},
-                                         {"time", milliseconds(now)},
-                                         {"holds", std::move(holds)},
-                                         {"documents", to_rows(upkeep.documents)},
-                                         {"pruned", json::array(upkeep.pruned.begin(), upkeep.pruned.end())}}));
-  if (!written) return failure(written);
-  return {};
+  return outcome(write({{"node", node_},
+                        {"time", milliseconds(now)},
+                        {"holds", std::move(holds)},
+                        {"documents", to_rows(upkeep.documents)},
+                        {"pruned", json::array(upkeep.pruned.begin(), upkeep.pruned.end())}}));
 }
 
 Result<bool> SharedStore::propose(const store::Proposal& proposal, Instant now) {
-  return write(json::serialize(json::object{{"node", node_},
-                                            {"time", milliseconds(now)},
-                                            {"base", proposal.base.revision},
-                                            {"base_stamp", proposal.base.stamp},
-                                            {"reads", json::array(proposal.reads.begin(), proposal.reads.end())},
-                                            {"grants", to_rows(proposal.grants)},
-                                            {"documents", to_rows(proposal.documents)}}));
+  return write({{"node", node_},
+                {"time", milliseconds(now)},
+                {"base", proposal.base.revision},
+                {"base_stamp", proposal.base.stamp},
+                {"reads", json::array(proposal.reads.begin(), proposal.reads.end())},
+                {"grants", to_rows(proposal.grants)},
+                {"documents", to_rows(proposal.documents)}});
 }
 
 Result<News> SharedStore::follow() {

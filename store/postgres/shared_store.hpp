@@ -1,5 +1,6 @@
 #pragma once
 
+#include <boost/json/object.hpp>
 #include <memory>
 
 #include "store/postgres/budgets.hpp"
@@ -30,7 +31,7 @@ class SharedStore final : public store::Database {
 
  private:
   SharedStore(const std::string& address, const std::string& node, Duration patience);
-  Result<bool> write(const std::string& request);
+  Result<bool> write(const boost::json::object& request);
   Result<store::Mark> read_head();
   Result<store::News> read_all(store::News::Extent extent);
 

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "store/uses.hpp"
+#include "store/columns.hpp"
 
 namespace hallpass::sqlite {
 namespace {

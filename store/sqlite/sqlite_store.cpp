@@ -4,29 +4,24 @@
 
 #include <algorithm>
 #include <array>
-#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <set>
 
 #include "grants/terms/json.hpp"
+#include "store/columns.hpp"
 #include "store/sqlite/budgets.hpp"
 
 namespace hallpass::sqlite {
 namespace {
 
 /// From the columns id, terms and token_hash.
-Result<Grant> read_grant(const Row& row) {
-  const auto damaged = [&](std::string_view why) {
-    return std::unexpected(fmt::format("grant {} is damaged: {}", row.text(0), why));
-  };
-  boost::json::error_code error;
-  const boost::json::value json = boost::json::parse(row.text(1), error);
-  if (error) return damaged("its terms are not JSON");
-  if (row.text(2).size() != TokenHash{}.size()) return damaged("its token hash has the wrong length");
-  Result<Grant> grant = grant_from_json(json);
-  if (!grant) return damaged(grant.error());
-  std::ranges::copy(row.text(2), grant->token_hash.begin());
-  return grant;
+Result<void> read_grant(const Row& row, Grant& into) {
+  Result<Grant> grant = store::read_terms(row.text(1));
+  if (grant && row.text(2).size() != TokenHash{}.size()) grant = std::unexpected("its token hash has the wrong length");
+  if (!grant) return std::unexpected(fmt::format("grant {} is damaged: {}", row.text(0), grant.error()));
+  into = std::move(*grant);
+  std::ranges::copy(row.text(2), into.token_hash.begin());
+  return {};
 }
 
 class LocalStore final : public store::Database {
@@ -37,12 +32,7 @@ class LocalStore final : public store::Database {
     Result<LocalBudgets::Totals> spending = budgets_.load();
     if (!spending) return std::unexpected(spending.error());
     store::Contents contents{.spending = std::move(*spending)};
-    const auto take_grant = [&](const Row& row) -> Result<void> {
-      Result<Grant> grant = read_grant(row);
-      if (!grant) return std::unexpected(grant.error());
-      note_parent(contents.grants.emplace_back(std::move(*grant)));
-      return {};
-    };
+    const auto take_grant = [&](const Row& row) { return read_grant(row, contents.grants.emplace_back()); };
     const auto take_document = [&](const Row& row) -> Result<void> {
       contents.documents.push_back({static_cast<Document::Kind>(row.number(0)), std::string(row.text(1)),
                                     std::string(row.text(2)), std::string(row.text(3))});
@@ -58,12 +48,13 @@ class LocalStore final : public store::Database {
     }
     if (read) read = connection_.run("SELECT high_water_ms FROM clock", {}, take_time);
     if (!read) return std::unexpected(read.error());
+    for (const Grant& grant : contents.grants) note_parent(grant);
     return contents;
   }
 
   Result<void> keep(const store::Upkeep& upkeep, Instant now) override {
     std::vector<store::GrantEntry> reached;
-    std::vector<std::string> removed;
+    std::vector<Grant> removed;
     Result<void> kept = commit(upkeep.documents, now, [&] {
       Result<void> done;
       // Of two ends of one grant the first stands.
@@ -79,7 +70,11 @@ class LocalStore final : public store::Database {
     });
     if (!kept) return kept;
     std::ranges::move(reached, std::back_inserter(news_.grants));
-    for (const std::string& id : removed) children_.erase(id);
+    for (const Grant& grant : removed) {
+      children_.erase(grant.id);
+      if (const auto siblings = children_.find(grant.parent); siblings != children_.end())
+        siblings->second.erase(grant.id);
+    }
     return {};
   }
 
@@ -128,12 +123,7 @@ class LocalStore final : public store::Database {
   Result<std::optional<Grant>> find(const std::string& id) {
     std::optional<Grant> found;
     const Result<void> read = connection_.run("SELECT id, terms, token_hash FROM grants WHERE id = ?1", {id},
-                                              [&](const Row& row) -> Result<void> {
-                                                Result<Grant> grant = read_grant(row);
-                                                if (!grant) return std::unexpected(grant.error());
-                                                found = std::move(*grant);
-                                                return {};
-                                              });
+                                              [&](const Row& row) { return read_grant(row, found.emplace()); });
     if (!read) return std::unexpected(read.error());
     return found;
   }
@@ -157,12 +147,12 @@ class LocalStore final : public store::Database {
     return done;
   }
 
-  Result<void> remove(const std::string& id, std::vector<std::string>& removed) {
+  Result<void> remove(const std::string& id, std::vector<Grant>& removed) {
     const Result<std::optional<Grant>> found = find(id);
     if (!found) return std::unexpected(found.error());
     if (!*found || !has_ended((*found)->state)) return {};
     budgets_.forget(id);
-    removed.push_back(id);
+    removed.push_back(**found);
     return connection_.run("DELETE FROM grants WHERE id = ?1", {id});
   }
 

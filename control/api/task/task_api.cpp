@@ -132,16 +132,14 @@ Situation TaskApi::situation_of(const PublishedGrant& known, Instant now) const 
           .may_ask = approvals_ != nullptr};
 }
 
-wire::LocalReply TaskApi::show_page(const PublishedGrant& known) const {
-  const Instant now = clock_.now();
-  return text_reply("text/plain; charset=utf-8", briefing(known.grant, situation_of(known, now), now));
-}
-
 wire::LocalReply TaskApi::show(const TaskRequest& request, std::string_view path) const {
   const auto known = registry_.grant(request.grant);
   if (!known) return not_found("this grant has ended and was pruned");
   if (request.method == "GET" || request.method == "HEAD") {
-    if (path == "/") return show_page(*known);
+    if (path == "/") {
+      const Instant now = clock_.now();
+      return text_reply("text/plain; charset=utf-8", briefing(known->grant, situation_of(*known, now), now));
+    }
     if (path == "/v1/grant") return json_reply(200, grant_view(*known, clock_.now()));
     if (path == "/v1/denials") return page_reply(denials_view(known->grant, situation_of(*known, clock_.now())));
     if (path == approvals_path) return show_approvals(request, {});

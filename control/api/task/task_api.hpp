@@ -34,7 +34,6 @@ class TaskApi {
   Reply ask(net::Fiber& fiber, const TaskRequest& request);
   wire::LocalReply show_approvals(const TaskRequest& request, std::string_view id) const;
   Situation situation_of(const PublishedGrant& known, Instant now) const;
-  wire::LocalReply show_page(const PublishedGrant& known) const;
   wire::LocalReply show(const TaskRequest& request, std::string_view path) const;
 
   const Registry& registry_;
