@@ -156,7 +156,7 @@ Result<std::unique_ptr<Proxy>> Server::Parts::start_proxy() {
 
 /// Callers take it as the sign that the proxy is there and has caught up with its fleet.
 void Server::Parts::open_admin_socket() {
-  thread.await<bool>([this](auto heard) { grants.catch_up(heard); });
+  thread.await<bool>([this](const auto& heard) { grants.catch_up(heard); });
   for (const config::ConfiguredGrant& item : settings.grants) {
     config::read_client_presets(config::unread_client_presets(item.spec, settings.catalog));
   }
@@ -201,7 +201,7 @@ const std::vector<Endpoint>& Server::endpoints() const { return parts_->proxy->e
 
 Result<StartedRun> Server::start_run(GrantSpec spec, const std::string& actor, Descriptor listener) {
   config::read_client_presets(config::unread_client_presets(spec, parts_->settings.catalog));
-  return parts_->thread.await<Result<StartedRun>>([&](auto answer) {
+  return parts_->thread.await<Result<StartedRun>>([&](const auto& answer) {
     auto done = [&grants = parts_->grants, answer](const auto& created) {
       if (!created) return answer(std::unexpected(created.error().detail));
       answer(StartedRun{created->grant, created->token, grants.outfitter().outfit(grants.lineage(created->grant.id))});

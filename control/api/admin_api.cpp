@@ -79,12 +79,13 @@ std::optional<std::string_view> match_route(std::string_view pattern, std::strin
 }
 
 net::Task<bool> Call::catch_up() {
-  heard = co_await net::called_back<bool>(fiber, [this](auto done) { api.grants.catch_up(done); });
+  heard = co_await net::called_back<bool>(fiber, [this](const auto& done) { api.grants.catch_up(done); });
   co_return heard;
 }
 
 net::Task<bool> Call::refresh_spending(const std::vector<std::string>& ids) const {
-  return net::called_back<bool>(fiber, [&](auto done) { api.grants.refresh_spending(ids, [done] { done(true); }); });
+  return net::called_back<bool>(fiber,
+                                [&](const auto& done) { api.grants.refresh_spending(ids, [done] { done(true); }); });
 }
 
 std::expected<std::shared_ptr<const PublishedGrant>, wire::LocalReply> Call::named_grant() const {

@@ -7,7 +7,7 @@ namespace hallpass::control {
 
 net::Task<bool> recorded(net::Fiber& fiber, audit::Log& log, std::string_view method) {
   if (method == "GET" || method == "HEAD") co_return true;
-  const auto start = [&](auto written) { log.when_written([written] { written(true); }); };
+  const auto start = [&](const auto& written) { log.when_written([written] { written(true); }); };
   co_return co_await net::posted_back<bool>(fiber, start);
 }
 

@@ -21,7 +21,7 @@ struct Stopped {
 /// Calls `start` with the callback that the grant service takes for one.
 template <net::Borrowing Start>
 net::Task<Stopped> stopping(net::Fiber& fiber, Start start) {
-  return net::called_back<Stopped>(fiber, [start](auto deliver) {
+  return net::called_back<Stopped>(fiber, [start](const auto& deliver) {
     start([deliver](const std::vector<std::string>& ids, bool durable) { deliver({ids, durable}); });
   });
 }

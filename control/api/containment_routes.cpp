@@ -26,8 +26,8 @@ net::Task<Answer> suspend(Call& call) {
   if (!live_grant(call)) co_await call.catch_up();
   const auto before = live_grant(call);
   if (!before) co_return before.error();
-  const Stopped suspended =
-      co_await stopping(call.fiber, [&](auto done) { call.api.grants.suspend(call.name, call.request.actor, done); });
+  const Stopped suspended = co_await stopping(
+      call.fiber, [&](const auto& done) { call.api.grants.suspend(call.name, call.request.actor, done); });
   const json::object view = grant_view(*call.named_grant().value_or(*before), call.api.clock.now());
   co_return suspended.durable ? json_reply(200, view) : not_stored_yet("suspension", view);
 }
@@ -50,7 +50,7 @@ net::Task<Answer> resume(Call& call) {
     }
   }
   const GrantChange changed = co_await net::called_back<GrantChange>(
-      call.fiber, [&](auto done) { call.api.containment.alerts().resume(known, call.request.actor, done); });
+      call.fiber, [&](const auto& done) { call.api.containment.alerts().resume(known, call.request.actor, done); });
   co_return call.reply_with(changed, 200);
 }
 
@@ -60,14 +60,14 @@ net::Task<Answer> impose(Call& call) {
   if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
   Lockdown& lockdown = call.api.containment.lockdown();
   const bool durable =
-      co_await net::called_back<bool>(call.fiber, [&](auto done) { lockdown.impose(call.request.actor, done); });
+      co_await net::called_back<bool>(call.fiber, [&](const auto& done) { lockdown.impose(call.request.actor, done); });
   co_return durable ? json_reply(200, lockdown.view()) : not_stored_yet("lockdown", lockdown.view());
 }
 
 net::Task<Answer> lift(Call& call) {
   Lockdown& lockdown = call.api.containment.lockdown();
-  const auto lifted =
-      co_await net::called_back<Written>(call.fiber, [&](auto done) { lockdown.lift(call.request.actor, done); });
+  const auto lifted = co_await net::called_back<Written>(
+      call.fiber, [&](const auto& done) { lockdown.lift(call.request.actor, done); });
   co_return lifted ? json_reply(200, lockdown.view()) : refusal(lifted.error());
 }
 
@@ -105,7 +105,7 @@ net::Task<Answer> answer_request(Call& call, decltype(&Approvals::approve) verb)
   if (approvals.find(call.name) == nullptr) co_return no_such_approval(call);
   if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
   const auto outcome = co_await net::called_back<Approvals::Outcome>(
-      call.fiber, [&](auto done) { (approvals.*verb)(call.name, call.request.actor, done); });
+      call.fiber, [&](const auto& done) { (approvals.*verb)(call.name, call.request.actor, done); });
   if (outcome) co_return json_reply(200, outcome->view());
   if (outcome.error().reason == Reason::rule_expired) co_return problem(409, "not_pending", outcome.error().detail);
   co_return refusal(outcome.error());

@@ -25,7 +25,7 @@ net::Task<Answer> create_grant(Call& call) {
   if (spec->sandbox_address) co_await call.catch_up();
   co_await call.api.presets.read_for(call.fiber, *spec);
   const GrantChange created = co_await net::called_back<GrantChange>(
-      call.fiber, [&](auto done) { call.api.grants.create(std::move(*spec), call.request.actor, done); });
+      call.fiber, [&](const auto& done) { call.api.grants.create(std::move(*spec), call.request.actor, done); });
   co_return call.reply_with(created, 201);
 }
 
@@ -42,7 +42,7 @@ net::Task<Answer> start_run(Call& call) {
   Result<GrantSpec> spec = parse_create_body(call.request.body);
   if (!spec) co_return bad_request(spec.error());
   co_await call.api.presets.read_for(call.fiber, *spec);
-  const GrantChange created = co_await net::called_back<GrantChange>(call.fiber, [&](auto done) {
+  const GrantChange created = co_await net::called_back<GrantChange>(call.fiber, [&](const auto& done) {
     call.api.runs.start(std::move(*spec), call.request.actor, std::move(passed[1]), std::move(passed[0]), done);
   });
   if (!created) co_return problem(created.error().reason, created.error().detail);
@@ -92,15 +92,15 @@ net::Task<Answer> show_tree(Call& call) {
 net::Task<Answer> revoke_grant(Call& call) {
   if (!call.named_grant()) co_await call.catch_up();
   if (const auto known = call.named_grant(); !known) co_return known.error();
-  const Stopped revoked =
-      co_await stopping(call.fiber, [&](auto done) { call.api.grants.revoke(call.name, call.request.actor, done); });
+  const Stopped revoked = co_await stopping(
+      call.fiber, [&](const auto& done) { call.api.grants.revoke(call.name, call.request.actor, done); });
   co_return revocation_reply(revoked);
 }
 
 net::Task<Answer> revoke_task(Call& call) {
   GrantService& grants = call.api.grants;
   const Stopped revoked =
-      co_await stopping(call.fiber, [&](auto done) { grants.revoke_task(call.name, call.request.actor, done); });
+      co_await stopping(call.fiber, [&](const auto& done) { grants.revoke_task(call.name, call.request.actor, done); });
   // A mistyped name must not look like a task that has been stopped. A node that is cut off cannot tell.
   if (revoked.ids.empty() && !grants.knows_task(call.name) && (revoked.durable || !grants.link().is_shared())) {
     co_return not_found(fmt::format("there is no grant for the task {}", call.name));
@@ -114,7 +114,7 @@ net::Task<Answer> add_rules(Call& call) {
   if (!rules) co_return bad_request(rules.error());
   GrantSpec added{.allow = std::move(*rules)};
   co_await call.api.presets.read_for(call.fiber, added);
-  const GrantChange changed = co_await net::called_back<GrantChange>(call.fiber, [&](auto done) {
+  const GrantChange changed = co_await net::called_back<GrantChange>(call.fiber, [&](const auto& done) {
     call.api.grants.add_rules(call.name, std::move(added.allow), call.request.actor, done);
   });
   co_return call.reply_with(changed, 200);
@@ -125,7 +125,7 @@ net::Task<Answer> extend_grant(Call& call) {
   const Result<Duration> ttl = parse_extend_body(call.request.body);
   if (!ttl) co_return bad_request(ttl.error());
   const GrantChange changed = co_await net::called_back<GrantChange>(
-      call.fiber, [&](auto done) { call.api.grants.extend(call.name, *ttl, call.request.actor, done); });
+      call.fiber, [&](const auto& done) { call.api.grants.extend(call.name, *ttl, call.request.actor, done); });
   co_return call.reply_with(changed, 200);
 }
 
@@ -133,7 +133,7 @@ net::Task<Answer> rotate_token(Call& call) {
   if (const auto known = call.named_grant(); !known) co_return known.error();
   if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
   const GrantChange changed = co_await net::called_back<GrantChange>(
-      call.fiber, [&](auto done) { call.api.grants.rotate(call.name, call.request.actor, done); });
+      call.fiber, [&](const auto& done) { call.api.grants.rotate(call.name, call.request.actor, done); });
   co_return call.reply_with(changed, 200);
 }
 

@@ -25,9 +25,9 @@ Result<Migrated> migrate_store(const config::Settings& settings) {
     return opened ? (*opened)->load() : std::unexpected(opened.error());
   }();
   if (!contents) return std::unexpected(contents.error());
-  const Migrated migrated{.grants = contents->grants.size(),
-                          .documents = contents->documents.size(),
-                          .old_store = settings.state_dir / "grants.db.migrated"};
+  Migrated migrated{.grants = contents->grants.size(),
+                    .documents = contents->documents.size(),
+                    .old_store = settings.state_dir / "grants.db.migrated"};
   const auto shared = postgres::SharedStore::open(settings.fleet.postgres, settings.fleet.node);
   if (!shared) return std::unexpected(shared.error());
   if (Result<void> imported = (*shared)->import(*contents); !imported) return std::unexpected(imported.error());

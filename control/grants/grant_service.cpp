@@ -54,7 +54,8 @@ void GrantService::configure(const config::Settings& settings, Outfitter outfitt
 }
 
 void GrantService::create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents) {
-  auto apply = [this, spec = std::move(spec), actor](const Grant&, Chain, const Policy& policy, Instant now) {
+  auto apply = [this, spec = std::move(spec), actor = std::move(actor)](const Grant&, Chain, const Policy& policy,
+                                                                        Instant now) {
     Outcome grant = draft_grant(spec, policy, catalog_, now);
     if (grant) grant->issued_by = actor;
     return grant;

@@ -46,7 +46,7 @@ TEST_F(AfterACrash, EachOpenAllowIsClosedWithWhatIsKnownOfIt) {
   fill(30);
   ASSERT_TRUE(log->flush());
   const DecisionId recent = decide();
-  const CloseRecord progress{old, "", *Endpoint::parse("192.0.2.1:443"), 200, 7, 9, 1500ms};
+  const CloseRecord progress{old, "", Endpoint::parse("192.0.2.1:443"), 200, 7, 9, 1500ms};
   log->note_progress({&progress, 1});
   ASSERT_TRUE(log->flush());
   const std::string earlier = saved();

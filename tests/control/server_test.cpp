@@ -311,7 +311,7 @@ TEST(TaskApiQueue, AFamilyHasOneCallUnderWayAndDoesNotHoldUpAnother) {
   std::vector<std::function<void(wire::LocalReply)>> unanswered;
   control::TaskQueue queue(thread.loop(), [&](net::Fiber& fiber, const TaskRequest& request) {
     served.push_back(request.grant);
-    return net::called_back<wire::LocalReply>(fiber, [&](auto respond) { unanswered.emplace_back(respond); });
+    return net::called_back<wire::LocalReply>(fiber, [&](const auto& respond) { unanswered.emplace_back(respond); });
   });
   const auto has_served = [&](const std::vector<std::string>& wanted) {
     bool same = false;

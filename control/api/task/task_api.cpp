@@ -75,7 +75,7 @@ TaskApi::Reply TaskApi::route(net::Fiber& fiber, const TaskRequest& request) {
   if (approvals_ != nullptr && path.starts_with("/v1/approvals/") &&
       approvals_->find(std::string(path.substr(approvals_path.size() + 1))) == nullptr) {
     // Another node may have taken the request a moment ago.
-    co_await net::called_back<bool>(fiber, [this](auto done) { grants_.catch_up(done); });
+    co_await net::called_back<bool>(fiber, [this](const auto& done) { grants_.catch_up(done); });
   }
   co_return show(request, path);
 }
@@ -85,7 +85,7 @@ TaskApi::Reply TaskApi::delegate(net::Fiber& fiber, const TaskRequest& request) 
   if (!spec) co_return bad_request(spec.error());
   co_await presets_.read_for(fiber, *spec);
   const GrantChange child = co_await net::called_back<GrantChange>(
-      fiber, [&](auto done) { grants_.delegate(request.grant, request.token, std::move(*spec), done); });
+      fiber, [&](const auto& done) { grants_.delegate(request.grant, request.token, std::move(*spec), done); });
   if (!child) co_return problem(child.error().reason, child.error().detail);
   json::object view = grant_view(child->grant, clock_.now());
   add_credentials(view, grants_, child->grant, child->token, locate_(request.local));
@@ -104,7 +104,7 @@ TaskApi::Reply TaskApi::ask(net::Fiber& fiber, const TaskRequest& request) {
   for (const std::string& rule : wish->allow) wanted.allow.emplace_back().text = rule;
   co_await presets_.read_for(fiber, wanted);
   const auto approval = co_await net::called_back<Approvals::Outcome>(
-      fiber, [&](auto done) { approvals_->ask(request.grant, request.token, std::move(*wish), done); });
+      fiber, [&](const auto& done) { approvals_->ask(request.grant, request.token, std::move(*wish), done); });
   if (!approval) co_return problem(approval.error().reason, approval.error().detail);
   wire::LocalReply reply = json_reply(202, approval_view(*approval));
   reply.fields.emplace_back("Location", std::string(approvals_path) + "/" + approval->id);
