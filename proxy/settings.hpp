@@ -59,6 +59,7 @@ struct Services {
   /// server stops first: with `allowed` if there was credit again, which others may have taken since, and else with
   /// `quota_exceeded` or `store_unavailable`.
   std::function<void(Want, std::function<void(Reason)> done)> lease;
+  std::function<bool()> store_hangs;  ///< No lease is to be expected soon.
   // These are called on workers, must not block, and may be empty.
   /// A connection wanted more bytes than this grant had left. It and its descendants should be re-checked.
   std::function<void(const std::string& grant)> on_overrun;

@@ -28,6 +28,9 @@ namespace store {
 /// Of each kind. It keeps a write far shorter than the time for which a database may be silent.
 inline constexpr std::size_t most_in_write = 1024;
 
+/// A store that takes longer over one call is taken to hang.
+inline constexpr Duration longest_call = std::chrono::seconds(10);
+
 /// One commit in the change log. After a restore, a revision's number is used again, but its stamp is not.
 struct Mark {
   std::int64_t revision = 0;

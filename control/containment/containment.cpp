@@ -21,7 +21,7 @@ Result<std::unique_ptr<Containment>> Containment::open(const GrantServices& serv
   std::unique_ptr<Containment> made(new Containment(services, grants, settings.state_dir / "audit"));
   if (const Result<void> restored = made->restore(stored); !restored) return std::unexpected(restored.error());
   made->configure(settings);
-  made->restore(Unsettled::from(services.log.take_unsettled()));
+  made->restore(Unsettled::from(services.log.take_unsettled(), stored));
   return made;
 }
 
@@ -67,6 +67,7 @@ Services Containment::with_hooks(Services services) {
   services.lease = [this](Want want, std::function<void(Reason)> done) {
     grants_.link().leases().ask(std::move(want), std::move(done));
   };
+  services.store_hangs = [this] { return grants_.link().leases().hangs(); };
   if (grants_.link().is_shared()) services.fleet = &grants_.link();
   services.on_decision = [this](const Ruling& ruling) { alerts_.observe(ruling); };
   services.on_overrun = [this](const std::string& grant) {

@@ -54,17 +54,23 @@ void GrantService::configure(const config::Settings& settings, Outfitter outfitt
 }
 
 void GrantService::create(GrantSpec spec, std::string actor, Done done, std::vector<Document> documents) {
+  std::string task = spec.task;
   auto apply = [this, spec = std::move(spec), actor = std::move(actor)](const Grant&, Chain, const Policy& policy,
                                                                         Instant now) {
     Outcome grant = draft_grant(spec, policy, catalog_, now);
     if (grant) grant->issued_by = actor;
     return grant;
   };
-  submit({.event = "created", .token = new_token(), .apply = std::move(apply), .documents = std::move(documents)},
+  submit({.event = "created",
+          .token = new_token(),
+          .apply = std::move(apply),
+          .documents = std::move(documents),
+          .task = std::move(task)},
          std::move(done));
 }
 
 void GrantService::delegate(std::string parent, std::optional<TokenHash> token, GrantSpec spec, Done done) {
+  std::string task = spec.task;
   auto apply = [this, token, spec = std::move(spec)](const Grant&, Chain ancestors, const Policy& policy,
                                                      Instant now) -> Outcome {
     // A child would let the holder of a leaked token outlast its rotation.
@@ -73,7 +79,11 @@ void GrantService::delegate(std::string parent, std::optional<TokenHash> token, 
     }
     return draft_child(spec, ancestors, policy, catalog_, now);
   };
-  submit({.event = "created", .parent = std::move(parent), .token = new_token(), .apply = std::move(apply)},
+  submit({.event = "created",
+          .parent = std::move(parent),
+          .token = new_token(),
+          .apply = std::move(apply),
+          .task = std::move(task)},
          std::move(done));
 }
 
@@ -113,7 +123,8 @@ void GrantService::resume(std::string id, std::string actor, Done done, std::vec
 
 void GrantService::submit(Amendment amendment, Done done) {
   const auto changed = std::make_shared<Changed>(Grant(), amendment.token);
-  Change change{.resumes = amendment.event == resumed ? amendment.id : ""};
+  const bool is_new = amendment.id.empty();
+  Change change{.resumes = amendment.event == resumed ? amendment.id : "", .task = amendment.task};
   change.prepare = [this, changed, amendment = std::move(amendment)](Draft& draft) -> Written {
     Outcome after = work_out(amendment, draft);
     if (!after) return std::unexpected(std::move(after.error()));
@@ -121,7 +132,11 @@ void GrantService::submit(Amendment amendment, Done done) {
     return draft.add(grant, amendment.event, amendment.id.empty() ? grant.issued_by : amendment.actor,
                      amendment.documents);
   };
-  change.done = [changed, done = std::move(done)](Written written) {
+  change.done = [this, changed, is_new, done = std::move(done)](Written written) {
+    // A revocation has overtaken it, so it never came into force.
+    if (const Book::Known known = written && !is_new ? find(changed->grant.id) : nullptr) {
+      if (known->grant.state == GrantState::revoked) written = check_live(known->grant, services_.clock.now());
+    }
     if (!written) return done(std::unexpected(std::move(written.error())));
     done(std::move(*changed));
   };
@@ -158,15 +173,29 @@ void GrantService::revoke(const std::string& id, const std::string& actor, Revok
 void GrantService::revoke_task(const std::string& task, const std::string& actor, Revoked done) {
   // To the book, no name means every task.
   if (task.empty()) return answer_when_stored({}, std::move(done));
-  catch_up([this, task, actor, at = services_.clock.now(), ended = replica().revoke(book_.live_of(task), actor),
-            done = std::move(done)](bool heard) mutable {
+  struct Progress {
+    std::vector<std::string> ended;
+    std::size_t sweeps_left = 0;
+  };
+  const auto progress = std::make_shared<Progress>();
+  const auto sweep = [this, progress, task, actor] {
+    std::ranges::move(replica().revoke(book_.live_of(task), actor), std::back_inserter(progress->ended));
+  };
+  const auto finish = [this, progress, sweep, task, actor, at = services_.clock.now(),
+                       done = std::move(done)](bool heard) {
     if (!heard) {
       replica().revoke_when_heard(task, actor, at);
-      return done(ended, false);
+      return done(progress->ended, false);
     }
-    std::ranges::move(replica().revoke(book_.live_of(task), actor), std::back_inserter(ended));
-    answer_when_stored(std::move(ended), std::move(done));
-  });
+    sweep();
+    answer_when_stored(std::move(progress->ended), done);
+  };
+  const auto step = [this, progress, sweep, finish] {
+    sweep();
+    if (--progress->sweeps_left == 0) catch_up(finish);
+  };
+  progress->sweeps_left = 1 + replica().after_each_creation(task, step);
+  step();
 }
 
 void GrantService::suspend(const std::string& id, const std::string& actor, Revoked done) {

@@ -47,7 +47,7 @@ class GrantService {
 
   // These hold at once.
   void revoke(const std::string& id, const std::string& actor, Revoked done);
-  /// Also revokes the task's grants that this node has yet to hear of.
+  /// Also revokes the task's grants that wait for their commit, and those that this node has yet to hear of.
   void revoke_task(const std::string& task, const std::string& actor, Revoked done);
   void suspend(const std::string& id, const std::string& actor, Revoked done);
 
@@ -81,6 +81,7 @@ class GrantService {
     std::string token;   ///< If set, it becomes the grant's.
     std::function<Outcome(const Grant& before, Chain ancestors, const Policy& policy, Instant now)> apply;
     std::vector<Document> documents;
+    std::string task;  ///< That of a new grant.
   };
 
   void submit(Amendment amendment, Done done);

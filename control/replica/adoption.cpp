@@ -17,6 +17,8 @@ void Adoption::offer(store::GrantEntry entry) {
     return;
   }
   if (!has_ended(grant.state)) apply_holds(entry, known);
+  // A resumption that a suspension has overtaken changes nothing.
+  if (entry.event == "resumed" && entry.node.empty() && grant.state == GrantState::suspended) return;
   if (known == nullptr || entry.node.empty() || !same_terms(*known, grant)) add(std::move(entry));
 }
 

@@ -78,9 +78,11 @@ void Leases::run() {
     Inbox inbox = std::exchange(inbox_, {});
     lock.unlock();
     const Time began = std::chrono::steady_clock::now();
+    hangs_after_ = began + store::longest_call;
     take(inbox);
     Result<void> done = renew(false);
     if (done) done = exchange_reports(inbox.viewed);
+    hangs_after_ = Time::max();
     for (const auto& viewer : inbox.viewers) viewer();
     if (began - swept_at > 1min) {
       swept_at = began;

@@ -34,6 +34,7 @@ class Leases {
   /// The database has lost some of what it was told.
   void restate();
   bool is_failing() const { return failing_; }
+  bool hangs() const { return std::chrono::steady_clock::now() > hangs_after_.load(); }
 
  private:
   using Time = std::chrono::steady_clock::time_point;
@@ -80,6 +81,7 @@ class Leases {
   std::set<std::string> unreported_;
   std::set<std::string> reported_;
   std::atomic<bool> failing_ = false;
+  std::atomic<Time> hangs_after_ = Time::max();
 
   // Under the thread's lock.
   Inbox inbox_;

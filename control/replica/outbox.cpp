@@ -55,7 +55,9 @@ void Outbox::settle(bool stored) {
 }
 
 void Outbox::give_up_waiting() {
-  for (const Waiter& waiter : std::exchange(queued_.waiters, {})) waiter(false);
+  for (Backlog* backlog : {&sent_, &queued_}) {
+    for (const Waiter& waiter : std::exchange(backlog->waiters, {})) waiter(false);
+  }
 }
 
 void Outbox::abandon() {

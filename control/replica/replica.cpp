@@ -13,9 +13,7 @@ constexpr unsigned most_conflicts = 100;
 
 Written defeated() { return object(Reason::grant_suspended, "the grant was suspended again meanwhile"); }
 
-Written unreachable() {
-  return object(Reason::store_unavailable, "the database cannot be reached, so nothing was changed");
-}
+Written unreachable() { return object(Reason::store_unavailable, "the store does not answer, so nothing was changed"); }
 
 Written failure_in(const store::Round& round) {
   if (round.news) return object(Reason::store_unavailable, "the store cannot be written, so nothing was changed");
@@ -111,6 +109,27 @@ void Replica::submit(Change change) {
     return change.done(object(Reason::overloaded, "too many changes are waiting; try again"));
   }
   waiting_.push_back(std::move(change));
+  out_.work_waits();
+}
+
+std::size_t Replica::after_each_creation(const std::string& task, const std::function<void()>& then) {
+  std::size_t count = 0;
+  const auto follow = [&](Change& change) {
+    if (change.task != task) return;
+    ++count;
+    change.done = [first = std::move(change.done), then](Written written) {
+      first(std::move(written));
+      then();
+    };
+  };
+  std::ranges::for_each(sent_, follow);
+  std::ranges::for_each(waiting_, follow);
+  return count;
+}
+
+void Replica::stall() {
+  reachable_ = false;
+  outbox_.give_up_waiting();
   out_.work_waits();
 }
 

@@ -21,6 +21,7 @@ struct Change {
   std::function<Written(Draft&)> prepare;
   std::function<void(Written)> done;
   std::string resumes;  ///< The grant whose suspension it lifts. A later suspension defeats it.
+  std::string task;     ///< That of the grant that it creates.
   bool defeated = false;
   unsigned conflicts = 0;
 };
@@ -64,9 +65,13 @@ class Replica {
   void when_stored(Outbox::Waiter done);
 
   void submit(Change change);
+  /// Calls `then` as each change that would create a grant for `task` ends. Returns how many there are now.
+  std::size_t after_each_creation(const std::string& task, const std::function<void()>& then);
 
   /// Nothing while there is nothing to store, or a job is under way.
   std::optional<store::Job> next_job();
+  /// For a job that takes too long. Until the next round, the store counts as unreachable.
+  void stall();
   void receive(store::Round& round);
   /// For a store that brings no more rounds. Forgets those who wait, and has `write` store the outbox.
   Result<void> flush(const std::function<Result<void>(const store::Upkeep&)>& write);

@@ -65,7 +65,8 @@ void StoreLink::refresh_spending(std::vector<std::string> grants, std::function<
 
 bool StoreLink::is_ready() const {
   // A short outage of the database must not take every node out of its load balancer at once.
-  return is_shared() ? !is_stale() : replica_.is_writable() && !leases_.is_failing();
+  return is_shared() ? !is_stale()
+                     : replica_.is_writable() && replica_.is_reachable() && !leases_.is_failing() && !leases_.hangs();
 }
 
 /// All that arrives in one turn of the loop shares a commit.
@@ -74,14 +75,24 @@ void StoreLink::send_soon() {
   const bool refused = replica_.is_reachable() && !replica_.is_writable();
   send_alarm_.after(refused ? pause_after_failure : Duration::zero(), [this] {
     send_due_ = false;
-    if (std::optional<store::Job> job = replica_.next_job()) backend_->send(std::move(*job));
+    std::optional<store::Job> job = replica_.next_job();
+    if (!job) return;
+    backend_->send(std::move(*job));
+    stall_alarm_.after(store::longest_call, [this] {
+      complain("the store has not answered for " + format_duration(store::longest_call));
+      replica_.stall();
+    });
   });
 }
 
+void StoreLink::complain(const std::string& cause) {
+  trouble_.raise(cause + "; revocations hold here and are stored later, other changes are refused");
+}
+
 void StoreLink::receive(store::Round& round) {
+  if (round.job) stall_alarm_.cancel();
   if (!round.news || !round.accepted) {
-    trouble_.raise((round.news ? round.accepted.error() : round.news.error()) +
-                   "; revocations hold here and are stored later, other changes are refused");
+    complain(round.news ? round.accepted.error() : round.news.error());
   } else if (round.job || replica_.is_writable()) {
     trouble_.settle("the store works again");
   }

@@ -61,6 +61,7 @@ class StoreLink final : public FleetAccess {
 
  private:
   void send_soon();
+  void complain(const std::string& cause);
   void receive(store::Round& round);
   void report(const store::News& news, std::size_t undone);
   void alert(const std::string& when, const std::string& detail);
@@ -75,6 +76,7 @@ class StoreLink final : public FleetAccess {
   bool send_due_ = false;
   bool stale_ = false;
   net::Alarm send_alarm_{services_.loop};
+  net::Alarm stall_alarm_{services_.loop};
   net::Alarm watch_alarm_{services_.loop};
   Leases leases_;
   std::optional<store::Backend> backend_;

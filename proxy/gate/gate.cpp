@@ -83,8 +83,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
       verdict = pronounce(permit->ruling_, evidence, verdict.decision);
     } else if (verdict.needs == Need::limits) {
       permit.reset();
-      const auto lease = [&](auto done) { services_.lease(*shortfall.wanted, std::move(done)); };
-      const Reason outcome = co_await net::posted_back<Reason>(fiber, lease);
+      const Reason outcome = co_await await_lease(fiber, attempt, *shortfall.wanted);
       shortfall.learn(outcome);
       permit = draft(holder, attempt);
       evidence.freshness = freshness(heard);
@@ -178,6 +177,22 @@ bool Gate::take_limits(Permit& permit, const Decision& so_far, Shortfall& shortf
     follow(permit, so_far);
   }
   return true;
+}
+
+/// No re-check reaches a request that holds no permit, so while the store is slow it looks for itself.
+net::Task<Reason> Gate::await_lease(net::Fiber& fiber, const Attempt& attempt, const Want& want) {
+  constexpr Duration look_interval{50};
+  if (services_.store_hangs()) co_return Reason::store_unavailable;
+  net::Delivery<Reason> outcome(fiber);
+  services_.lease(want, outcome.posting_callback());
+  net::Timer timer(fiber);
+  while (!outcome.value()) {
+    if (timer.expired() && services_.store_hangs()) co_return Reason::store_unavailable;
+    if (timer.expired() && !foresee(attempt).allowed()) co_return Reason::allowed;
+    if (!timer.running()) timer.start(loop_, look_interval);
+    co_await fiber.woken();
+  }
+  co_return *outcome.value();
 }
 
 /// Holds a permit that is still being decided to the latest decision.

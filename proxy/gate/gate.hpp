@@ -69,6 +69,7 @@ class Gate final : net::Waiter {
   Verdict judge_afresh(Ruling& ruling, Evidence& evidence) const;
   std::unique_ptr<Permit> draft(PermitHolder& holder, const Attempt& attempt);
   bool take_limits(Permit& permit, const Decision& so_far, Shortfall& shortfall, Evidence& evidence);
+  net::Task<Reason> await_lease(net::Fiber& fiber, const Attempt& attempt, const Want& want);
   void follow(Permit& permit, const Decision& decision);
   bool find_addresses(Permit& permit, Evidence& evidence);
   void choose_route(Ruling& ruling);

@@ -20,6 +20,11 @@ class Alarm final : private Waiter {
     timer_.start_at(loop_, std::chrono::steady_clock::now() + delay);
   }
 
+  void cancel() {
+    unlink();
+    timer_.unlink();
+  }
+
  private:
   void wake() override { std::exchange(work_, nullptr)(); }
 

@@ -232,6 +232,26 @@ TEST_F(GrantService, ChangesToOneGrantInOneCommitAllHold) {
   }
 }
 
+TEST_F(GrantService, ARevocationReachesWhatWaitsForACommitThatHangs) {
+  restore("a");
+  together([] {});
+  disk.hanging = true;
+  thread.call([&] {
+    service->create({.task = "job"}, "tester", note());
+    service->extend("a", 2h, "tester", note());
+  });
+  ASSERT_TRUE(eventually([&] { return disk.has_hung.load(); }));
+  together([&] {
+    service->create({.task = "job"}, "tester", note());
+    service->revoke("a", "tester", [](const auto&, bool) {});
+    service->revoke_task("job", "tester", note_revoked());
+    disk.hanging = false;
+  });
+  EXPECT_THAT(outcomes, ElementsAre("changed", "grant_revoked", "changed", "durable"));
+  ASSERT_EQ(revoked.size(), 2U);
+  for (const std::string& id : revoked) EXPECT_EQ(stored(id).state, GrantState::revoked);
+}
+
 TEST_F(GrantService, AWaitingChangeNeverUndoesARevocation) {
   restore("a");
   together([&] {

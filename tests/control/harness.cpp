@@ -40,6 +40,7 @@ class Disk::View final : public store::Database, store::Budgets {
   }
 
   bool fails() {
+    if (disk_.hanging) disk_.has_hung = true;
     while (disk_.hanging && !Database::stop.wait(Duration(5)) && !Budgets::stop.wait({})) {
     }
     return disk_.failing || disk_.hanging;

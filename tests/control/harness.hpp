@@ -25,6 +25,7 @@ class Disk {
 
   std::atomic<bool> failing = false;
   std::atomic<bool> hanging = false;
+  std::atomic<bool> has_hung = false;
   std::atomic<int> commits_of_grants = 0;
 
  private:

@@ -177,6 +177,20 @@ TEST_F(SteppedReplica, WhileTheDatabaseIsAwayCallersAreToldAtOnceAndATaskIsRevok
   EXPECT_EQ(state("later"), GrantState::active);
 }
 
+TEST_F(SteppedReplica, AStalledJobKeepsOnlyItsOwnChangesWaiting) {
+  replica.revoke({"a"}, "tester");
+  await_storing();
+  propose(version("b", 2h));
+  const auto slow = replica.next_job();
+  propose(version("b", 3h));
+  replica.stall();
+  EXPECT_FALSE(replica.next_job());
+  EXPECT_THAT(answers, ElementsAre("not stored", "store_unavailable"));
+  receive(success(slow));
+  EXPECT_EQ(answers.back(), "done");
+  EXPECT_TRUE(replica.is_reachable());
+}
+
 TEST_F(SteppedReplica, RestraintsGoAheadOfALongBacklog) {
   for (int i = 0; i < 3000; ++i) {
     hear({version(std::to_string(i), 0h)});
@@ -208,9 +222,9 @@ class UnsettledLog : public SteppedReplica {
   UnsettledLog() { lockdown.publish({}); }
 
   std::unique_ptr<audit::Log> open() const { return audit::Log::open(directory.path() / "audit", {}, clock).value(); }
-  control::Unsettled restart() {
+  control::Unsettled restart(const std::vector<Document>& stored = {}) {
     log.reset();
-    return control::Unsettled::from(open()->take_unsettled());
+    return control::Unsettled::from(open()->take_unsettled(), stored);
   }
 
   TempDir directory;
@@ -238,6 +252,24 @@ TEST_F(UnsettledLog, KeepsALockdownThatWasRepeatedWhileItsLiftingWasStored) {
   lockdown.impose("bob", [](bool) {});
   receive(success(lifting));
   EXPECT_EQ(restart().lockdown, "bob");
+}
+
+TEST_F(UnsettledLog, GivesWayOnlyToAReleaseThatCameLater) {
+  log->set_unsettled(true);
+  replica.suspend("a", "ann");
+  log->enter(audit::grant_record("suspended", book.find("a")->grant, "ann"));
+  lockdown.impose("ann", [](bool) {});
+  const auto released = [](Instant at) {
+    const std::string time = '"' + format_instant(at) + "\"}";
+    return std::vector<Document>{{Document::Kind::resumption, "a", "a", R"({"at":)" + time},
+                                 {Document::Kind::lockdown, "all", {}, R"({"on":false,"since":)" + time}};
+  };
+  const control::Unsettled earlier = restart(released(began));
+  EXPECT_EQ(earlier.suspended.size(), 1U);
+  EXPECT_TRUE(earlier.lockdown);
+  const control::Unsettled later = restart(released(began + 1ms));
+  EXPECT_THAT(later.suspended, IsEmpty());
+  EXPECT_FALSE(later.lockdown);
 }
 
 TEST_F(UnsettledLog, LeavesAnotherNodesLockdownToTheStore) {

@@ -3,6 +3,8 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <future>
+
 #include "control/api/task/task_queue.hpp"
 #include "proxy/net/thread.hpp"
 #include "tests/control/harness.hpp"
@@ -196,6 +198,28 @@ TEST_F(Server, AStoreThatHangsDelaysNoRestraintAndNoProbe) {
   }
   disk.hanging = false;
   for (Connection& caller : callers) EXPECT_EQ(caller.read_head().status(), 200);
+}
+
+TEST_F(Server, ARequestThatWaitsForALeaseIsRefusedAtARevocationOrOnceTheStoreHasHungForLong) {
+  use_disk();
+  start();
+  const Reply revoked = grant("one", R"(,"limits":{"max_requests":5})");
+  const Reply patient = grant("two", R"(,"limits":{"max_requests":5})");
+  disk.hanging = true;
+  auto cut = std::async(std::launch::async, [&] { return try_connect(revoked); });
+  auto waits = std::async(std::launch::async, [&] { return try_connect(patient); });
+  EXPECT_EQ(cut.wait_for(200ms), std::future_status::timeout);
+  Connection caller = dial_admin();
+  caller.send("DELETE /v1/tasks/one HTTP/1.1\r\nHost: x\r\n\r\n");
+  EXPECT_EQ(cut.get(), "403 grant_revoked");
+  EXPECT_EQ(waits.wait_for(0s), std::future_status::timeout);
+
+  EXPECT_EQ(waits.get(), "503 store_unavailable");
+  EXPECT_THAT(caller.read_message().body, HasSubstr("in force but not stored yet"));
+  EXPECT_EQ(admin("GET", "/readyz").outcome(), "503 store_unavailable");
+  disk.hanging = false;
+  EXPECT_TRUE(eventually([&] { return admin("GET", "/readyz").status() == 200; }));
+  EXPECT_EQ(try_connect(patient), "200");
 }
 
 TEST_F(Server, OnlyAGrantWithABudgetNeedsTheStoreToSpend) {
