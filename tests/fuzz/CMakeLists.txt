@@ -6,6 +6,7 @@ list(TRANSFORM parsers PREPEND ${PROJECT_SOURCE_DIR}/)
 add_library(hallpass_fuzzed OBJECT ${parsers})
 set_target_properties(hallpass_fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 hallpass_expose(hallpass_fuzzed control)
+hallpass_expose(hallpass_fuzzed store)
 hallpass_expose(hallpass_fuzzed tests)
 target_link_libraries(hallpass_fuzzed PUBLIC hallpass_wire hallpass_config hallpass_audit OpenSSL::SSL ZLIB::ZLIB)
 
