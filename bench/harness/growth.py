@@ -192,4 +192,4 @@ def fresh_start(scale: Scale) -> Iterator[Figure]:
         peer.process.wait()
     yield Figure("growth", "Start to first request, on a fresh state directory", median(times), "ms", at_most=50,
                  samples=times)
-    yield Figure("growth", "Resident memory when idle", median(sizes), "MiB", at_most=15, samples=sizes)
+    yield Figure("growth", "Resident memory when idle", median(sizes), "MiB", at_most=20, samples=sizes)

@@ -37,7 +37,6 @@ class Usage {
 
   bool take_connection(std::uint64_t limit);
   void return_connection();
-  std::uint64_t open_connections() const { return connections_.load(std::memory_order_relaxed); }
 
   /// Takes all of `amount` or nothing.
   bool spend(Counter counter, std::uint64_t amount, std::uint64_t limit);
@@ -56,7 +55,7 @@ class Usage {
   /// Takes what other nodes and earlier runs have spent into the totals, in place of the last such figures.
   void set_elsewhere(const Spending& now);
   Spending own_spending() const;
-  /// What is left of this server's leases of a budget. Bytes can overdraw it.
+  /// What is left of this server's leases of a budget. Bytes can overdraw it, and then wait for the next.
   std::atomic<std::int64_t>& credit(Counter counter) { return credits_[static_cast<std::size_t>(counter)]; }
   std::atomic<std::int64_t>& credit(const Budget& budget);
   void mark_seen() { changed_.store(false); }

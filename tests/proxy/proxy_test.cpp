@@ -130,7 +130,7 @@ TEST_F(RunningProxy, CutsEveryTunnelOfARevokedGrantAndNoOther) {
   revoke(grant);
   for (Connection& client : clients) EXPECT_TRUE(client.ends_in_reset());
   EXPECT_TRUE(echoes(bystander));
-  EXPECT_TRUE(eventually([&] { return registry.grant("job")->usage->open_connections() == 0; }));
+  EXPECT_TRUE(eventually([&] { return registry.grant("job")->usage->take_connection(1); }));
 }
 
 TEST_F(RunningProxy, RefusesARequestThatIsRevokedWhileItsNameIsLookedUp) {
@@ -181,7 +181,7 @@ TEST_F(RunningProxy, HoldsAChildToItsParentsLimits) {
   registry.publish(child, std::nullopt);
   const Connection first = tunnel("parent");
   EXPECT_THAT(ask("child", origin.port()).read_head().line(), HasSubstr("429 hallpass: rate_limited"));
-  EXPECT_EQ(registry.grant("child")->usage->open_connections(), 0U);
+  EXPECT_TRUE(registry.grant("child")->usage->take_connection(1));
 }
 
 }  // namespace
