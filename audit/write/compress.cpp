@@ -9,7 +9,7 @@
 namespace hallpass::audit {
 namespace {
 
-constexpr int level = 3;  // The higher levels cost the proxy's CPU much, and gain little on records.
+constexpr int compression_level = 3;  // The higher levels cost the proxy's CPU much, and gain little on records.
 constexpr int gzip_window = 15 + 16;
 constexpr std::size_t chunk_size = std::size_t{256} << 10;
 
@@ -34,7 +34,7 @@ Result<void> compress(const Segment& segment, const std::stop_token& stop) {
   auto target = Replacement::begin(segment.path.native() + ".gz");
   if (!target) return std::unexpected(target.error());
   z_stream stream{};
-  if (deflateInit2(&stream, level, Z_DEFLATED, gzip_window, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
+  if (deflateInit2(&stream, compression_level, Z_DEFLATED, gzip_window, 8, Z_DEFAULT_STRATEGY) != Z_OK) {
     return std::unexpected("zlib has no memory");
   }
   const std::unique_ptr<z_stream, int (*)(z_stream*)> release(&stream, deflateEnd);

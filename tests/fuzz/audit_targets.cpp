@@ -21,7 +21,7 @@ namespace json = boost::json;
 using namespace audit;
 
 constexpr std::array<std::uint64_t, 2> basis{0, 1};
-const char* const origin = "fuzz";
+const char* const log_origin = "fuzz";
 
 Texts lines_of(std::string_view text) {
   Texts lines;
@@ -113,7 +113,7 @@ void audit_lines(std::string_view input) {
 /// The same in every run, so that the receipts in a corpus stay valid.
 const SigningKey& signing_key() {
   static const SigningKey key = [] {
-    const Hash seed = sha256(origin);
+    const Hash seed = sha256(log_origin);
     const std::unique_ptr<EVP_PKEY, decltype(&EVP_PKEY_free)> raw(
         EVP_PKEY_new_raw_private_key(EVP_PKEY_ED25519, nullptr, seed.data(), seed.size()), EVP_PKEY_free);
     const std::unique_ptr<BIO, decltype(&BIO_free)> pem(BIO_new(BIO_s_mem()), BIO_free);
@@ -135,12 +135,12 @@ std::string receipt_for(const Texts& lines) {
     return json::object{{"index", index}, {"record", lines[index]}, {"proof", hashes}};
   };
   const json::array entries{entry(2, {left}), entry(0, {leaves[1], leaves[2]}), entry(1, {leaves[0], leaves[2]})};
-  const std::string note = Checkpoint::sign(signing_key(), origin, {3, node_hash(left, leaves[2])})->note;
+  const std::string note = Checkpoint::sign(signing_key(), log_origin, {3, node_hash(left, leaves[2])})->note;
   return json::serialize(json::object{{"v", 1}, {"checkpoint", note}, {"entries", entries}});
 }
 
 void receipts(std::string_view input) {
-  static const VerifierKey key = signing_key().verifier(origin);
+  static const VerifierKey key = signing_key().verifier(log_origin);
   static const Proven genuine = verify_receipt(receipt_for(lines_of(sample_log())), key).value();
   if (const auto proven = verify_receipt(input, key)) {
     require(proven->decision == genuine.decision && proven->basis == genuine.basis, "only what was signed verifies");
@@ -178,7 +178,7 @@ Targets audit_targets() {
                     "dns",
                     "deny"};
   Texts lines = lines_of(sample_log());
-  const Texts receipt_seeds{receipt_for(lines), sample_log(), signing_key().verifier(origin).text()};
+  const Texts receipt_seeds{receipt_for(lines), sample_log(), signing_key().verifier(log_origin).text()};
   lines.emplace_back("GET|other.example.com:80|/a/hp_0123456789abcdefghijklmn?b");
   return {{"audit_lines", audit_lines, lines, words}, {"receipts", receipts, receipt_seeds, words}};
 }
