@@ -40,7 +40,7 @@ class GrantService : public testing::Test, Registry::Watcher {
     registry.publish(Policy(), 0);
     registry.subscribe(this);
   }
-  ~GrantService() override { thread.stop(); }
+  void TearDown() override { thread.stop(); }
 
   /// Runs `calls` in one turn, and waits for their answers. The first starts the service on the grants restored so far.
   void together(const std::function<void()>& calls) {
