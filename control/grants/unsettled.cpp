@@ -22,6 +22,7 @@ std::map<std::string, Instant> releases_in(std::span<const Document> stored) {
 }  // namespace
 
 Unsettled Unsettled::from(std::span<const std::string> lines, std::span<const Document> stored) {
+  if (lines.empty()) return {};
   std::map<std::string, Instant> releases = releases_in(stored);
   Unsettled found;
   for (const std::string& line : lines) {

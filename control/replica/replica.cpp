@@ -173,7 +173,6 @@ void Replica::receive(store::Round& round) {
     settle_changes(round);
   }
   if (round.news) adopt(*round.news);
-  for (const auto& waiter : round.waiters) waiter(reachable_);
   queued();
 }
 

@@ -98,13 +98,13 @@ void StoreLink::receive(store::Round& round) {
   }
   // Leases have no revisions, so a failover can lose them without a trace in the log.
   if (round.reconnected) leases_.restate();
-  // The waiters come last: they must find the node fresh.
-  const auto waiters = std::exchange(round.waiters, {});
   replica_.receive(round);
   // From when the question was put, since that is all that the answer is known to cover.
   if (round.news) fresh_until_ = round.began + fleet_.max_staleness;
-  if (is_shared()) watch();
-  for (const auto& waiter : waiters) waiter(round.news.has_value());
+  // One more failed round tells a stale node nothing new.
+  if (is_shared() && (round.news || !stale_)) watch();
+  // The waiters come last: they must find the node fresh.
+  for (const auto& waiter : round.waiters) waiter(round.news.has_value());
 }
 
 void StoreLink::report(const store::News& news, std::size_t undone) {
