@@ -49,11 +49,13 @@ hallpass_layer(audit TREES audit/record audit/write audit/proof audit/read PUBLI
                PRIVATE OpenSSL::Crypto ZLIB::ZLIB spdlog::spdlog)
 hallpass_layer(fleet_audit TREES audit/fleet PUBLIC hallpass_audit hallpass_store PRIVATE spdlog::spdlog)
 hallpass_layer(wire TREES proxy/wire PUBLIC hallpass_grants)
+hallpass_layer(actions TREES proxy/actions PUBLIC hallpass_wire)
 hallpass_layer(net TREES proxy/net PUBLIC hallpass_grants)
 hallpass_layer(http2 TREES proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE PkgConfig::nghttp2)
 hallpass_layer(dns TREES proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
 hallpass_layer(proxy FOLDERS proxy TREES proxy/gate proxy/entry proxy/session proxy/gateway proxy/tls proxy/inspect
-               PUBLIC hallpass_http2 hallpass_dns hallpass_audit PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
+               PUBLIC hallpass_actions hallpass_http2 hallpass_dns hallpass_audit
+               PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
 hallpass_layer(control TREES control PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)
 hallpass_layer(sandbox TREES sandbox PUBLIC hallpass_control PRIVATE PkgConfig::seccomp PkgConfig::netlink)

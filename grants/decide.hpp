@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "grants/reason.hpp"
+#include "grants/rules/action.hpp"
 #include "grants/terms/policy.hpp"
 
 // The steps of a decision that read rules, as pure functions. `judge` puts them in order.
@@ -18,6 +19,8 @@ struct Request {
   Destination destination;
   Address client;
   std::optional<HttpLine> http;  ///< Unset for a tunnel.
+  const Reading* reading = nullptr;
+  bool model_api = false;
 };
 
 struct Decision {
@@ -26,6 +29,9 @@ struct Decision {
   bool raw = false;            ///< Every grant of the chain, and the ceiling, allows the tunnel by a tcp:// rule.
   Instant until = never;       ///< For an allow: the first moment at which time alone can change this decision.
   bool inspect = false;  ///< The tunnel may go on only if each request inside is decided. Never together with `raw`.
+  Protocols to_read;     ///< If any, it stands only until these have read the request. It is then decided again.
+  bool asks = false;     ///< It stands only if an operator approves.
+  Reason would_deny = Reason::allowed;  ///< What `unlisted: report` or `ask` has passed over.
 
   bool allowed() const { return reason == Reason::allowed; }
 };

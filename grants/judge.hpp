@@ -41,8 +41,13 @@ struct Evidence {
   Reason credential = Reason::allowed;  ///< Or why the client has shown no token.
   Freshness freshness = Freshness::current;
   Reason objection = Reason::allowed;  ///< What its way in, or inspection, holds against it.
+  bool model_api = false;              ///< The table of services has its host as a model API.
 
   // Finding these out has effects, so `judge` asks for each only when all before it has passed.
+  const Reading* reading = nullptr;  ///< It must have tried the protocols that a verdict has named in `to_read`.
+  /// The operator's answer for this one request: `allowed`, `approval_rejected`, `approval_timeout`, or why nobody
+  /// could be asked.
+  std::optional<Reason> approval;
   std::optional<Reason> limits;  ///< What came of counting it against the limits of its grants.
   std::optional<Lookup> lookup;
 
@@ -51,7 +56,7 @@ struct Evidence {
 };
 
 /// What `judge` must be told before it can go on.
-enum class Need : std::uint8_t { nothing, limits, lookup };
+enum class Need : std::uint8_t { nothing, reading, approval, limits, lookup };
 
 struct Verdict {
   Need needs = Need::nothing;
@@ -68,6 +73,16 @@ Verdict judge(const Policy& policy, Chain chain, const Evidence& evidence);
 
 /// The same once more is known, without matching the rules again. `so_far` is what the last verdict said.
 Verdict judge(const Policy& policy, Chain chain, const Evidence& evidence, const Decision& so_far);
+
+/// Whether some arguments would let the request in `evidence` have this action, at once or after asking.
+bool may_use(const Policy& policy, Chain chain, const Evidence& evidence, Verb verb, std::string_view name);
+
+/// For the sender of a request that was refused for its actions.
+struct Explanation {
+  std::vector<std::string> refused;  ///< As `Action::text`.
+  std::string sentence;              ///< One line of bounded length: what was refused, and what is allowed there.
+};
+Explanation explain_actions(const Policy& policy, Chain chain, const Evidence& evidence);
 
 /// Why a request has no grant.
 Reason judge_stranger(Reason credential, Freshness freshness);

@@ -108,6 +108,10 @@ constexpr auto limit_table = std::to_array<LimitField>({
      .held = &Limits::max_bytes_down,
      .is_size = true,
      .help = "The most that it may receive, such as 2GB"},
+    {.key = "max_model_tokens",
+     .asked = &GrantSpec::max_model_tokens,
+     .held = &Limits::max_model_tokens,
+     .help = "The most tokens that model APIs may count for it, input and output together"},
 });
 
 static_assert(sizeof(Limits) == limit_table.size() * sizeof(std::uint64_t), "each member of Limits needs a row");

@@ -22,8 +22,12 @@ struct Limits {
   std::uint64_t max_requests = 0;
   std::uint64_t max_bytes_up = 0;
   std::uint64_t max_bytes_down = 0;
+  std::uint64_t max_model_tokens = 0;
   bool operator==(const Limits&) const = default;
 };
+
+/// What becomes of a request that no rule covers, from the strictest on.
+enum class Unlisted : std::uint8_t { deny, ask, report };
 
 enum class GrantState : std::uint8_t { active, expired, revoked, suspended };
 
@@ -49,6 +53,9 @@ struct Grant {
   unsigned delegation_depth = 0;
   std::optional<Address> sandbox_address;  ///< Connections from it are this grant's without a token. Never IPv4-mapped.
   std::vector<std::string> secrets;        ///< Names, each once and in order.
+  RuleSet ask;                             ///< Requests that wait for an operator.
+  Unlisted unlisted = Unlisted::deny;
+  bool inspect = false;  ///< Every tunnel on port 443 is inspected, except under tcp://.
 
   GrantState state_at(Instant now) const;
 };
@@ -80,6 +87,10 @@ struct GrantSpec {
   std::optional<std::uint64_t> max_bytes_down;
   std::optional<Address> sandbox_address;
   std::vector<std::string> secrets;
+  std::vector<std::string> ask;
+  std::optional<Unlisted> unlisted;
+  std::optional<bool> inspect;
+  std::optional<std::uint64_t> max_model_tokens;
 };
 
 }  // namespace hallpass

@@ -44,7 +44,7 @@ std::optional<Ruling> without_secrets(const Ruling& ruling) {
   return masked;
 }
 
-Request Attempt::request() const { return {*destination, client.address, line_of(*this)}; }
+Request Attempt::request() const { return {*destination, client.address, line_of(*this), reading.get(), model_api}; }
 
 Evidence Attempt::evidence() const {
   return {.destination = *destination,
@@ -52,7 +52,10 @@ Evidence Attempt::evidence() const {
           .client = client.address,
           .http = line_of(*this),
           .credential = credential ? Reason::allowed : credential.error(),
-          .objection = objection};
+          .objection = objection,
+          .model_api = model_api,
+          .reading = reading.get(),
+          .approval = approval};
 }
 
 void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {

@@ -36,6 +36,9 @@ struct Attempt {
   Reason objection = Reason::allowed;       ///< What its way in holds against it, if its destination is allowed.
   std::shared_ptr<const inspect::Inspection> inspection;
   std::vector<const inspect::HeldSecret*> asked_for;  ///< The secrets whose placeholders it has.
+  std::shared_ptr<const Reading> reading;
+  std::optional<Reason> approval;  ///< As in Evidence.
+  bool model_api = false;
 
   // These point into the attempt, which must have a destination.
   Request request() const;

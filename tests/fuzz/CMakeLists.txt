@@ -9,7 +9,7 @@ set_target_properties(hallpass_fuzzed PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
 hallpass_expose(hallpass_fuzzed control)
 hallpass_expose(hallpass_fuzzed store)
 hallpass_expose(hallpass_fuzzed tests)
-target_link_libraries(hallpass_fuzzed PUBLIC hallpass_wire hallpass_config hallpass_audit OpenSSL::SSL ZLIB::ZLIB)
+target_link_libraries(hallpass_fuzzed PUBLIC hallpass_actions hallpass_config hallpass_audit OpenSSL::SSL ZLIB::ZLIB)
 
 add_executable(hallpass_fuzz)
 hallpass_sources(hallpass_fuzz FOLDERS .)
@@ -18,7 +18,7 @@ target_link_options(hallpass_fuzz PRIVATE -fsanitize=fuzzer)
 
 # The parsers that face the sandbox get several times the runs. Optimising the other layers costs more than it gains.
 if(HALLPASS_SANITIZE)
-  foreach(target hallpass_grants hallpass_wire hallpass_fuzzed hallpass_fuzz)
+  foreach(target hallpass_grants hallpass_wire hallpass_actions hallpass_fuzzed hallpass_fuzz)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()
 endif()

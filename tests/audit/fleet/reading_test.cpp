@@ -3,7 +3,7 @@
 namespace hallpass::audit::fleet {
 namespace {
 
-class Reading : public Fleet {
+class FleetReading : public Fleet {
  protected:
   /// What `verify` says after the statements, which are then undone.
   std::string faults_after(const std::string& statements, const std::optional<Trust>& trust = {}) {
@@ -37,7 +37,7 @@ class Reading : public Fleet {
   Pruned prune_before(int day) { return must(prune(*database, first_day + std::chrono::days(day), 0ms)); }
 };
 
-TEST_F(Reading, VerifyNamesEveryKindOfTampering) {
+TEST_F(FleetReading, VerifyNamesEveryKindOfTampering) {
   fill(400);
   ship();
   const std::string change = "UPDATE records SET line = replace(line, 'xxx', 'xyx') WHERE seq = 200;";
@@ -71,7 +71,7 @@ TEST_F(Reading, VerifyNamesEveryKindOfTampering) {
   EXPECT_THAT(faults(), HasSubstr("record 7 is repeated"));
 }
 
-TEST_F(Reading, GivenKeysAloneAreTrusted) {
+TEST_F(FleetReading, GivenKeysAloneAreTrusted) {
   ship();
   const VerifierKey second = ship_other();
   EXPECT_EQ(faults(Trust()), "");
@@ -91,13 +91,13 @@ TEST_F(Reading, GivenKeysAloneAreTrusted) {
   EXPECT_THAT(faults(Trust{{key, second, third}, {}}), HasSubstr("does not verify with a key that was given"));
 }
 
-TEST_F(Reading, OneKeyServesLogsThatShareItsSigningKey) {
+TEST_F(FleetReading, OneKeyServesLogsThatShareItsSigningKey) {
   ship();
   ship_other(KeyPaths(directory, {}).own);
   EXPECT_EQ(faults(), "");
 }
 
-TEST_F(Reading, AnEarlierCheckpointExposesARollback) {
+TEST_F(FleetReading, AnEarlierCheckpointExposesARollback) {
   fill(10);
   ship();
   const Checkpoint earlier = must(Checkpoint::parse(log->checkpoint()));
@@ -112,7 +112,7 @@ TEST_F(Reading, AnEarlierCheckpointExposesARollback) {
               HasSubstr("rewritten"));
 }
 
-TEST_F(Reading, SearchSelectsWhatItDoesOnTheNode) {
+TEST_F(FleetReading, SearchSelectsWhatItDoesOnTheNode) {
   const Entered job = issue("job", {"a.example.com"});
   const Entered other = issue("job-2", {"a.example.com"});
   allowed(job);
@@ -132,7 +132,7 @@ TEST_F(Reading, SearchSelectsWhatItDoesOnTheNode) {
   EXPECT_FALSE((Found{"two", "origin", R"({"v":1},"node":"one","x":{})"}.json()));
 }
 
-TEST_F(Reading, AFollowerSeesEachRecordOnceEvenFromANodeThatIsLate) {
+TEST_F(FleetReading, AFollowerSeesEachRecordOnceEvenFromANodeThatIsLate) {
   fill(20);
   ship();
   Follower follower(5);
@@ -151,7 +151,7 @@ TEST_F(Reading, AFollowerSeesEachRecordOnceEvenFromANodeThatIsLate) {
   EXPECT_THAT(read(), testing::ElementsAre("two"));
 }
 
-TEST_F(Reading, AfterPruningTheRestVerifiesAndProves) {
+TEST_F(FleetReading, AfterPruningTheRestVerifiesAndProves) {
   const Entered brief = issue("brief", {"a.example.com"});
   const std::string oldest = allowed(brief);
   fill(333);
@@ -195,7 +195,7 @@ TEST_F(Reading, AfterPruningTheRestVerifiesAndProves) {
   EXPECT_THAT(faults_after("UPDATE logs SET pruned_before = '2020-03-02'"), HasSubstr("not by pruning"));
 }
 
-TEST_F(Reading, PruningYieldsToAReaderAndLeavesAShipperGoing) {
+TEST_F(FleetReading, PruningYieldsToAReaderAndLeavesAShipperGoing) {
   fill(10);
   clock.advance(24h);
   const Shipper shipper(*log, directory, clock, shipping());
@@ -218,7 +218,7 @@ TEST_F(Reading, PruningYieldsToAReaderAndLeavesAShipperGoing) {
   EXPECT_EQ(faults(), "");
 }
 
-TEST_F(Reading, PruningTakesNothingThatIsNotOldAndADropByHandShows) {
+TEST_F(FleetReading, PruningTakesNothingThatIsNotOldAndADropByHandShows) {
   fill(10);
   clock.advance(24h);
   fill(10);

@@ -1,0 +1,7 @@
+#include "proxy/actions/reader.hpp"
+
+namespace hallpass::actions {
+
+std::unique_ptr<Reader> read_graphql(const Message& /*message*/) { return nullptr; }
+
+}  // namespace hallpass::actions
