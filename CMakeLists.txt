@@ -24,6 +24,7 @@ find_package(fmt REQUIRED)
 find_package(spdlog REQUIRED)
 find_package(yaml-cpp REQUIRED)
 pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2>=1.52)
+pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
 pkg_check_modules(psl REQUIRED IMPORTED_TARGET libpsl)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
@@ -55,7 +56,7 @@ hallpass_layer(http2 TREES proxy/http2 PUBLIC hallpass_net hallpass_wire PRIVATE
 hallpass_layer(dns TREES proxy/dns PUBLIC hallpass_net PRIVATE PkgConfig::cares)
 hallpass_layer(proxy FOLDERS proxy TREES proxy/gate proxy/entry proxy/session proxy/gateway proxy/tls proxy/inspect
                PUBLIC hallpass_actions hallpass_http2 hallpass_dns hallpass_audit
-               PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB)
+               PRIVATE spdlog::spdlog OpenSSL::SSL ZLIB::ZLIB PkgConfig::zstd)
 hallpass_layer(control TREES control PUBLIC hallpass_proxy hallpass_store hallpass_config hallpass_fleet_audit
                PRIVATE spdlog::spdlog OpenSSL::SSL PkgConfig::prometheus)
 hallpass_layer(sandbox TREES sandbox PUBLIC hallpass_control PRIVATE PkgConfig::seccomp PkgConfig::netlink)

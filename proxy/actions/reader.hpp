@@ -61,6 +61,8 @@ class Reader {
   /// It is first called with none, and then with more until it has an outcome, which it must have once `whole`.
   /// The rest of the body then streams on unread. `content` lasts only for the call.
   virtual Outcome read(std::string_view content, bool whole) = 0;
+  /// Whether it may have an outcome before the body's end. If not, it is only shown no content and then the whole.
+  virtual bool streams() const { return false; }
 
   /// The refusal in the form that this protocol's clients show, or nothing for the usual one. Hallpass-Reason and the
   /// other usual fields are added. It is also asked after a `read` that failed.

@@ -2,6 +2,7 @@
 #include <array>
 #include <utility>
 
+#include "proxy/session/examination.hpp"
 #include "proxy/session/exchange.hpp"
 #include "proxy/session/http.hpp"
 #include "proxy/session/origin.hpp"
@@ -25,8 +26,9 @@ bool is_idempotent(std::string_view method) {
 bool is_refusal(Reason reason) { return info(reason).verdict == "deny" && reason != Reason::bad_request; }
 
 /// Writes the request's head and as much of its body as has come, so that an origin sees nothing of a request that is
-/// already known to be bad. False if the body is malformed.
-bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing, std::optional<std::uint64_t> forwards) {
+/// already known to be bad. Gives the size of the head, or nothing if the body is malformed.
+std::optional<std::size_t> prepare(Session& session, HttpRequest& request, Outgoing& outgoing,
+                                   std::optional<std::uint64_t> forwards) {
   std::string& start = request.forwarded;
   start.clear();
   wire::append_forwarded_request(start, request.head, *request.target);
@@ -39,6 +41,8 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing, std::op
   if (!head) request.attempt.objection = head.error();
   const wire::Framing framing = request.head.framing;
   outgoing.body = wire::BodyCopier(framing, framing.kind == wire::Framing::Kind::chunked, filter);
+  outgoing.body.gather();
+  const std::size_t head_size = start.size();
   const auto used = outgoing.body.copy(session.input(), start);
   request.body_pending = !outgoing.body.done();
   if (used) {
@@ -46,9 +50,9 @@ bool prepare(Session& session, HttpRequest& request, Outgoing& outgoing, std::op
   } else if (is_refusal(used.error())) {
     request.attempt.objection = used.error();
   } else {
-    return false;
+    return std::nullopt;
   }
-  return true;
+  return head_size;
 }
 
 /// Raises each of a request's alerts once, and at once: a request that is cut never reaches its end, and an alert's
@@ -148,6 +152,10 @@ net::Task<Next> forward(Session& session, HttpRequest& request, Outgoing& outgoi
       state = exchange.step();
       alerts.look(session, outgoing.screen);
       if (state != State::running) break;
+      if (exchange.is_past_start() && !needs.repeatable && request.forwarded.capacity() > net::Buffers::read_size) {
+        outgoing.copy = nullptr;
+        std::string().swap(request.forwarded);
+      }
       co_await session.woken();
     }
     const bool wants_whole = state == State::needs_whole && needs.repeatable && request.attempt.method == "GET";
@@ -182,16 +190,22 @@ net::Task<Next> serve_plain(Session& session, HttpRequest& request) {
   }
   Outgoing outgoing{.screen = screen.get(), .wants_websocket = request.head.websocket};
   const std::optional<std::uint64_t> forwards = wire::forwards_left(request.head);
-  if (!prepare(session, request, outgoing, forwards)) co_return co_await reject(session, request, Reason::bad_request);
+  const std::optional<std::size_t> head_size = prepare(session, request, outgoing, forwards);
+  if (!head_size) co_return co_await reject(session, request, Reason::bad_request);
 
   // The secrets that are set must be the ones that the screen looks for, also across a reload.
   request.attempt.inspection = session.site().settings.inspection;
   if (request.attempt.inspection && request.attempt.tls) {
     request.attempt.asked_for = request.attempt.inspection->asked_for(request.forwarded, *request.attempt.destination);
   }
-  Admission admission = co_await session.site().gate.admit(session, session, request.attempt);
-  if (!admission) co_return co_await send_refusal(session, request, admission.error());
+  Examination examination(session, request, outgoing.body, *head_size);
+  Admission admission = co_await session.site().gate.admit(session, session, request.attempt, &examination);
+  if (!admission) co_return co_await examination.refuse(admission.error());
   session.hold(std::move(*admission));
+  examination.conclude();
+  if (inspect::Panel* panel = examination.panel(); screen && panel != nullptr && panel->follows()) {
+    screen->share_reply_with(*panel);
+  }
   if (forwards == 0U) co_return co_await answer_last_hop(session, request);
   for (const inspect::HeldSecret* secret : session.permit().secrets()) {
     for (const auto& field : secret->fields_for(*request.attempt.destination)) {

@@ -64,7 +64,7 @@ Gate::Gate(net::Loop& loop, const Services& services, const ProxySettings& setti
 
 Gate::~Gate() { Gate::wake(); }
 
-net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt) {
+net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, Examiner* request) {
   if (!services_.log.writable()) co_return std::unexpected(unrecorded());
   bool heard = true;
   if (may_be_new(attempt)) heard = co_await catch_up(fiber);
@@ -81,6 +81,20 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
     verdict = judge_afresh(permit->ruling_, evidence);
   }
   for (Shortfall shortfall; verdict.needs != Need::nothing;) {
+    if (verdict.needs == Need::reading || verdict.needs == Need::approval) {
+      const Ruling so_far = permit->ruling_;
+      permit.reset();
+      co_await learn_more(fiber, holder, attempt, verdict, so_far, request);
+      permit = draft(holder, attempt);
+      evidence.objection = permit->attempt().objection;
+      evidence.reading = attempt.reading.get();
+      evidence.approval = attempt.approval;
+      evidence.limits.reset();
+      evidence.lookup.reset();
+      evidence.freshness = freshness(heard);
+      verdict = judge_afresh(permit->ruling_, evidence);
+      continue;
+    }
     const bool found = verdict.needs == Need::limits ? take_limits(*permit, verdict.decision, shortfall, evidence)
                                                      : find_addresses(*permit, evidence);
     // After a wait it is judged afresh: the record must rest on what holds now.
@@ -137,6 +151,42 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   announce(ruling);
   co_return std::move(permit);
 }
+
+/// Gives the attempt the reading or the approval that the verdict needs, or an objection.
+net::Task<bool> Gate::learn_more(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, const Verdict& verdict,
+                                 const Ruling& ruling, Examiner* request) {
+  if (verdict.needs == Need::reading) co_return co_await request->read(verdict.decision.to_read);
+  if (request != nullptr && (!attempt.reading || attempt.reading->body_sha256.empty())) {
+    // It is judged again before anybody is asked, since its body may have taken a while.
+    co_return co_await request->digest();
+  }
+  co_return co_await await_approval(fiber, holder, attempt, ruling, request);
+}
+
+/// Calls `ask` as `judge` would be called now. Without a grant, the answer is an empty one.
+template <class Ask>
+auto Gate::consult(const Attempt& attempt, const Ask& ask) const {
+  const Authority authority = attempt.credential ? services_.registry.by_token(*attempt.credential) : Authority();
+  const auto chain = authority.chain();
+  Evidence evidence = attempt.evidence();
+  evidence.now = services_.clock.now();
+  using Answer = decltype(ask(authority.policy->policy, view(chain), evidence));
+  return chain.empty() ? Answer() : ask(authority.policy->policy, view(chain), evidence);
+}
+
+bool Gate::stands(const Attempt& attempt) const {
+  return consult(attempt, [](const Policy& policy, Chain chain, const Evidence& evidence) {
+    return !policy.lockdown && check_standing(chain, evidence.client, evidence.now) == Reason::allowed;
+  });
+}
+
+bool Gate::may_use(const Attempt& attempt, Verb verb, std::string_view name) const {
+  return consult(attempt, [&](const Policy& policy, Chain chain, const Evidence& evidence) {
+    return hallpass::may_use(policy, chain, evidence, verb, name);
+  });
+}
+
+Explanation Gate::explain(const Attempt& attempt) const { return consult(attempt, explain_actions); }
 
 Decision Gate::foresee(const Attempt& attempt) const {
   Ruling ruling{.attempt = attempt};

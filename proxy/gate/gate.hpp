@@ -5,6 +5,7 @@
 
 #include "proxy/dns/operator_name.hpp"
 #include "proxy/gate/denial_tally.hpp"
+#include "proxy/gate/examiner.hpp"
 #include "proxy/gate/lookup_shares.hpp"
 #include "proxy/gate/machine_view.hpp"
 #include "proxy/gate/open_permits.hpp"
@@ -30,11 +31,17 @@ class Gate final : net::Waiter {
   ~Gate() override;
 
   /// Finds out what `judge` asks about an attempt with a destination, until it has decided. Either result is on record.
-  net::Task<Admission> admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt);
+  /// `request` is null for a tunnel.
+  net::Task<Admission> admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, Examiner* request = nullptr);
 
   /// What `admit` would decide before limits and DNS. Nothing is recorded, and nothing may be done on its word.
   /// It names no rule.
   Decision foresee(const Attempt& attempt) const;
+  /// Whether the attempt's grants are still live, and no lockdown holds.
+  bool stands(const Attempt& attempt) const;
+  // As in grants/judge.hpp, under the grants of this moment.
+  bool may_use(const Attempt& attempt, Verb verb, std::string_view name) const;
+  Explanation explain(const Attempt& attempt) const;
   /// Decides a gateway's DNS query, whose destination has port 0. Gives the grant's id; only a denial is recorded.
   std::expected<std::string, Reason> admit_query(Attempt attempt);
 
@@ -73,9 +80,16 @@ class Gate final : net::Waiter {
   net::Task<bool> catch_up(net::Fiber& fiber);
   Freshness freshness(bool heard) const;
 
+  template <class Ask>
+  auto consult(const Attempt& attempt, const Ask& ask) const;
   void look_up_authority(Ruling& ruling) const;
   Verdict judge_afresh(Ruling& ruling, Evidence& evidence) const;
   std::unique_ptr<Permit> draft(PermitHolder& holder, const Attempt& attempt);
+  net::Task<bool> learn_more(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, const Verdict& verdict,
+                             const Ruling& ruling, Examiner* request);
+  /// Sets the attempt's `approval`.
+  net::Task<bool> await_approval(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, const Ruling& ruling,
+                                 const Examiner* request);
   bool take_limits(Permit& permit, const Decision& so_far, Shortfall& shortfall, Evidence& evidence);
   net::Task<Reason> await_lease(net::Fiber& fiber, const Attempt& attempt, const Want& want);
   void follow(Permit& permit, const Decision& decision);

@@ -19,6 +19,8 @@ class PermitHolder {
   virtual void cut(Reason reason) = 0;
   /// A meter that had it wait has something new to say.
   virtual void go_on() = 0;
+  /// Whether the client of a request that is held has hung up. The holder is woken when it does.
+  virtual bool has_left() { return false; }
 
  protected:
   ~PermitHolder() = default;

@@ -24,6 +24,22 @@ bool can_spare_a_tunnel(const Authority& authority) {
   });
 }
 
+template <class Test>
+net::Task<bool> wait_while(net::Fiber& fiber, const Test& is_short, const net::Account& account, bool of_memory,
+                           net::Capacity& capacity) {
+  const net::SteadyTime start = fiber.loop().now();
+  net::Patience patience(account, start, memory_patience);
+  net::Timer timer(fiber);
+  while (is_short()) {
+    const net::SteadyTime now = fiber.loop().now();
+    if (of_memory ? !patience.lasts(account, now) : now >= start + closing_patience) co_return false;
+    capacity.alert();
+    timer.start(fiber.loop(), room_look);
+    co_await fiber.woken();
+  }
+  co_return true;
+}
+
 }  // namespace
 
 std::shared_ptr<net::Account> account_of(const Authority& authority, net::Capacity& capacity) {
@@ -43,17 +59,16 @@ net::Task<bool> await_room(net::Fiber& fiber, const Authority& authority, std::s
     for (const auto& published : authority.grants) published->usage->presence.waiting -= counted;
   });
   const std::shared_ptr<net::Account> account = account_of(authority, capacity);
-  const net::SteadyTime start = fiber.loop().now();
-  net::Patience patience(*account, start, memory_patience);
-  net::Timer timer(fiber);
-  while (for_connection ? can_spare_a_tunnel(authority) : account->shortage().has_value()) {
-    const net::SteadyTime now = fiber.loop().now();
-    if (limit == "memory" ? !patience.lasts(*account, now) : now >= start + closing_patience) co_return false;
-    capacity.alert();
-    timer.start(fiber.loop(), room_look);
-    co_await fiber.woken();
-  }
-  co_return true;
+  const auto is_short = [&] {
+    return for_connection ? can_spare_a_tunnel(authority) : account->shortage().has_value();
+  };
+  co_return co_await wait_while(fiber, is_short, *account, limit == "memory", capacity);
+}
+
+net::Task<bool> await_memory(net::Fiber& fiber, const net::Account& account, std::size_t bytes,
+                             net::Capacity& capacity) {
+  const auto is_short = [&] { return account.fill(bytes) > net::Account::full; };
+  co_return co_await wait_while(fiber, is_short, account, true, capacity);
 }
 
 }  // namespace hallpass

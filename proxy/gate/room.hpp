@@ -14,4 +14,8 @@ std::shared_ptr<net::Account> account_of(const Authority& authority, net::Capaci
 net::Task<bool> await_room(net::Fiber& fiber, const Authority& authority, std::string_view limit,
                            net::Capacity& capacity);
 
+/// Waits in the same way until the family can take `bytes` more and still begin requests.
+net::Task<bool> await_memory(net::Fiber& fiber, const net::Account& account, std::size_t bytes,
+                             net::Capacity& capacity);
+
 }  // namespace hallpass

@@ -18,18 +18,7 @@ bool may_wait_for_more(const wire::Head& head) {
          type.starts_with("application/json");
 }
 
-/// Nothing for content that is not encoded.
-std::expected<std::optional<Recompressor::Format>, wire::Flaw> coding_of(const wire::Head& head) {
-  std::optional<Recompressor::Format> format;
-  for (const wire::Field& field : head.fields) {
-    if (!wire::equals_any_case(field.name, "content-encoding")) continue;
-    const auto is = [&](std::string_view coding) { return wire::equals_any_case(field.value, coding); };
-    if (is("identity") || is("")) continue;
-    if (format || !(is("gzip") || is("x-gzip") || is("deflate"))) return std::unexpected(wire::Flaw::coding);
-    format = is("deflate") ? Recompressor::Format::deflate : Recompressor::Format::gzip;
-  }
-  return format;
-}
+bool can_be_repacked(Coding coding) { return coding == Coding::gzip || coding == Coding::deflate; }
 
 }  // namespace
 
@@ -67,7 +56,7 @@ wire::ContentFilter& Screen::request_filter(const wire::RequestHead& head) {
 
 bool Screen::needs_whole(const wire::ReplyHead& head) {
   if (head.status != 206 || echoes_.empty() || !head.framing.has_body() || range_) return false;
-  if (const auto coding = coding_of(head); !coding || !*coding) return false;
+  if (!can_be_repacked(coding_of(head))) return false;
   range_ = std::make_unique<AskedRange>(head);
   return !range_->is_whole();
 }
@@ -77,19 +66,25 @@ std::expected<wire::ContentFilter*, wire::Flaw> Screen::reply_filter(wire::Reply
   if (may_wait_for_more(head)) reply_sieve_.hold_words(bulk_piece);
   reply_content_.add(reply_sieve_);
 
+  if (panel_ != nullptr) {
+    const auto readers = panel_->follow(head);
+    if (!readers) return readers;
+    if (*readers != nullptr) reply_.add(**readers);
+  }
   reply_.add(executables_);
   if (reply_content_.satisfied() || !head.framing.has_body()) return &reply_;
-  const auto coding = coding_of(head);
-  if (!coding) return std::unexpected(coding.error());
-  if (!*coding) {
+  const Coding coding = coding_of(head);
+  if (coding == Coding::identity) {
     reply_.add(reply_content_);
     return &reply_;
   }
+  if (!can_be_repacked(coding)) return std::unexpected(wire::Flaw::coding);
   if (range_ && !range_->stand_in_for(head)) range_.reset();
   if (!range_ && head.status == 206) return std::unexpected(wire::Flaw::packed_range);
   // What is packed anew has other bytes at each place, so no range of it would fit another.
   const auto changes = range_ ? Recompressor::Changes::refuse : Recompressor::Changes::repack;
-  recompressor_ = std::make_unique<Recompressor>(**coding, reply_content_, changes);
+  const auto format = coding == Coding::gzip ? Recompressor::Format::gzip : Recompressor::Format::deflate;
+  recompressor_ = std::make_unique<Recompressor>(format, reply_content_, changes);
   reply_.add(*recompressor_);
   reply_.add(std::make_unique<Sieve>(echoes_, none_));  // For gzip's header, which may have a name and a comment.
   if (range_) reply_.add(*range_);

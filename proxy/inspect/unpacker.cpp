@@ -7,7 +7,7 @@
 
 namespace hallpass::inspect {
 
-Unpacker::Unpacker(Packing packing) : stream_(std::make_unique<z_stream>()) {
+Unpacker::Unpacker(Packing packing, Stops stops) : stream_(std::make_unique<z_stream>()), stops_(stops) {
   const int wrapped = packing == Packing::gzip ? MAX_WBITS + 16 : MAX_WBITS;
   // If this fails, so does every later call.
   inflateInit2(stream_.get(), packing == Packing::bare ? -MAX_WBITS : wrapped);
@@ -28,7 +28,7 @@ std::optional<std::string_view> Unpacker::step(std::string_view& input, std::spa
   stream_->avail_in = static_cast<uInt>(input.size());
   stream_->next_out = reinterpret_cast<Bytef*>(room.data());
   stream_->avail_out = static_cast<uInt>(room.size());
-  const int result = inflate(stream_.get(), Z_BLOCK);
+  const int result = inflate(stream_.get(), stops_ == Stops::at_blocks ? Z_BLOCK : Z_NO_FLUSH);
   if (result != Z_OK && result != Z_STREAM_END && result != Z_BUF_ERROR) return std::nullopt;
   at_end_ = result == Z_STREAM_END;
   const std::size_t used = input.size() - stream_->avail_in;

@@ -16,10 +16,12 @@ enum class Packing : std::uint8_t {
   bare,  ///< Deflate without a wrapper.
 };
 
-/// Unpacks a stream, and stops at the end of each of its blocks and members.
+/// Unpacks a stream, and stops at the end of each of its members, or of each block too.
 class Unpacker {
  public:
-  explicit Unpacker(Packing packing);
+  enum class Stops : std::uint8_t { at_blocks, at_members };
+
+  explicit Unpacker(Packing packing, Stops stops = Stops::at_blocks);
   Unpacker(const Unpacker&) = delete;
   Unpacker& operator=(const Unpacker&) = delete;
   ~Unpacker();
@@ -43,6 +45,7 @@ class Unpacker {
   std::unique_ptr<z_stream_s> stream_;
   std::uint64_t taken_ = 0;
   std::uint64_t given_ = 0;
+  Stops stops_;
   bool at_end_ = false;
 };
 

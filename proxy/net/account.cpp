@@ -30,19 +30,21 @@ void Account::open(Capacity& server, std::size_t memory_limit) {
   if (server_ != &server) server_ = &server;
 }
 
-double Account::own_fill() const {
-  return ratio(std::max(held_.memory.load(), held_.kernel / kernel_factor), memory_limit_);
+double Account::own_fill(std::size_t more) const {
+  return ratio(std::max(held_.memory + more, held_.kernel / kernel_factor), memory_limit_);
 }
 
-double Account::server_fill() const {
+double Account::server_fill(std::size_t more) const {
   const Capacity& server = *server_;
   // The floor spares a family with a few quiet connections while those that overfilled the server are being cut.
-  return ratio(held_.bytes(), std::max(2 * left_of(server.bytes, server.held.bytes()), 256 * kibibyte));
+  return ratio(held_.bytes() + more, std::max(2 * left_of(server.bytes, server.held.bytes() + more), 256 * kibibyte));
 }
 
-double Account::fill() const { return std::max(own_fill(), server_fill()); }
+double Account::fill(std::size_t more) const { return std::max(own_fill(more), server_fill(more)); }
 
-Reason Account::blame() const { return own_fill() >= server_fill() ? Reason::rate_limited : Reason::overloaded; }
+Reason Account::blame(std::size_t more) const {
+  return own_fill(more) >= server_fill(more) ? Reason::rate_limited : Reason::overloaded;
+}
 
 bool Account::crowds_last(std::size_t part) const {
   const Capacity& server = *server_;

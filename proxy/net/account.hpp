@@ -77,7 +77,8 @@ class Account {
   void open(Capacity& server, std::size_t memory_limit);
 
   /// How much of its bound is used. Past 1, the connections that hold most are cut.
-  double fill() const;
+  /// `more` is memory that it does not hold yet.
+  double fill(std::size_t more = 0) const;
   /// It holds some of the last eighth of the descriptors, and more than are free.
   bool is_short_of_descriptors() const { return crowds_last(8); }
   /// False in the last twelfth, which a burst of requests that were admitted together must not take.
@@ -87,13 +88,13 @@ class Account {
   /// Why no request may begin now.
   std::optional<Shortage> shortage() const;
   /// `rate_limited` if the family's own bound is the nearest, and `overloaded` if the server's is.
-  Reason blame() const;
+  Reason blame(std::size_t more = 0) const;
 
  private:
   friend class Charge;
   friend class Patience;
-  double own_fill() const;
-  double server_fill() const;
+  double own_fill(std::size_t more) const;
+  double server_fill(std::size_t more) const;
   bool crowds_last(std::size_t part) const;
 
   std::atomic<Capacity*> server_{nullptr};

@@ -27,7 +27,10 @@ Exchange::Exchange(Session& session, Outgoing& request, const wire::ReplyStyle& 
       timer_(session),
       active_at_(session.loop().now()),
       wants_websocket_(request.wants_websocket) {
-  if (session.permit().up.charge(request.start.size())) up_.send(session.upstream(), request.start);
+  if (session.permit().up.charge(request.start.size())) {
+    unsent_ = request.start;
+    send_from_start();
+  }
   timer_.start(session.loop(), session.site().settings.idle_timeout);
 }
 
@@ -40,10 +43,18 @@ Exchange::State Exchange::step() {
   return state_;
 }
 
+/// In pieces, since the outlet copies what its socket does not take, and the start may hold all of a large body.
+std::size_t Exchange::send_from_start() {
+  const std::string_view piece = unsent_.substr(0, 2 * net::Buffers::read_size);
+  unsent_.remove_prefix(piece.size());
+  up_.send(session_.upstream(), piece);
+  return piece.size();
+}
+
 void Exchange::pump_request() {
   // If the origin stops reading, its reply may still say why, so a failed write ends nothing here.
   for (std::size_t moved = 0; state_ == State::running && up_.flush(session_.upstream()) == Status::ok;) {
-    if (request_body_.done()) {
+    if (unsent_.empty() && request_body_.done()) {
       request_sent_ = true;
       pass_on_half_close();
       return;
@@ -52,7 +63,7 @@ void Exchange::pump_request() {
       session_.loop().wake_next_turn(session_);
       return;
     }
-    const net::Transfer read = move_request_body();
+    const net::Transfer read = unsent_.empty() ? move_request_body() : net::Transfer{Status::ok, send_from_start()};
     if (read.status == Status::blocked) return;
     if (read.status != Status::ok) fail(Reason::client_reset);
     moved += read.bytes;

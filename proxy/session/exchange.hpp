@@ -43,6 +43,8 @@ class Exchange {
   State step();
 
   Reason failure() const { return failure_; }
+  /// The request will not be sent again, and its `start` is no longer read.
+  bool is_past_start() const { return heard_ && unsent_.empty(); }
   bool client_reusable() const { return delivery_.keep_alive; }
   bool upstream_reusable() const { return upstream_reusable_ && request_sent_ && !half_closed_; }
   /// Whether a plain close would pass for the end of the reply.
@@ -56,6 +58,7 @@ class Exchange {
 
  private:
   void pump_request();
+  std::size_t send_from_start();
   net::Transfer move_request_body();
   void keep_copy(std::string_view sent);
   void pass_on_half_close();
@@ -73,6 +76,7 @@ class Exchange {
   void fail_in_body(Reason reason);
 
   Session& session_;
+  std::string_view unsent_;  ///< Of the request's start.
   wire::BodyCopier& request_body_;
   std::string*& copy_;
   inspect::Screen* screen_;

@@ -133,6 +133,7 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
     } else {
       next = co_await serve_plain(session, request);
     }
+    request.attempt.reading.reset();
     if (next != Next::request || (tunnel != nullptr && tunnel->one_request)) co_return next;
 
     // A client without a token gets no longer to find one than it got for its first request.
@@ -149,7 +150,7 @@ net::Task<Next> serve_http(Session& session, const HttpTunnel* tunnel) {
   }
 }
 
-net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal) {
+net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal, wire::Wording wording) {
   if (info(refusal.reason).status == 407) request.known_client = false;
   const bool ended = refusal.reason == Reason::grant_expired || refusal.reason == Reason::grant_revoked;
   if (request.body_pending || ended || session.site().connections.draining()) request.style.keep_alive = false;
@@ -160,7 +161,7 @@ net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refus
   const auto& upstream = session.site().settings.upstream;
   if (refusal.flaw == wire::Flaw::proxy_unreached && upstream) destination = &upstream->proxy;
   wire::append_refusal(reply, refusal.reason, destination, refusal.decision ? refusal.decision->text() : "",
-                       request.style, refusal.flaw);
+                       request.style, refusal.flaw, wording);
   const bool sent = co_await session.send(reply);
   if (!sent) co_return Next::close;
   if (request.style.keep_alive) co_return Next::request;

@@ -42,7 +42,8 @@ net::Task<Next> serve_plain(Session& session, HttpRequest& request);
 net::Task<Next> serve_task_api(Session& session, HttpRequest& request);
 
 /// Sends a refusal that is on record.
-net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal);
+net::Task<Next> send_refusal(Session& session, HttpRequest& request, const Refusal& refusal,
+                             wire::Wording wording = {});
 /// Records and sends the refusal of a request that cannot be read to its end.
 net::Task<Next> reject(Session& session, HttpRequest& request, Reason reason);
 /// Refuses a request that was allowed and then failed. Its close record says why.

@@ -352,10 +352,15 @@ net::Task<std::expected<void, Refusal>> Session::establish(Attempt& attempt) {
 
 void Session::hold(std::unique_ptr<Permit> admitted) {
   permit_ = std::move(admitted);
-  // In a fleet, its token may have become known only as it was judged.
-  if (account() == site_.lobby.account()) belong_to(*permit_->attempt().credential);
+  recognise(*permit_->attempt().credential);
+}
+
+void Session::recognise(const TokenHash& token) {
+  if (account() == site_.lobby.account()) belong_to(token);
   seat_.reset();
 }
+
+bool Session::has_left() { return client_.failed() || client_.hung_up(); }
 
 void Session::become_tunnel(TunnelParts parts) {
   parts.client = std::move(client_);

@@ -92,6 +92,7 @@ class Session final : public Connection, public net::Fiber {
   void wake() override;
   void cut(Reason reason) override;
   void go_on() override { loop().wake(*this); }
+  bool has_left() override;
   void drain() override { loop().wake(*this); }
 
   Site& site() const { return site_; }
@@ -99,6 +100,9 @@ class Session final : public Connection, public net::Fiber {
   /// An idle session is between two requests. It counts against its grant, ends with it, and is closed to make room.
   void set_idle(bool idle);
   const std::shared_ptr<net::Account>& family() const { return account(); }
+  using Connection::book;
+  /// For a token that the gate has accepted. In a fleet, it may have become known only as it was judged.
+  void recognise(const TokenHash& token);
 
   // Who the client is.
   const Endpoint& address() const { return address_; }

@@ -62,6 +62,19 @@ Passage BodyCopier::finish_at_close(std::string& out) {
 
 bool BodyCopier::done() const { return state_ == State::done; }
 
+void BodyCopier::frame(std::string& out, std::size_t from) {
+  if (!std::exchange(gathering_, false)) return;
+  // Where chunks go out as they come, the one under way takes in what was gathered, and its end is still to be written.
+  const bool goes_on = keeps_chunks() && (state_ == State::chunk || state_ == State::chunk_end);
+  if (const std::uint64_t size = out.size() - from + (goes_on ? remaining_ : 0); size > 0) {
+    std::string size_line;
+    append_size_line(size_line, size);
+    out.insert(from, size_line);
+    if (!goes_on) out += crlf;
+  }
+  if (done()) out.append(last_chunk).append(trailers_).append(crlf);
+}
+
 std::uint64_t BodyCopier::verbatim() const {
   if (filter_ != nullptr && (write_chunks_ || !filter_->satisfied())) return 0;
   if (state_ == State::chunk) return remaining_;
@@ -80,7 +93,7 @@ std::size_t BodyCopier::copy_content(std::string_view input, std::string& out) {
   if (state_ != State::until_close) input = input.substr(0, remaining_);
   if (filter_ != nullptr) {
     std::string filtered;
-    if (const Passage passage = filter_->pass(input, write_chunks_ ? filtered : out); !passage) {
+    if (const Passage passage = filter_->pass(input, writes_chunks_now() ? filtered : out); !passage) {
       state_ = stop_for(passage.error());
       return 0;
     }
@@ -97,9 +110,9 @@ std::size_t BodyCopier::copy_content(std::string_view input, std::string& out) {
 
 void BodyCopier::write_content(std::string_view content, std::string& out) const {
   if (content.empty()) return;
-  if (write_chunks_) append_size_line(out, content.size());
+  if (writes_chunks_now()) append_size_line(out, content.size());
   out += content;
-  if (write_chunks_) out += crlf;
+  if (writes_chunks_now()) out += crlf;
 }
 
 BodyCopier::State BodyCopier::finish(std::string& out) {
@@ -108,7 +121,7 @@ BodyCopier::State BodyCopier::finish(std::string& out) {
     if (const Passage passage = filter_->finish(rest, trailers_); !passage) return stop_for(passage.error());
     write_content(rest, out);
   }
-  if (write_chunks_) out.append(last_chunk).append(trailers_).append(crlf);
+  if (writes_chunks_now()) out.append(last_chunk).append(trailers_).append(crlf);
   return State::done;
 }
 

@@ -28,6 +28,11 @@ class BodyCopier {
 
   bool done() const;
 
+  /// Until `frame`, it writes the bare content, so that this can be read in one piece. Call it before the first `copy`.
+  void gather() { gathering_ = write_chunks_; }
+  /// Puts the framing around what it has gathered in `out` from `from` on.
+  void frame(std::string& out, std::size_t from);
+
   /// How many of the next bytes pass unchanged, so that the caller may move them itself and report them to `skip`.
   std::uint64_t verbatim() const;
   void skip(std::uint64_t bytes);
@@ -45,11 +50,13 @@ class BodyCopier {
   State finish(std::string& out);
   State stop_for(Reason reason);
   /// Whether a chunk goes out with the size that it came with.
-  bool keeps_chunks() const { return write_chunks_ && filter_ == nullptr; }
+  bool keeps_chunks() const { return writes_chunks_now() && filter_ == nullptr; }
+  bool writes_chunks_now() const { return write_chunks_ && !gathering_; }
 
   State state_ = State::done;
   Reason failure_ = Reason::bad_request;
   bool write_chunks_ = false;
+  bool gathering_ = false;
   bool lenient_ = false;
   ContentFilter* filter_ = nullptr;
   std::uint64_t remaining_ = 0;       ///< Of the body, or of the chunk.

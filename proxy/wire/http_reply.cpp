@@ -65,8 +65,12 @@ struct Refusal {
   std::string_view summary;  ///< "hallpass: host_not_allowed example.com:443". Safe in a phrase and in JSON.
   std::string_view decision;
   std::string_view flaw;
+  std::string_view particular;
 
-  std::string_view sentence() const { return flaw.empty() ? reason.sentence : flaw; }
+  std::string_view sentence() const {
+    if (!particular.empty()) return particular;
+    return flaw.empty() ? reason.sentence : flaw;
+  }
 };
 
 void append_problem(std::string& out, const Refusal& refusal, bool nested) {
@@ -120,6 +124,22 @@ void append_body(std::string& out, std::string_view body, const ReplyStyle& styl
   if (!style.head_only) out += body;
 }
 
+void append_rest(std::string& out, const LocalReply& reply, const ReplyStyle& style) {
+  // A handler may echo its input into a field, and a line break there would start a field of the client's choice.
+  const auto append_checked = [&out](std::string_view name, std::string_view value) {
+    if (is_token(name) && is_field_value(value)) append_field(out, name, value);
+  };
+  if (!reply.content_type.empty()) append_checked("Content-Type", reply.content_type);
+  for (const auto& [name, value] : reply.fields) append_checked(name, value);
+
+  if (reply.status == 204) {  // RFC 9110 section 8.6: not even a length.
+    append_persistence(out, style.keep_alive, style.client_minor_version);
+    out += crlf;
+  } else {
+    append_body(out, reply.body, style);
+  }
+}
+
 }  // namespace
 
 Form form_for(std::string_view user_agent, std::string_view content_type) {
@@ -129,7 +149,7 @@ Form form_for(std::string_view user_agent, std::string_view content_type) {
 }
 
 void append_refusal(std::string& out, Reason reason, const Destination* destination, std::string_view decision,
-                    const ReplyStyle& style, Flaw flaw) {
+                    const ReplyStyle& style, Flaw flaw, const Wording& wording) {
   // Kept between calls, so that a flood of refusals allocates nothing.
   thread_local std::string summary;
   thread_local std::string body;
@@ -144,12 +164,14 @@ void append_refusal(std::string& out, Reason reason, const Destination* destinat
     append_number(summary, destination->port);
   }
   // A reason that has no reply of its own must still not read as a success.
-  const Refusal refusal{about, about.status >= 400 ? about.status : 403, summary, decision, describe(flaw)};
+  const int status = wording.form != nullptr ? wording.form->status : about.status >= 400 ? about.status : 403;
+  const Refusal refusal{about, status, summary, decision, describe(flaw), wording.sentence};
 
   append_status(out, refusal.status);
   out.append(summary).append(where_to_look).append(crlf);
   append_refusal_fields(out, refusal);
   body.clear();
+  if (wording.form != nullptr) return append_rest(out, *wording.form, style);
   if (style.form == Form::plain_text) {
     out += "Content-Type: text/plain; charset=utf-8\r\n";
     append_plain_text(body, refusal);
@@ -166,19 +188,7 @@ void append_refusal(std::string& out, Reason reason, const Destination* destinat
 void append_local_reply(std::string& out, const LocalReply& reply, const ReplyStyle& style) {
   append_status(out, reply.status);
   out.append(status_phrase(reply.status)).append(crlf);
-  // A handler may echo its input into a field, and a line break there would start a field of the client's choice.
-  const auto append_checked = [&out](std::string_view name, std::string_view value) {
-    if (is_token(name) && is_field_value(value)) append_field(out, name, value);
-  };
-  if (!reply.content_type.empty()) append_checked("Content-Type", reply.content_type);
-  for (const auto& [name, value] : reply.fields) append_checked(name, value);
-
-  if (reply.status == 204) {  // RFC 9110 section 8.6: not even a length.
-    append_persistence(out, style.keep_alive, style.client_minor_version);
-    out += crlf;
-  } else {
-    append_body(out, reply.body, style);
-  }
+  append_rest(out, reply, style);
 }
 
 }  // namespace hallpass::wire

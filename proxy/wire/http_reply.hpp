@@ -29,17 +29,23 @@ struct ReplyStyle {
   int client_minor_version = 1;
 };
 
-/// Appends a refusal: the reason in the status line and the fields, and a problem document.
-/// `destination` is null and `decision` empty where there is none.
-void append_refusal(std::string& out, Reason reason, const Destination* destination, std::string_view decision,
-                    const ReplyStyle& style, Flaw flaw = Flaw::none);
-
 struct LocalReply {
   int status = 200;
   std::string content_type;
   std::string body;
   std::vector<std::pair<std::string, std::string>> fields;
 };
+
+/// What a refusal says in place of its reason's own words.
+struct Wording {
+  std::string_view sentence;         ///< Without control characters.
+  const LocalReply* form = nullptr;  ///< Its status, fields and body.
+};
+
+/// Appends a refusal: the reason in the status line and the fields, and a problem document.
+/// `destination` is null and `decision` empty where there is none.
+void append_refusal(std::string& out, Reason reason, const Destination* destination, std::string_view decision,
+                    const ReplyStyle& style, Flaw flaw = Flaw::none, const Wording& wording = {});
 
 /// Appends a reply of the admin API or the task API, with its Content-Length.
 void append_local_reply(std::string& out, const LocalReply& reply, const ReplyStyle& style);
