@@ -92,7 +92,8 @@ void HttpRules::follow_segments(const PathReading& path, bool with_exact, Leaves
     const auto [node, depth, may_have_ended] = pending.back();
     pending.pop_back();
     if (node->rest) leaves.push_back(node->rest.get());
-    if (depth == path.segments().size()) {
+    const bool is_root = depth == 0 && path.segments().size() == 1 && path.segments().front().text.empty();
+    if (depth == path.segments().size() || is_root) {
       if (node->exact && with_exact) leaves.push_back(node->exact.get());
     } else if (!may_have_ended) {
       const PathReading::Segment& segment = path.segments()[depth];

@@ -67,6 +67,7 @@ Result<std::vector<std::string>> parse_methods(std::string_view text, ListKind l
 /// With a final / spelled /**. A / alone is no path.
 Result<std::string> parse_path(std::string_view text) {
   if (text.size() <= 1) return std::string();
+  if (text == "/.") return std::string(text);  // The root alone.
   std::string path = std::string(text) + (text.ends_with('/') ? "**" : "");
   const PathReading reading(path);
   const auto& segments = reading.segments();

@@ -85,6 +85,12 @@ TEST_F(Inspecting, AnAllowRuleMustMatchEveryReading) {
                 "/f/",      "/f/%20"});
 }
 
+TEST_F(Inspecting, ADotIsTheRootAlone) {
+  grant = grant_of({"GET a.test/."});
+  expect_paths(allowed, {"/", "/."});
+  expect_paths(path_not_allowed, {"/x", "//", "//x", "/./x", "/.x"});
+}
+
 TEST_F(Inspecting, DotDotInAnySpellingIsRefusedWhereAPathRuleDecides) {
   const Lines climbing{"/p/..",
                        "/p/%2e%2E/x",
