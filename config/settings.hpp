@@ -32,6 +32,7 @@ struct Timeouts {
   Duration connect = std::chrono::seconds(10);
   Duration idle = std::chrono::hours(2);
   Duration drain = std::chrono::seconds(10);
+  Duration approval = std::chrono::minutes(2);
 };
 
 struct Audit {

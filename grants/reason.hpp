@@ -152,8 +152,8 @@ inline constexpr auto reason_table = std::to_array<ReasonRow>({
       "The tunnel does not carry the protocol of its port. Other protocols need a tcp:// rule."}},
     {Reason::rate_limited,
      {"rate_limited", 429, "deny", "http_request_denied",
-      "The grant is at its limit of requests a second, of open connections, or of the memory and log that go with "
-      "them. Try again shortly."}},
+      "The grant is at its limit of requests a second, of open connections, of requests that wait for approval, or of "
+      "the memory and log that go with them. Try again shortly."}},
     {Reason::bad_request,
      {"bad_request", 400, "deny", "http_request_error",
       "The request is malformed or ambiguous. Check its target, host, port and framing."}},

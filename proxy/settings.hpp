@@ -17,6 +17,8 @@ class OriginTrust;
 
 namespace hallpass {
 
+class Asker;
+
 /// What comes before the first request on one listener.
 struct Frontage {
   std::vector<Network> proxy_protocol_from;       ///< Peers there begin with a PROXY header.
@@ -75,6 +77,7 @@ struct Services {
   /// If set, a worker calls it before each turn, and may be held up there.
   std::function<void()> before_turn;
   net::Capacity* capacity = nullptr;  ///< The proxy sets this itself.
+  Asker* asker = nullptr;             ///< Without one, a request that needs approval is refused.
 };
 
 }  // namespace hallpass

@@ -156,6 +156,7 @@ void read_timeouts(const Field& field, Timeouts& timeouts) {
       {"dns", [&](const Field& f) { assign(timeouts.dns, f.duration()); }},
       {"connect", [&](const Field& f) { assign(timeouts.connect, f.duration()); }},
       {"idle", [&](const Field& f) { assign(timeouts.idle, f.duration()); }},
+      {"approval", [&](const Field& f) { assign(timeouts.approval, f.duration()); }},
       {"drain", [&](const Field& f) { assign(timeouts.drain, f.duration(Duration::zero())); }},
   });
 }
