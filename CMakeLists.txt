@@ -27,6 +27,7 @@ pkg_check_modules(nghttp2 REQUIRED IMPORTED_TARGET libnghttp2>=1.52)
 pkg_check_modules(zstd REQUIRED IMPORTED_TARGET libzstd)
 pkg_check_modules(cares REQUIRED IMPORTED_TARGET libcares)
 pkg_check_modules(psl REQUIRED IMPORTED_TARGET libpsl)
+pkg_check_modules(simdjson REQUIRED IMPORTED_TARGET simdjson>=3)
 pkg_check_modules(prometheus REQUIRED IMPORTED_TARGET prometheus-cpp-core)
 pkg_check_modules(seccomp REQUIRED IMPORTED_TARGET libseccomp)
 pkg_check_modules(netlink REQUIRED IMPORTED_TARGET libnftnl libmnl)
@@ -37,7 +38,7 @@ pkg_check_modules(libcurl REQUIRED libcurl>=7.85)
 set(hallpass_unbatched cli/main.cpp proxy/net/asio.cpp)
 
 hallpass_layer(base TREES base PUBLIC Boost::json fmt::fmt Threads::Threads
-               PRIVATE Boost::url OpenSSL::Crypto spdlog::spdlog)
+               PRIVATE Boost::url OpenSSL::Crypto spdlog::spdlog PkgConfig::simdjson)
 hallpass_layer(grants TREES grants PUBLIC hallpass_base PRIVATE PkgConfig::psl)
 hallpass_layer(store TREES store PUBLIC hallpass_grants PRIVATE SQLite::SQLite3)
 # libcurl and libpq are loaded at their first use, so only their headers are needed here.
