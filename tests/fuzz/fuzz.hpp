@@ -25,6 +25,7 @@ using Targets = std::vector<Target>;
 Targets http_targets();
 Targets handshake_targets();
 Targets sieve_targets();
+Targets graphql_targets();
 Targets grant_targets();
 Targets config_targets();
 Targets audit_targets();
