@@ -26,6 +26,7 @@ Targets http_targets();
 Targets handshake_targets();
 Targets sieve_targets();
 Targets graphql_targets();
+Targets git_targets();
 Targets grant_targets();
 Targets config_targets();
 Targets audit_targets();
