@@ -17,11 +17,18 @@
 // converted, and its conversions refuse honest ones (large numbers, half an emoji), so their grammar is checked here.
 namespace hallpass::strict {
 
+/// The values at one depth, in the text's order, which puts a value's items side by side.
+struct Level {
+  const Tree* tree = nullptr;
+  std::size_t depth = 0;
+  std::vector<Value> values;
+  std::unique_ptr<Level> deeper;
+};
+
 struct Tree {
   std::string_view text;
   std::string escaped_keys;
-  /// The values at each depth in the text's order, which puts a value's items side by side.
-  std::vector<std::vector<Value>> levels;
+  Level top{.tree = this};
   mutable bool ambiguous = false;
 };
 
@@ -29,7 +36,7 @@ namespace {
 
 namespace ondemand = simdjson::ondemand;
 
-constexpr std::string_view not_json = "the body is not valid JSON";
+constexpr std::string_view not_json = "The body is not valid JSON.";
 constexpr std::size_t max_text = std::size_t{1} << 30;  // Offsets have 32 bits.
 constexpr std::size_t max_kept_text = std::size_t{1} << 20;
 
@@ -153,15 +160,14 @@ class TreeBuilder {
     origin_ = padded.data() + 1;
 
     const simdjson::error_code error = workspace_.parser.iterate(padded.data(), size, padded.size()).get(document_);
-    if (error == simdjson::MEMALLOC) return std::unexpected("there is no memory to read the JSON");
-    if (error == simdjson::UTF8_ERROR) return std::unexpected("the JSON is not in UTF-8");
+    if (error == simdjson::MEMALLOC) return std::unexpected("There is no memory to read the JSON.");
+    if (error == simdjson::UTF8_ERROR) return std::unexpected("The JSON is not in UTF-8.");
     ondemand::array brackets;
     if (error || !escapes_are_valid({padded.data(), size}) || document_.get_array().get(brackets) ||
-        !add_items(brackets, 0)) {
+        !add_items(brackets, tree_.top)) {
       return std::unexpected(fault_);
     }
-    if (tree_.levels.empty() || tree_.levels[0].size() != 1 ||
-        document_.current_location().error() != simdjson::OUT_OF_BOUNDS) {
+    if (tree_.top.values.size() != 1 || document_.current_location().error() != simdjson::OUT_OF_BOUNDS) {
       return std::unexpected(not_json);
     }
     return {};
@@ -175,53 +181,51 @@ class TreeBuilder {
 
   std::uint32_t offset(const char* place) const { return static_cast<std::uint32_t>(place - origin_); }
 
-  std::uint32_t count_at(std::size_t depth) const {
-    return depth < tree_.levels.size() ? static_cast<std::uint32_t>(tree_.levels[depth].size()) : 0;
-  }
-
   // NOLINTBEGIN(misc-no-recursion): max_depth bounds it.
-  bool add_items(ondemand::array& array, std::size_t depth) {
+  bool add_items(ondemand::array& array, Level& level) {
     for (auto item : array) {
       ondemand::value source;
-      if (std::move(item).get(source) || !add(source, nullptr, depth)) return false;
+      if (std::move(item).get(source) || !add(source, nullptr, level)) return false;
     }
     return true;
   }
 
-  bool add_members(ondemand::object& object, std::size_t depth) {
-    const std::uint32_t first = count_at(depth);
+  bool add_members(ondemand::object& object, Level& level) {
+    const std::size_t first = level.values.size();
     for (auto member : object) {
-      ondemand::field field;
-      if (std::move(member).get(field) || !add(field.value(), field.key().raw(), depth)) return false;
+      if (member.error()) return false;
+      ondemand::field& field = member.value_unsafe();
+      if (!add(field.value(), field.key().raw(), level)) return false;
     }
-    return count_at(depth) - first < 2 || keys_differ(std::span(tree_.levels[depth]).subspan(first));
+    return level.values.size() - first < 2 || keys_differ(std::span(level.values).subspan(first));
   }
 
-  bool add_container(ondemand::value& source, char bracket, std::size_t depth) {
+  bool fill(Value& value, ondemand::value& source, Level& level) {
+    if (!level.deeper) level.deeper = std::make_unique<Level>(Level{.tree = &tree_, .depth = level.depth + 1});
+    Level& deeper = *level.deeper;
+    value.first_item_ = static_cast<std::uint32_t>(deeper.values.size());
     ondemand::array array;
     ondemand::object object;
-    return bracket == '[' ? !source.get_array().get(array) && add_items(array, depth + 1)
-                          : !source.get_object().get(object) && add_members(object, depth + 1);
+    const bool filled = origin_[value.start_] == '[' ? !source.get_array().get(array) && add_items(array, deeper)
+                                                     : !source.get_object().get(object) && add_members(object, deeper);
+    value.item_count_ = static_cast<std::uint32_t>(deeper.values.size()) - value.first_item_;
+    return filled;
   }
 
-  bool add(ondemand::value& source, const char* key, std::size_t depth) {
-    if (depth >= max_depth) return fail("the JSON is nested more than 256 deep");
-    if (++values_ > max_values) return fail("the JSON has more than 4,194,304 values");
-    if (depth == tree_.levels.size()) tree_.levels.emplace_back();
+  bool add(ondemand::value& source, const char* key, Level& level) {
+    if (level.depth >= max_depth) return fail("The JSON is nested more than 256 deep.");
+    if (++values_ > max_values) return fail("The JSON has more than 4,194,304 values.");
 
     const std::string_view token = source.raw_json_token();
     if (token.empty()) return false;
     const char* end = token.data() + token.size();
-    Value value;
-    value.tree_ = &tree_;
+    Value& value = level.values.emplace_back();
+    value.level_ = &level;
     value.start_ = offset(token.data());
-    value.depth_ = depth & 0x1ffU;
     if (key != nullptr && !set_key(value, {key, before_blanks(before_blanks(token.data()) - 1) - 1})) return false;
 
     if (token.front() == '[' || token.front() == '{') {
-      value.first_item_ = count_at(depth + 1);
-      if (!add_container(source, token.front(), depth) || document_.current_location().get(end)) return false;
-      value.item_count_ = (count_at(depth + 1) - value.first_item_) & 0x7fffffU;
+      if (!fill(value, source, level) || document_.current_location().get(end)) return false;
     } else if (token.front() == '"') {
       // Left unread before a colon, it would be skipped as a key, with all that follows.
       if (source.get_raw_json_string().error()) return false;
@@ -230,7 +234,6 @@ class TreeBuilder {
       return false;
     }
     value.size_ = offset(before_blanks(end)) - value.start_;
-    tree_.levels[depth].push_back(value);
     return true;
   }
   // NOLINTEND(misc-no-recursion)
@@ -241,7 +244,7 @@ class TreeBuilder {
     if (!key.contains('\\')) return true;
     const std::size_t start = tree_.escaped_keys.size();
     // Go makes U+FFFD of each, and so one key of several.
-    if (!append_unescaped(tree_.escaped_keys, key)) return fail("a key in the JSON has a lone surrogate");
+    if (!append_unescaped(tree_.escaped_keys, key)) return fail("A key in the JSON has a lone surrogate.");
     value.key_start_ = static_cast<std::uint32_t>(tree_.text.size() + start);
     value.key_size_ = static_cast<std::uint32_t>(tree_.escaped_keys.size() - start);
     return true;
@@ -254,7 +257,7 @@ class TreeBuilder {
       return a->key_size_ != b->key_size_ ? a->key_size_ < b->key_size_ : a->key() < b->key();
     });
     return std::ranges::adjacent_find(order_, {}, &Value::key) == order_.end() ||
-           fail("an object in the JSON has the same key twice");
+           fail("An object in the JSON has the same key twice.");
   }
 
   Tree& tree_;
@@ -267,7 +270,7 @@ class TreeBuilder {
 };
 
 Type Value::type() const {
-  switch (tree_->text[start_]) {
+  switch (level_->tree->text[start_]) {
     case '{':
       return Type::object;
     case '[':
@@ -284,7 +287,7 @@ Type Value::type() const {
   }
 }
 
-std::string_view Value::raw() const { return tree_->text.substr(start_, size_); }
+std::string_view Value::raw() const { return level_->tree->text.substr(start_, size_); }
 
 std::optional<std::string> Value::string() const {
   if (type() != Type::string) return std::nullopt;
@@ -295,13 +298,13 @@ std::optional<std::string> Value::string() const {
 
 std::span<const Value> Value::items() const {
   if (item_count_ == 0) return {};
-  return std::span(tree_->levels[std::size_t{depth_} + 1]).subspan(first_item_, item_count_);
+  return std::span(level_->deeper->values).subspan(first_item_, item_count_);
 }
 
 std::string_view Value::key() const {
-  const std::string_view text = tree_->text;
+  const std::string_view text = level_->tree->text;
   if (key_start_ < text.size()) return text.substr(key_start_, key_size_);
-  return std::string_view(tree_->escaped_keys).substr(key_start_ - text.size(), key_size_);
+  return std::string_view(level_->tree->escaped_keys).substr(key_start_ - text.size(), key_size_);
 }
 
 const Value* Value::find(std::string_view name) const {
@@ -311,15 +314,15 @@ const Value* Value::find(std::string_view name) const {
     if (const std::string_view key = member.key(); key == name) {
       found = &member;
     } else if (may_pass_for(key, name)) {
-      tree_->ambiguous = true;
+      level_->tree->ambiguous = true;
     }
   }
   return found;
 }
 
 std::expected<Document, std::string_view> Document::parse(std::string_view text) {
-  if (text.size() > max_text) return std::unexpected("the JSON is larger than 1 GiB");
-  if (text.starts_with("\xef\xbb\xbf")) return std::unexpected("the JSON starts with a byte order mark");
+  if (text.size() > max_text) return std::unexpected("The JSON is larger than 1 GiB.");
+  if (text.starts_with("\xef\xbb\xbf")) return std::unexpected("The JSON starts with a byte order mark.");
   // Fresh pages would cost more than the parsing.
   thread_local Workspace kept;
   Workspace passing;
@@ -336,7 +339,7 @@ Document::Document(Document&&) noexcept = default;
 Document& Document::operator=(Document&&) noexcept = default;
 Document::~Document() = default;
 
-const Value& Document::root() const { return tree_->levels[0][0]; }
+const Value& Document::root() const { return tree_->top.values.front(); }
 bool Document::ambiguous() const { return tree_->ambiguous; }
 
 }  // namespace hallpass::strict

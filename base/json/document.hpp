@@ -16,6 +16,7 @@ enum class Type : std::uint8_t { null, boolean, number, string, array, object };
 inline constexpr std::size_t max_depth = 256;
 inline constexpr std::size_t max_values = std::size_t{4} * 1024 * 1024;
 
+struct Level;
 struct Tree;
 
 /// A part of a Document, which it must not outlive.
@@ -39,14 +40,13 @@ class Value {
   friend class TreeBuilder;
 
   // Offsets rather than pointers, because a large document has millions of values.
-  const Tree* tree_ = nullptr;
+  const Level* level_ = nullptr;
   std::uint32_t start_ = 0;
   std::uint32_t size_ = 0;
   std::uint32_t key_start_ = 0;  ///< In the text, or past its end among the keys that had escapes.
   std::uint32_t key_size_ = 0;
   std::uint32_t first_item_ = 0;  ///< Among the values that lie one deeper.
-  std::uint32_t item_count_ : 23 = 0;
-  std::uint32_t depth_ : 9 = 0;
+  std::uint32_t item_count_ = 0;
 };
 
 class Document {
