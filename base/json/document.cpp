@@ -7,6 +7,7 @@
 #include <bit>
 #include <charconv>
 #include <cstring>
+#include <functional>
 #include <iterator>
 #include <vector>
 
@@ -140,6 +141,11 @@ bool may_pass_for(std::string_view key, std::string_view name) {
   return name.empty() && (key.empty() || key.front() == '\0');
 }
 
+struct Ranked {
+  std::size_t rank;
+  const Value* member;
+};
+
 struct Workspace {
   ondemand::parser parser;
   std::string padded;
@@ -251,12 +257,18 @@ class TreeBuilder {
   }
 
   bool keys_differ(std::span<const Value> members) {
+    // In a large object, hashes spare the sort most of its visits to the text. Collisions only bring those back.
+    const bool is_large = members.size() > 16;
     order_.clear();
-    for (const Value& member : members) order_.push_back(&member);
-    std::ranges::sort(order_, [](const Value* a, const Value* b) {
-      return a->key_size_ != b->key_size_ ? a->key_size_ < b->key_size_ : a->key() < b->key();
-    });
-    return std::ranges::adjacent_find(order_, {}, &Value::key) == order_.end() ||
+    order_.reserve(members.size());
+    for (const Value& member : members) {
+      order_.push_back({is_large ? std::hash<std::string_view>()(member.key()) : member.key_size_, &member});
+    }
+    const auto before = [](const Ranked& a, const Ranked& b) {
+      return a.rank != b.rank ? a.rank < b.rank : a.member->key() < b.member->key();
+    };
+    std::ranges::sort(order_, before);
+    return std::ranges::adjacent_find(order_, std::not_fn(before)) == order_.end() ||
            fail("An object in the JSON has the same key twice.");
   }
 
@@ -265,7 +277,7 @@ class TreeBuilder {
   ondemand::document document_;
   const char* origin_ = nullptr;  ///< Where the text starts in its padded copy.
   std::size_t values_ = 0;
-  std::vector<const Value*> order_;
+  std::vector<Ranked> order_;
   std::string_view fault_ = not_json;
 };
 
