@@ -3,6 +3,7 @@
 #include "base/text/escape.hpp"
 #include "base/text/lexical.hpp"
 #include "base/text/url.hpp"
+#include "proxy/actions/charset.hpp"
 #include "proxy/actions/graphql_form.hpp"
 #include "proxy/actions/graphql_lexer.hpp"
 #include "proxy/actions/graphql_request.hpp"
@@ -28,13 +29,9 @@ Declared declared_by(const wire::RequestHead& head) {
   const auto is_type = [](const wire::Field& field) { return lexical::lowered(field.name) == "content-type"; };
   const std::string type = lexical::lowered(head.find("Content-Type").value_or(""));
   if (std::ranges::count_if(head.fields, is_type) > 1 || type.contains(',')) return {BodyKind::unsupported};
-  Declared declared;
-  for (std::size_t at = type.find("charset"); at != std::string::npos; at = type.find("charset", at + 1)) {
-    const std::string charset = lexical::as_word(type.substr(at, type.find(';', at) - at), "");
-    if (charset == "charsetutf8") continue;
-    if (charset != "charsetusascii" && charset != "charsetiso88591") return {BodyKind::unsupported};
-    declared.ascii_only = true;
-  }
+  const Charset charset = charset_of(type);
+  if (charset == Charset::other) return {BodyKind::unsupported};
+  Declared declared{.ascii_only = charset == Charset::ascii_only};
   const std::string_view media = lexical::trimmed(std::string_view(type).substr(0, type.find(';')));
   const auto mentions = [&](std::string_view word) { return media.contains(word); };
   if (std::ranges::any_of(std::array{"multipart", "cbor", "msgpack", "yaml"}, mentions)) return {BodyKind::unsupported};

@@ -2,6 +2,7 @@
 
 #include "base/json/document.hpp"
 #include "base/text/escape.hpp"
+#include "proxy/actions/charset.hpp"
 #include "proxy/actions/mcp_fields.hpp"
 #include "proxy/actions/mcp_lists.hpp"
 #include "proxy/actions/mcp_message.hpp"
@@ -36,15 +37,10 @@ bool is_declared(const Message& message) {
          (is_usual_path && !message.path.contains("/.well-known/"));
 }
 
-/// Whether an origin that heeds the declared charset reads these bytes as UTF-8 does.
 bool reads_as_utf8(std::string_view type, std::string_view content) {
-  for (std::size_t at = type.find("charset"); at != std::string_view::npos; at = type.find("charset", at + 1)) {
-    const std::string charset = lexical::as_word(std::string(type.substr(at, type.find(';', at) - at)), "");
-    if (charset == "charsetutf8") continue;
-    if (charset != "charsetusascii" && charset != "charsetiso88591") return false;
-    if (std::ranges::any_of(content, [](unsigned char c) { return c >= 0x80; })) return false;
-  }
-  return true;
+  const Charset charset = charset_of(type);
+  return charset == Charset::utf8 ||
+         (charset == Charset::ascii_only && std::ranges::all_of(content, [](unsigned char c) { return c < 0x80; }));
 }
 
 /// False once `content` starts as no JSON does, even with comments, a byte order mark, or in UTF-16 or UTF-32.
