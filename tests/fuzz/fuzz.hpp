@@ -27,6 +27,8 @@ Targets handshake_targets();
 Targets sieve_targets();
 Targets graphql_targets();
 Targets git_targets();
+Targets json_targets();
+Targets mcp_targets();
 Targets grant_targets();
 Targets config_targets();
 Targets audit_targets();
