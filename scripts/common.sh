@@ -15,7 +15,7 @@ test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev librapidcheck-
 client_packages=(python3 python3-pip python3-requests curl wget git gh openssh-client openssh-server chromium
   libnss3-tools openssl iproute2 nftables nghttp2-client python3-grpcio python3-h2 haproxy libfaketime strace
   python3-yaml systemd mandoc fish zsh python3-aiohttp redis-server redis-tools nginx python3-httplib2
-  python3-jsonschema git-lfs)
+  python3-jsonschema git-lfs zstd)
 
 say() { printf 'hallpass: %s\n' "$*" >&2; }
 

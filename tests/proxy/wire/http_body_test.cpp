@@ -39,6 +39,26 @@ TEST(Body, WithALengthStopsThere) {
   }
 }
 
+TEST(Body, ThatWasGatheredGoesOnWhereverItIsFramed) {
+  const std::string sent = "3\r\nabc\r\n4;x=y\r\ndefg\r\n0\r\nSum: 7\r\n\r\n";
+  for (std::size_t gathered = 0; gathered <= sent.size(); ++gathered) {
+    BodyCopier copier({Kind::chunked, 0}, true);
+    copier.gather();
+    std::string out = "head";
+    ASSERT_TRUE(copier.copy(sent.substr(0, gathered), out));
+    EXPECT_TRUE("headabcdefg"s.starts_with(out)) << out;
+    copier.frame(out, 4);
+    ASSERT_TRUE(copier.copy(sent.substr(gathered), out));
+    EXPECT_TRUE(out.ends_with("\r\n0\r\nSum: 7\r\n\r\n")) << out;
+
+    BodyCopier origin({Kind::chunked, 0}, false);
+    std::string content;
+    EXPECT_EQ(origin.copy(out.substr(4), content), out.size() - 4) << out;
+    EXPECT_TRUE(origin.done());
+    EXPECT_EQ(content, "abcdefg");
+  }
+}
+
 TEST(Body, UntilCloseEndsOnlyThen) {
   BodyCopier copier({Kind::until_close, 0}, true);
   std::string out;
