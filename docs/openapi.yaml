@@ -431,6 +431,9 @@ components:
           type: string
           description: Connections from it need no token. While another live grant has it, the answer is 409 address_in_use.
         secrets: {type: array, items: {type: string}}
+        ask: {type: array, items: {type: string}}
+        unlisted: {type: string, enum: [deny, ask, report]}
+        inspect: {type: boolean}
         delegation_depth: {type: integer}
         limits: {$ref: "#/components/schemas/Limits"}
     Grant:
@@ -450,6 +453,9 @@ components:
         sources: {type: array, items: {type: string}}
         sandbox_address: {type: string}
         secrets: {type: array, items: {type: string}}
+        ask: {type: array, items: {type: string}}
+        unlisted: {type: string, enum: [deny, ask, report]}
+        inspect: {type: boolean}
         limits: {$ref: "#/components/schemas/Limits"}
         used: {$ref: "#/components/schemas/Used"}
         parent: {type: string, nullable: true}

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "grants/hearing.hpp"
 #include "grants/rules/address_class.hpp"
 
 namespace hallpass {
@@ -40,13 +41,6 @@ bool any_deny_list(const Policy& policy, Chain chain, const Test& test) {
 
 bool has_http_denials(const Policy& policy, Chain chain) {
   return any_deny_list(policy, chain, [](const RuleSet& deny) { return deny.has_http(); });
-}
-
-/// The IPv4 address behind a NAT64 one.
-std::optional<Host> translated(const Host& host) {
-  const auto& address = host.address();
-  if (!address || effective_address(*address) == address->unmapped()) return std::nullopt;
-  return Host::of(effective_address(*address));
 }
 
 /// The deny rules with methods or a path. An allow has `inspect` set if one of them concerns a tunnel.
@@ -94,52 +88,6 @@ const Rule* denial_of_answer(const Policy& policy, Chain chain, const Destinatio
   return denial_of_alias(policy, chain, Host::of(answer), destination.port);
 }
 
-bool is_live(const TimedRule* rule, Instant now) { return rule != nullptr && now < rule->expires_at; }
-Instant end_of(const TimedRule* rule) { return rule == nullptr ? Instant::min() : rule->expires_at; }
-
-/// What one allow list has for a request.
-struct Cover {
-  RuleMatch whole;  ///< Among the rules without methods and paths.
-  RuleMatch http;   ///< Among the others, by host and port alone.
-  HttpMatch line;   ///< Among those, for the method and path. A tunnel is covered by any.
-
-  Cover(const Policy& policy, const RuleSet& allow, const Request& request)
-      : whole(allow.find(request.destination.host, request.destination.port)) {
-    if (!policy.inspect || !allow.has_http()) return;
-    const auto& [host, port] = request.destination;
-    http = allow.find_http(host, port);
-    line = request.http ? allow.find_http(host, port, *request.http) : HttpMatch{.rule = http.rule};
-  }
-
-  const TimedRule* rule() const { return end_of(line.rule) > end_of(whole.rule) ? line.rule : whole.rule; }
-};
-
-Decision refusal_for(const Cover& cover, Instant now) {
-  if (const TimedRule* expired = cover.rule()) return {.reason = Reason::rule_expired, .rule = &expired->rule};
-  if (is_live(cover.http.rule, now)) {
-    const bool by_path = is_live(cover.line.method, now) && !is_live(cover.line.path, now);
-    return {.reason = by_path ? Reason::path_not_allowed : Reason::method_not_allowed};
-  }
-  const bool knows_host = is_live(cover.whole.host, now) || is_live(cover.http.host, now);
-  return {.reason = knows_host ? Reason::port_not_allowed : Reason::host_not_allowed};
-}
-
-/// Until when every list seen so far allows a request: at all, without methods and paths, and by tcp:// rules.
-struct Allowance {
-  Instant until = never;
-  Instant whole_until = never;
-  Instant raw_until = never;
-
-  /// `beyond` is the reason if this list does not allow it.
-  Reason narrow(const Cover& cover, Instant now, Reason beyond) {
-    until = std::min(until, end_of(cover.rule()));
-    whole_until = std::min(whole_until, end_of(cover.whole.rule));
-    raw_until = std::min(raw_until, end_of(cover.whole.raw));
-    if (now < until) return Reason::allowed;
-    return cover.line.unsafe_path ? Reason::path_not_allowed : beyond;
-  }
-};
-
 bool is_host_of_secret(const Policy& policy, const Grant& grant, const Destination& destination) {
   return policy.inspect && std::ranges::any_of(grant.secrets, [&](const std::string& secret) {
            const auto hosts = policy.secret_hosts.find(secret);
@@ -148,33 +96,27 @@ bool is_host_of_secret(const Policy& policy, const Grant& grant, const Destinati
          });
 }
 
-/// The allow lists and the ceiling. `inspect`: a tunnel needs inspection whatever they say.
-Decision apply_allow_lists(const Policy& policy, Chain chain, const Request& request, bool inspect, Instant now) {
-  const Cover own(policy, chain.front()->allow, request);
-  Allowance allowance;
-  if (allowance.narrow(own, now, Reason::host_not_allowed) != Reason::allowed) return refusal_for(own, now);
-  for (const Grant* ancestor : chain.subspan(1)) {
-    const Reason reason = allowance.narrow({policy, ancestor->allow, request}, now, Reason::exceeds_parent);
-    if (reason != Reason::allowed) return {.reason = reason};
-  }
-  if (policy.ceiling) {
-    const Reason reason = allowance.narrow({policy, *policy.ceiling, request}, now, Reason::exceeds_policy);
-    if (reason != Reason::allowed) return {.reason = reason};
-  }
-  if (request.http || inspect || allowance.whole_until <= now) {
-    return {.reason = Reason::allowed, .rule = &own.rule()->rule, .until = allowance.until, .inspect = !request.http};
-  }
-  if (now < allowance.raw_until) {
-    return {.reason = Reason::allowed, .rule = &own.whole.raw->rule, .raw = true, .until = allowance.raw_until};
-  }
-  return {.reason = Reason::allowed, .rule = &own.whole.rule->rule, .until = allowance.whole_until};
-}
-
-/// The longest-lived rule of an allow list for `host`, on whatever port.
+/// The longest-lived rule of a list for `host`, on whatever port.
 const TimedRule* rule_for_name(const Policy& policy, const RuleSet& allow, const Host& host) {
   const TimedRule* whole = allow.find(host, 0).host;
   const TimedRule* http = policy.inspect ? allow.find_http(host, 0).host : nullptr;
   return end_of(http) > end_of(whole) ? http : whole;
+}
+
+/// Until when a grant has a way for a request to `host` to go on.
+Instant may_pass_until(const Policy& policy, const Grant& grant, const Host& host) {
+  if (grant.unlisted != Unlisted::deny || rule_for_name(policy, grant.ask, host) != nullptr) return never;
+  return end_of(rule_for_name(policy, grant.allow, host));
+}
+
+/// An ask rule for the server name of a tunnel to an address, whose requests nobody would be asked about.
+const TimedRule* ask_of_alias(Chain chain, const Destination& destination, const Host& alias) {
+  for (const Grant* grant : chain) {
+    if (grant->ask.find(destination.host, destination.port).rule != nullptr) continue;
+    if (const TimedRule* rule = grant->ask.find(alias, destination.port).rule) return rule;
+    if (const TimedRule* rule = grant->ask.find_http_specific(alias, destination.port)) return rule;
+  }
+  return nullptr;
 }
 
 bool any_holds(const std::vector<Network>& networks, const Address& address) {
@@ -252,7 +194,7 @@ Decision decide(const Policy& policy, Chain chain, const Request& request, Insta
     if (!screened.allowed()) return screened;
     inspect = inspect || screened.inspect;
   }
-  Decision decision = apply_allow_lists(policy, chain, request, inspect, now);
+  Decision decision = Hearing(policy, chain, request, now, inspect).decision();
   if (!decision.allowed()) return decision;
   for (const Grant* grant : chain) decision.until = std::min(decision.until, grant->expires_at);
   return decision;
@@ -272,20 +214,16 @@ Decision decide_name(const Policy& policy, Chain chain, const Host& host, const 
   if (denial != nullptr) return {.reason = Reason::denied_by_rule, .rule = &denial->rule};
 
   const TimedRule* own = rule_for_name(policy, chain.front()->allow, host);
-  if (own == nullptr) return {.reason = Reason::host_not_allowed};
-  if (!is_live(own, now)) return {.reason = Reason::rule_expired, .rule = &own->rule};
-  Instant until = std::min(own->expires_at, chain.front()->expires_at);
+  Instant until = std::min(may_pass_until(policy, *chain.front(), host), chain.front()->expires_at);
+  if (until <= now && own == nullptr) return {.reason = Reason::host_not_allowed};
+  if (until <= now) return {.reason = Reason::rule_expired, .rule = &own->rule};
   for (const Grant* ancestor : chain.subspan(1)) {
-    until = std::min({until, ancestor->expires_at, end_of(rule_for_name(policy, ancestor->allow, host))});
+    until = std::min({until, ancestor->expires_at, may_pass_until(policy, *ancestor, host)});
   }
   if (until <= now) return {.reason = Reason::exceeds_parent};
   if (policy.ceiling) until = std::min(until, end_of(rule_for_name(policy, *policy.ceiling, host)));
   if (until <= now) return {.reason = Reason::exceeds_policy};
-  return {.reason = Reason::allowed, .rule = &own->rule, .until = until};
-}
-
-Reliance reliance(const Grant& grant, const Request& request, Instant now, bool raw) {
-  return grant.allow.reliance(request.destination, request.http, now, raw);
+  return {.reason = Reason::allowed, .rule = is_live(own, now) ? &own->rule : nullptr, .until = until};
 }
 
 Guarded guard(const Policy& policy, Chain chain, const Destination& destination, std::span<const Address> answers,
@@ -316,7 +254,7 @@ Guarded guard(const Policy& policy, Chain chain, const Destination& destination,
 }
 
 Decision judge_opening(const Policy& policy, Chain chain, const Destination& destination, const Opening& opening) {
-  if (!opening.tls) return {.reason = destination.port == 443 ? Reason::protocol_mismatch : Reason::allowed};
+  if (!opening.tls) return {.reason = destination.port == https_port ? Reason::protocol_mismatch : Reason::allowed};
   if (opening.unreadable) return {.reason = Reason::sni_mismatch};
   const auto& literal = destination.host.address();
   if (!literal) {
@@ -330,6 +268,9 @@ Decision judge_opening(const Policy& policy, Chain chain, const Destination& des
   }
   if (const Rule* rule = denial_of_alias(policy, chain, *opening.server_name, destination.port)) {
     return {.reason = Reason::denied_by_rule, .rule = rule};
+  }
+  if (const TimedRule* asking = ask_of_alias(chain, destination, *opening.server_name)) {
+    return {.reason = Reason::denied_by_rule, .rule = &asking->rule};
   }
   return screen(policy, chain, *opening.server_name, destination.port);
 }

@@ -21,16 +21,21 @@ struct Request {
   std::optional<HttpLine> http;  ///< Unset for a tunnel.
   const Reading* reading = nullptr;
   bool model_api = false;
+  bool any_arguments = false;  ///< Its actions are taken to have whatever arguments the rules want.
 };
 
 struct Decision {
   Reason reason = Reason::host_not_allowed;
-  const Rule* rule = nullptr;  ///< The grant's rule that allowed, or the rule that denied or has expired.
+  const Rule* rule = nullptr;  ///< The grant's rule that allowed, or the rule that denied, asks or has expired.
   bool raw = false;            ///< Every grant of the chain, and the ceiling, allows the tunnel by a tcp:// rule.
   Instant until = never;       ///< For an allow: the first moment at which time alone can change this decision.
   bool inspect = false;  ///< The tunnel may go on only if each request inside is decided. Never together with `raw`.
-  Protocols to_read;     ///< If any, it stands only until these have read the request. It is then decided again.
-  bool asks = false;     ///< It stands only if an operator approves.
+  /// An inspected tunnel that only an operator could allow: nothing is looked up or dialled for it, and its requests
+  /// are asked about.
+  bool deferred = false;
+  /// If any, these should read the request, which is then decided again. Until then it counts as unreadable by them.
+  Protocols to_read;
+  bool asks = false;                    ///< It stands only if an operator approves.
   Reason would_deny = Reason::allowed;  ///< What `unlisted: report` or `ask` has passed over.
 
   bool allowed() const { return reason == Reason::allowed; }
@@ -39,16 +44,23 @@ struct Decision {
 /// Whether every grant of the chain is live and may be used from `client`.
 Reason check_standing(Chain chain, const Address& client, Instant now);
 
-/// Everything that is decided before DNS: standing, lockdown, metadata, deny rules, allow rules and the ceiling.
+/// Everything that is decided before DNS: standing, lockdown, metadata, deny, allow and ask rules, the ceiling.
 Decision decide(const Policy& policy, Chain chain, const Request& request, Instant now);
 
-/// Whether a gateway may answer a query for `host`: every list allows it on some port, and none denies it on all.
+/// Whether a gateway may answer a query for `host`: each grant allows, asks about or reports it on some port, the
+/// ceiling allows it on one, and no list denies it on all.
 Decision decide_name(const Policy& policy, Chain chain, const Host& host, const Address& client, Instant now);
 
-/// What an allowed request rests on in one grant of its chain. Unless a rule is `free`, it takes a use of one that is
-/// `counted`. An inspected tunnel takes none, and is not asked about: each request inside is.
+/// What an allowed request rests on in one grant of its chain: an entry for each of its actions, or for the whole, that
+/// an allow rule covers. Unless a rule is `free`, each takes a use of one that is `counted`, but a rule without an
+/// action is used only once. An inspected tunnel takes none: each request inside does.
 /// Pass `Decision::raw` as `raw`, or a free rule beside a counted tcp:// one would open unchecked tunnels without end.
-Reliance reliance(const Grant& grant, const Request& request, Instant now, bool raw = false);
+std::vector<Reliance> reliances(const Policy& policy, Chain chain, const Grant& grant, const Request& request,
+                                Instant now, bool raw = false);
+
+/// What the arguments of the request's actions make of the conditions that bear on them. A Reading that keeps these is
+/// decided alike without its arguments.
+Conditions conditions_met(const Policy& policy, Chain chain, const Request& request);
 
 /// The machine that the proxy runs on.
 struct Machine {

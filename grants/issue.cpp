@@ -81,6 +81,10 @@ std::expected<Grant, Objection> draft(const GrantSpec& spec, const narrowing::Bo
   if (!grant) return grant;
   // Only after the ancestors have been asked, so that a task cannot learn which secrets exist.
   if (auto known = check_secrets(*grant, policy); !known) return std::unexpected(std::move(known.error()));
+  if (!policy.inspect && (spec.inspect.value_or(false) || spec.max_model_tokens.value_or(0) > 0)) {
+    return malformed(std::string(spec.inspect.value_or(false) ? "inspect" : "max_model_tokens") +
+                     " needs inspection: set inspect.enabled in the configuration");
+  }
   const Duration ttl = lifetime(spec, policy);
   if (ttl > policy.max_ttl) {
     return beyond_policy("ttl " + format_duration(ttl) + " is over policy.max_ttl: ask for at most " +
@@ -95,7 +99,8 @@ std::expected<Grant, Objection> draft(const GrantSpec& spec, const narrowing::Bo
 
 bool needs_inspection(const GrantSpec& spec, const Catalog& catalog) {
   const GrantSpec full = with_profile(spec, catalog).value_or(spec);
-  return !full.secrets.empty() || std::ranges::any_of(rule_lines(full), [&](const RuleLine& line) {
+  if (!full.secrets.empty() || full.inspect.value_or(false) || full.max_model_tokens.value_or(0) > 0) return true;
+  return std::ranges::any_of(rule_lines(full), [&](const RuleLine& line) {
     const auto rules = catalog.expand(line.text, line.list);
     return rules && std::ranges::any_of(*rules, &Rule::is_http);
   });

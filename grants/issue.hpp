@@ -15,7 +15,8 @@ struct Objection {
   std::string detail;
 };
 
-/// Whether `spec` or its profile has a secret, or a rule with methods or a path.
+/// Whether `spec` or its profile has a secret, a budget of model tokens, `inspect`, or a rule with methods, a path or
+/// an action.
 bool needs_inspection(const GrantSpec& spec, const Catalog& catalog);
 
 /// Applies the profile, presets and defaults, and holds the result against the policy.

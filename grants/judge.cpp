@@ -7,22 +7,23 @@ namespace {
 
 Decision apply_rules(const Policy& policy, Chain chain, const Evidence& evidence) {
   if (chain.empty()) return {.reason = judge_stranger(evidence.credential, evidence.freshness)};
-  const Decision decision =
-      evidence.via == Via::dns
-          ? decide_name(policy, chain, evidence.destination.host, evidence.client, evidence.now)
-          : decide(policy, chain, {evidence.destination, evidence.client, evidence.http}, evidence.now);
+  const Decision decision = evidence.via == Via::dns
+                                ? decide_name(policy, chain, evidence.destination.host, evidence.client, evidence.now)
+                                : decide(policy, chain, evidence.request(), evidence.now);
   // Of what stale grants say, only a revocation is known to last.
   const bool in_doubt = evidence.freshness == Freshness::stale && decision.reason != Reason::grant_revoked;
   return in_doubt ? Decision{.reason = Reason::store_unavailable} : decision;
 }
 
-void apply_held_terms(const Held& held, Instant now, Decision& decision) {
+void apply_held_terms(const Evidence& evidence, Decision& decision) {
+  const Held& held = *evidence.held;
   decision.until = std::min(decision.until, held.paid_until);
   if (held.past_grace) {
     decision.reason = Reason::store_unavailable;
-  } else if (decision.until <= now) {
+  } else if (decision.until <= evidence.now) {
     decision.reason = Reason::rule_expired;
-  } else if ((held.raw && !decision.raw) || (decision.inspect && !held.inspected)) {
+  } else if ((held.raw && !decision.raw) || (decision.inspect && !held.inspected) ||
+             (decision.asks && !evidence.approval)) {
     // What it has carried so far was not checked as the rules now demand, and that cannot begin midway.
     decision.reason = held.same_policy ? Reason::rule_expired : Reason::exceeds_policy;
   }
@@ -69,18 +70,30 @@ Verdict judge(const Policy& policy, Chain chain, const Evidence& evidence, const
     return finding && decision.allowed();
   };
 
+  if (decision.to_read.any() && !evidence.held) {
+    decision = {.reason = evidence.objection, .to_read = decision.to_read};
+    if (decision.allowed()) verdict.needs = Need::reading;
+    return verdict;
+  }
   if (decision.allowed()) decision.reason = evidence.objection;
   // The addresses that a gateway answers with stand for the name. They cost nothing, and are never dialled.
   if (evidence.via == Via::dns) return verdict;
-  if (decision.allowed() && evidence.held) apply_held_terms(*evidence.held, evidence.now, decision);
+  if (decision.allowed() && evidence.held) apply_held_terms(evidence, decision);
+
+  if (decision.asks) {
+    if (!has(evidence.approval, Need::approval)) return verdict;
+    decision.reason = *evidence.approval;
+  }
 
   if (!has(evidence.limits, Need::limits)) return verdict;
   decision.reason = *evidence.limits;
 
   // Only now: a query for a name that is refused would itself carry data out.
-  if (!has(evidence.lookup, Need::lookup)) return verdict;
-  decision.reason = evidence.lookup->reason;
-  apply_guard(policy, chain, evidence, *evidence.lookup, verdict);
+  if (!decision.deferred || evidence.held) {
+    if (!has(evidence.lookup, Need::lookup)) return verdict;
+    decision.reason = evidence.lookup->reason;
+    apply_guard(policy, chain, evidence, *evidence.lookup, verdict);
+  }
 
   if (decision.allowed() && evidence.opening != nullptr) apply_opening(policy, chain, evidence, decision);
   return verdict;

@@ -52,7 +52,9 @@ struct Evidence {
   std::optional<Lookup> lookup;
 
   const Opening* opening = nullptr;  ///< Set once the client has begun its tunnel.
-  std::optional<Held> held;          ///< Set for a connection that is open already.
+  std::optional<Held> held;          ///< Set for a connection that is open already, which never needs anything.
+
+  Request request() const { return {destination, client, http, reading, model_api}; }
 };
 
 /// What `judge` must be told before it can go on.
@@ -80,7 +82,7 @@ bool may_use(const Policy& policy, Chain chain, const Evidence& evidence, Verb v
 /// For the sender of a request that was refused for its actions.
 struct Explanation {
   std::vector<std::string> refused;  ///< As `Action::text`.
-  std::string sentence;              ///< One line of bounded length: what was refused, and what is allowed there.
+  std::string sentence;  ///< One line of bounded length: what was refused, and what is allowed there. May be empty.
 };
 Explanation explain_actions(const Policy& policy, Chain chain, const Evidence& evidence);
 

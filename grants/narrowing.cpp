@@ -83,7 +83,8 @@ std::expected<std::vector<TimedRule>, Objection> expand_all(const std::vector<Ru
     for (Rule& rule : *expanded) {
       if (rule.is_http() && !bounds.policy.inspect) {
         return malformed("rule " + quote(rule.text()) +
-                         " has methods or a path, which needs inspection: set inspect.enabled in the configuration, "
+                         (rule.action() != nullptr ? " has an action" : " has methods or a path") +
+                         ", which needs inspection: set inspect.enabled in the configuration, "
                          "or name only the host and its ports");
       }
       rules.push_back({std::move(rule), expires_at, std::min(spec.max_uses, most_uses)});
@@ -94,10 +95,11 @@ std::expected<std::vector<TimedRule>, Objection> expand_all(const std::vector<Ru
 
 Checked check_reach(const Rule& rule, RuleSet Grant::* held, const Bounds& bounds) {
   for (const Grant* ancestor : bounds.ancestors) {
-    if ((ancestor->*held).covers(rule, bounds.now)) continue;
+    // What an ancestor must ask for, so must its descendants.
+    if ((ancestor->*held).covers(rule, bounds.now) || ancestor->ask.covers(rule, bounds.now)) continue;
     return beyond_parent(
         "rule " + quote(rule.text()) + " reaches beyond grant " + ancestor->id +
-        ": name only hosts, ports, methods and paths that it allows, and tcp:// only where it has that");
+        ": name only hosts, ports, methods, paths and actions that it allows, and tcp:// only where it has that");
   }
   if (bounds.policy.ceiling && !bounds.policy.ceiling->covers(rule, bounds.now)) {
     return beyond_policy("rule " + quote(rule.text()) +

@@ -8,6 +8,7 @@ Decision decide_with_rule(const Policy& policy, Grant grant, const Rule& rule, c
                           std::span<const Address> answers, const Machine& machine) {
   if (policy.ceiling && !policy.ceiling->covers(rule, Instant())) return {.reason = Reason::exceeds_policy};
   grant.allow = RuleSet({{rule}});
+  grant.unlisted = Unlisted::deny;
   grant.sources.clear();
   grant.expires_at = never;
   const std::array<const Grant*, 1> chain{&grant};

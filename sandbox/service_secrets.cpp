@@ -16,8 +16,6 @@
 namespace hallpass::sandbox {
 namespace {
 
-constexpr std::uint16_t https_port = 443;
-
 std::optional<Destination> secure_destination(std::string_view url) {
   const UrlParts parts = split_url(url);
   if (!parts.scheme.empty() && parts.scheme != "https") return std::nullopt;

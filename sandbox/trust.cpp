@@ -22,7 +22,7 @@ constexpr const char* database_name = "nssdb";
 void settle_inspection(config::Settings& settings, const GrantSpec& spec) {
   if (!settings.inspect.on_demand) return;
   Policy& policy = settings.policy;
-  policy.inspect = !settings.secrets.empty() || policy.deny.has_http() ||
+  policy.inspect = !settings.secrets.empty() || policy.deny.has_http() || policy.default_limits.max_model_tokens > 0 ||
                    (policy.ceiling && policy.ceiling->has_http()) || needs_inspection(spec, settings.catalog);
 }
 

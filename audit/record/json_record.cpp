@@ -21,8 +21,14 @@ Batch make_record(std::string_view type, const json::object& fields) {
 }
 
 std::string asked_for(const GrantSpec& spec) {
-  return json::serialize(to_json(
-      GrantSpec{.task = spec.task, .ttl = spec.ttl, .allow = spec.allow, .deny = spec.deny, .sources = spec.sources}));
+  return json::serialize(to_json(GrantSpec{.task = spec.task,
+                                           .ttl = spec.ttl,
+                                           .allow = spec.allow,
+                                           .deny = spec.deny,
+                                           .sources = spec.sources,
+                                           .ask = spec.ask,
+                                           .unlisted = spec.unlisted,
+                                           .inspect = spec.inspect}));
 }
 
 Batch grant_record(std::string_view event, const Grant& grant, std::string_view actor, const GrantNotes& notes) {

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "base/text/escape.hpp"
+#include "base/text/utf8.hpp"
 
 namespace hallpass::audit {
 namespace {
@@ -14,6 +15,8 @@ namespace {
 constexpr std::size_t longest_path = 1024;
 constexpr std::size_t longest_method = 32;
 constexpr std::size_t longest_host = 261;
+/// For all actions together, and as much for their conditions.
+constexpr std::size_t room_for_actions = std::size_t{32} * 1024;
 
 /// A word at a time: whether `text` has only printable ASCII without a quote or backslash.
 bool is_plain(std::string_view text) {
@@ -150,7 +153,56 @@ bool is_line_altered(const DecisionRecord& record) {
          (!is_plain(path) && !std::ranges::all_of(path, is_ascii)) || holds_token(path);
 }
 
-void write_facts(Writer& out, const DecisionRecord& record) {
+bool is_utf8(std::string_view text) {
+  while (const auto character = first_character(text)) text.remove_prefix(character->size);
+  return text.empty();
+}
+
+/// Each is cut rather than some left out, so that none can be hidden behind others.
+std::size_t longest_action(const Reading& reading) {
+  std::size_t size = 0;
+  for (const Action& action : reading.actions) size += action.name.size() + info(action.verb).text.size();
+  return size <= room_for_actions / 2 ? 2 * max_action_name
+                                      : std::max<std::size_t>(room_for_actions / reading.actions.size(), 96);
+}
+
+/// Gives whether the list is not the one that was decided on.
+bool write_actions(Writer& out, const Reading& reading) {
+  if (reading.actions.empty()) return false;
+  const std::size_t longest = longest_action(reading);
+  bool altered = false;
+  for (const Action& action : reading.actions) {
+    const std::string text = action.text();
+    out.raw(&action == reading.actions.data() ? R"(,"actions":[)" : ",").string(text, longest);
+    altered = altered || !fits(text, longest) || holds_token(text) || !is_utf8(text);
+  }
+  out.raw("]");
+  return altered;
+}
+
+void write_protocols(Writer& out, Protocols protocols) {
+  std::string_view before = "[";
+  for (std::size_t at = 0; at < protocols.size(); ++at) {
+    if (protocols[at]) out.raw(std::exchange(before, ",")).string(protocol_names[at]);
+  }
+  out.raw("]");
+}
+
+/// Gives whether there was room for all.
+bool write_conditions(Writer& out, const Conditions& conditions) {
+  std::size_t size = 0;
+  out.raw("{");
+  for (const auto& [text, letters] : conditions) {
+    const bool first = size == 0;
+    size += text.size() + letters.size();
+    if (size > room_for_actions) break;
+    out.raw(first ? "" : ",").string(text).raw(":").string(letters);
+  }
+  out.raw("}");
+  return size <= room_for_actions;
+}
+
+void write_facts(Writer& out, const DecisionRecord& record, bool actions_altered) {
   const Facts& facts = record.facts;
   bool first = true;
   const auto key = [&](std::string_view name) -> Writer& {
@@ -175,6 +227,16 @@ void write_facts(Writer& out, const DecisionRecord& record) {
   if (!facts.secret.empty()) key("secret").string(facts.secret);
   if (!facts.upstream.empty()) key("upstream").string(facts.upstream);
   if (!facts.tunnel.empty()) key("tunnel").string(facts.tunnel);
+  if (facts.model_api) key("model_api").raw("true");
+  if (const Reading* reading = facts.reading) {
+    if (reading->tried.any()) write_protocols(key("read"), reading->tried);
+    if (reading->unreadable.any()) write_protocols(key("unreadable"), reading->unreadable);
+    if (!reading->target_sha256.empty()) key("target_sha256").string(reading->target_sha256);
+    if (!reading->body_sha256.empty()) key("body_sha256").string(reading->body_sha256);
+  }
+  if (facts.conditions != nullptr && !write_conditions(key("conditions"), *facts.conditions)) actions_altered = true;
+  if (!facts.approval.empty()) key("approval").string(facts.approval);
+  if (facts.actions_masked || actions_altered) key("actions_altered").raw("true");
   if (facts.line_masked || is_line_altered(record)) key("line_altered").raw("true");
   if (masked) key("masked").raw("true");
 }
@@ -220,15 +282,18 @@ void add(Batch& batch, const DecisionRecord& record) {
     out.raw(R"(,"host":null,"port":null)");
   }
   out.raw(R"(,"path":)").string(without_query(record.path), longest_path);
+  const bool actions_altered = record.facts.reading != nullptr && write_actions(out, *record.facts.reading);
   out.raw(R"(,"addresses":)").addresses(record.addresses);
   const ReasonInfo& reason = info(record.reason);
   out.raw(R"(,"verdict":")").raw(reason.verdict).raw(R"(","reason":")").raw(reason.name);
   out.raw(R"(","rule":)").string(record.rule);
+  if (record.would_deny != Reason::allowed) out.raw(R"(,"would_deny":)").string(name(record.would_deny));
+  if (!record.approval.empty()) out.raw(R"(,"approval":)").string(record.approval);
   out.raw(R"(,"policy":)").string(record.policy);
   out.raw(R"(,"basis":[)");
   for (const std::uint64_t& seq : record.basis) (&seq == record.basis.data() ? out : out.raw(",")).number(seq);
   out.raw(R"(],"facts":{)");
-  write_facts(out, record);
+  write_facts(out, record, actions_altered);
   out.raw("}");
   if (record.count > 0) out.raw(R"(,"count":)").number(record.count);
   out.finish();
@@ -244,6 +309,7 @@ void add(Batch& batch, const CloseRecord& record) {
   record.status > 0 ? out.number(static_cast<std::uint64_t>(record.status)) : out.raw("null");
   out.raw(R"(,"bytes_up":)").number(record.bytes_up);
   out.raw(R"(,"bytes_down":)").number(record.bytes_down);
+  if (record.model_tokens > 0) out.raw(R"(,"model_tokens":)").number(record.model_tokens);
   out.raw(R"(,"duration_ms":)").number(static_cast<std::uint64_t>(std::max(record.duration, Duration()).count()));
   out.raw(R"(,"end":")").raw(name(record.end)).raw("\"");
   if (record.end == Reason::crashed) out.raw(R"(,"lower_bound":true)");

@@ -40,8 +40,14 @@ struct Facts {
   std::string_view secret;           ///< The names of the secrets that were set in the request, joined by commas.
   std::string_view upstream;  ///< What an upstream proxy is sent: "address", or "name", which it resolves and guards.
   std::string_view tunnel;    ///< The id of the decision that opened the tunnel which this one concerns.
-  bool host_masked = false;   ///< The caller has masked a secret in the host.
-  bool line_masked = false;   ///< The same for the method or the path.
+  std::string_view approval;  ///< The name of the reason that came of asking an operator.
+  /// Its names must have been cleared of secrets. Neither arguments nor its own `conditions` are written.
+  const Reading* reading = nullptr;
+  const Conditions* conditions = nullptr;
+  bool model_api = false;
+  bool host_masked = false;  ///< The caller has masked a secret in the host.
+  bool line_masked = false;  ///< The same for the method or the path.
+  bool actions_masked = false;
 };
 
 /// A field that is empty or null is not known, because the request was refused before it was read.
@@ -59,6 +65,8 @@ struct DecisionRecord {
   std::span<const Address> addresses;
   Reason reason = Reason::allowed;
   std::string_view rule;
+  Reason would_deny = Reason::allowed;
+  std::string_view approval;             ///< Its id.
   std::string_view policy;               ///< Its digest.
   std::span<const std::uint64_t> basis;  ///< The policy record, then the grant records from the task's own upwards.
   Facts facts;
@@ -74,6 +82,7 @@ struct CloseRecord {
   std::uint64_t bytes_down = 0;
   Duration duration{};
   Reason end = Reason::done;  ///< With `crashed`, the figures are marked as a lower bound.
+  std::uint64_t model_tokens = 0;
 };
 
 // These two are written for every request, and allocate nothing once the batch has grown.

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/text/words.hpp"
+#include "grants/rules/action_pattern.hpp"
 #include "grants/rules/rule.hpp"
 
 namespace hallpass::config {
@@ -25,6 +26,8 @@ bool is_bare_word(std::string_view piece) {
   return piece.find_first_of(".:/", 1) == std::string_view::npos && lowered(piece) != "localhost";
 }
 
+bool names_action(std::string_view piece) { return ActionPattern::size_in(piece) > 0; }
+
 bool continues_over_comma(std::string_view rule, std::string_view next) {
   // Too long to be a rule already, and searching it at every comma would take quadratic time.
   if (rule.size() > 1024) return true;
@@ -41,7 +44,7 @@ bool continues_over_space(std::string_view rule, std::string_view next, std::str
   return rest.empty() && is_bare_word(next);
 }
 
-std::string_view take_rule(std::string_view& text) {
+std::string_view take_plain_rule(std::string_view& text) {
   const char* const start = text.begin();
   bool has_host = false;
   for (std::string_view last = take_piece(text);;) {
@@ -50,7 +53,7 @@ std::string_view take_rule(std::string_view& text) {
     std::string_view rest = text;
     const std::string_view gap = take_while(rest, is_separator);
     const std::string_view next = take_piece(rest);
-    if (next.empty()) return rule;
+    if (next.empty() || (has_host && names_action(next))) return rule;
     const bool continues = gap.contains(',')
                                ? (!has_host && is_method_name(last)) || (gap == "," && continues_over_comma(rule, next))
                                : !has_host || continues_over_space(rule, next, rest);
@@ -58,6 +61,16 @@ std::string_view take_rule(std::string_view& text) {
     last = next;
     text = rest;
   }
+}
+
+std::string_view take_rule(std::string_view& text) {
+  const char* const start = text.begin();
+  std::string_view rest = text;
+  if (names_action(take_piece(rest))) {
+    text.remove_prefix(ActionPattern::size_in(text));
+    take_while(text, [](char c) { return c == ' ' || c == '\t'; });
+  }
+  return {start, take_plain_rule(text).end()};
 }
 
 }  // namespace

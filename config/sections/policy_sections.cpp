@@ -26,7 +26,8 @@ RuleSet read_rules(const Field& field, const Catalog& catalog, ListKind list) {
 void refuse_http_rules(const Field& field, const RuleSet& rules, std::string_view mend) {
   if (!rules.has_http()) return;
   const Rule& rule = std::ranges::find_if(rules.rules(), &Rule::is_http, &TimedRule::rule)->rule;
-  field.fail_key(fmt::format("rule {} has methods or a path; {}", quote(rule.text()), mend));
+  field.fail_key(fmt::format("rule {} has {}; {}", quote(rule.text()),
+                             rule.action() != nullptr ? "an action" : "methods or a path", mend));
 }
 
 /// For a list whose absence means "all". A key with nothing after it could be meant either way.

@@ -67,10 +67,10 @@ void add_outfit(const Outfit& outfit, Variables& variables) {
 
 Outfit Outfitter::outfit(std::span<const Grant* const> lineage) const {
   if (trust_dir.empty() || lineage.empty()) return {};
-  const auto has_http = [](const Grant* grant) { return grant->allow.has_http() || grant->deny.has_http(); };
+  const auto inspects = [](const Grant* grant) { return needs_inspection(*grant); };
   const std::vector<std::string>& secrets = lineage.front()->secrets;
   Outfit outfit{.trust_dir = trust_dir,
-                .inspected = policy_inspects || !secrets.empty() || std::ranges::any_of(lineage, has_http)};
+                .inspected = policy_inspects || !secrets.empty() || std::ranges::any_of(lineage, inspects)};
   for (const std::string& secret : secrets) {
     if (const auto found = placeholders.find(secret); found != placeholders.end())
       outfit.placeholders.push_back(found->second);

@@ -3,6 +3,7 @@
 #include <array>
 #include <bitset>
 #include <cstdint>
+#include <map>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -14,6 +15,7 @@ namespace hallpass {
 enum class Protocol : std::uint8_t { git, graphql, mcp, model };
 inline constexpr auto protocol_names = std::to_array<std::string_view>({"git", "graphql", "mcp", "model"});
 using Protocols = std::bitset<protocol_names.size()>;
+constexpr std::size_t bit(Protocol protocol) { return static_cast<std::size_t>(protocol); }
 
 enum class Verb : std::uint8_t {
   git_fetch,
@@ -69,6 +71,10 @@ struct Action {
   std::string text() const { return std::string(info(verb).text) + (name.empty() ? "" : "=") + name; }
 };
 
+/// By the text of a rule's conditions, braces included: for each action of a request, the letter of the `Truth` that
+/// its arguments give them, or "-" if they were not tried.
+using Conditions = std::map<std::string, std::string, std::less<>>;
+
 /// What the readers made of one request.
 struct Reading {
   Protocols tried;              ///< Those whose readers have seen it. One that finds it foreign adds no action.
@@ -80,6 +86,8 @@ struct Reading {
   /// In hex. Set only for a request that is to be asked about.
   std::string target_sha256;
   std::string body_sha256;
+  Conditions conditions;      ///< Those that are known already, and are not tried again.
+  bool has_arguments = true;  ///< False once they have been dropped. Any other condition is then in doubt.
 };
 
 }  // namespace hallpass

@@ -126,6 +126,12 @@ Address effective_address(const Address& address) {
   return nat64.holds(block_of(address)) ? last_four_bytes(address) : address.unmapped();
 }
 
+std::optional<Host> translated(const Host& host) {
+  const auto& address = host.address();
+  if (!address || effective_address(*address) == address->unmapped()) return std::nullopt;
+  return Host::of(effective_address(*address));
+}
+
 AddressClass classify(const Address& address) {
   const Address effective = effective_address(address);
   if (effective.is_v4()) return look_up(v4_blocks, effective, public_unicast);

@@ -27,6 +27,9 @@ enum class AddressClass : std::uint8_t {
 /// The IPv4 address inside an IPv4-mapped or NAT64 (64:ff9b::/96) address; any other address unchanged.
 Address effective_address(const Address& address);
 
+/// The IPv4 address behind a NAT64 one.
+std::optional<Host> translated(const Host& host);
+
 /// The class of the effective address.
 AddressClass classify(const Address& address);
 

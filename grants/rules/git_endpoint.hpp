@@ -33,6 +33,12 @@ struct GitPath {
   std::string_view below;  ///< What follows a suffix that ends in a slash.
 };
 
+/// Servers take both spellings for the same repository.
+constexpr std::string_view without_dot_git(std::string_view repository) {
+  if (repository.ends_with(".git") && !repository.ends_with("/.git")) repository.remove_suffix(4);
+  return repository;
+}
+
 /// Knows only the spellings that git and git-lfs send.
 constexpr std::optional<GitPath> split_git_path(std::string_view path) {
   for (const auto& [suffix, service] : git_endpoints) {

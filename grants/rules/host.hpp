@@ -12,6 +12,7 @@
 namespace hallpass {
 
 inline constexpr std::uint16_t http_port = 80;
+inline constexpr std::uint16_t https_port = 443;
 
 /// A host that is safe to match, log and resolve: lower case, no trailing dot, never a number in disguise.
 class Host {

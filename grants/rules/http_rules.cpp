@@ -2,6 +2,9 @@
 
 #include <algorithm>
 
+#include "grants/rules/action_pattern.hpp"
+#include "grants/rules/git_endpoint.hpp"
+
 namespace hallpass {
 namespace {
 
@@ -22,7 +25,22 @@ const TimedRule* rule_on(const PortTable& table, std::uint16_t port) {
   return run == nullptr ? nullptr : run->rule;
 }
 
+/// The repository whose endpoint `path` is for every origin, without ".git".
+std::optional<std::string_view> repository_at(std::string_view path, const PathReading& reading) {
+  const auto is_plain = [](const PathReading::Segment& segment) { return segment.single && !segment.may_end; };
+  const std::optional<GitPath> parts = split_git_path(path);
+  if (!parts || reading.unsafe() || !std::ranges::all_of(reading.segments(), is_plain)) return std::nullopt;
+  return without_dot_git(parts->repository);
+}
+
 }  // namespace
+
+std::vector<std::string> paths_of_repositories(std::string_view pattern) {
+  if (pattern.empty()) return {""};
+  const std::string fixed(pattern == "/." ? "" : without_rest(pattern));
+  if (fixed.empty() || fixed.ends_with('*')) return {fixed + "/**"};
+  return {fixed + "/**", fixed + ".git/**"};
+}
 
 void HttpRules::Leaf::add(const TimedRule& timed) {
   all.add(timed);
@@ -47,11 +65,11 @@ const HttpRules::Node* HttpRules::Node::child(std::string_view name) const {
   return found == named.end() ? nullptr : found->second.get();
 }
 
-HttpRules::Leaf& HttpRules::leaf_for(const Rule& rule) {
-  if (rule.path().empty()) return pathless_;
-  const PathReading pattern(without_rest(rule.path()));
+HttpRules::Leaf& HttpRules::leaf_for(std::string_view pattern) {
+  if (pattern.empty()) return pathless_;
+  const PathReading fixed(without_rest(pattern));
   Node* node = &root_;
-  for (const PathReading::Segment& segment : pattern.segments()) {
+  for (const PathReading::Segment& segment : fixed.segments()) {
     if (segment.text == "*") {
       node = &made(node->star);
     } else if (list_ == ListKind::allow) {
@@ -63,22 +81,35 @@ HttpRules::Leaf& HttpRules::leaf_for(const Rule& rule) {
       }
     }
   }
-  std::unique_ptr<Leaf>& slot = rule.path().ends_with(the_rest) ? node->rest : node->exact;
+  std::unique_ptr<Leaf>& slot = pattern.ends_with(the_rest) ? node->rest : node->exact;
   if (!slot) leaves_.push_back(&made(slot));
   return *slot;
 }
 
 void HttpRules::add(const TimedRule& timed) {
   list_ = timed.rule.list();
-  regardless_.add(timed);
   if (!timed.rule.path().empty()) with_path_.add(timed);
-  leaf_for(timed.rule).add(timed);
+  if (timed.rule.action() != nullptr) return add_on_actions(timed);
+  regardless_.add(timed);
+  leaf_for(timed.rule.path()).add(timed);
+}
+
+void HttpRules::add_on_actions(const TimedRule& timed) {
+  const Protocol protocol = timed.rule.action()->protocol();
+  regardless_.all.add(timed);
+  by_protocol_[protocol].add(timed);
+  if (protocol != Protocol::git || list_ == ListKind::allow)
+    return leaf_for(timed.rule.path()).on_actions.push_back(&timed);
+  // An endpoint has too many spellings to be told from the repository, so this takes all that lies below.
+  for (const std::string& pattern : paths_of_repositories(timed.rule.path()))
+    leaf_for(pattern).on_actions.push_back(&timed);
 }
 
 void HttpRules::seal() {
   regardless_.seal();
   pathless_.seal();
   with_path_.seal();
+  for (auto& entry : by_protocol_) entry.second.seal();
   for (Leaf* leaf : leaves_) leaf->seal();
 }
 
@@ -137,12 +168,35 @@ HttpRules::Leaves HttpRules::covering(const PathReading& path) const {
   return leaves;
 }
 
-HttpRules::Leaves HttpRules::covering(const Rule& rule) const {
+HttpRules::Leaves HttpRules::covering_all(std::string_view pattern) const {
   // No node is named "*", so a rule's own * is matched only by another.
-  const std::string_view fixed = without_rest(rule.path());
+  const std::string_view fixed = without_rest(pattern);
   Leaves leaves{&pathless_};
-  follow_segments(PathReading(fixed), !fixed.empty() && fixed.size() == rule.path().size(), leaves);
+  follow_segments(PathReading(fixed), !fixed.empty() && fixed.size() == pattern.size(), leaves);
   return leaves;
+}
+
+void HttpRules::improve(ProtocolMatch& match, std::uint16_t port) const {
+  for (const auto& [protocol, table] : by_protocol_) {
+    match[bit(protocol)] = longer_lived(match[bit(protocol)], rule_on(table, port));
+  }
+}
+
+void HttpRules::add_action_rules(std::uint16_t port, std::string_view path,
+                                 std::vector<const TimedRule*>& rules) const {
+  if (by_protocol_.empty()) return;
+  const auto take = [&](const PathReading& reading, bool of_repository) {
+    for (const Leaf* leaf : covering(reading)) {
+      for (const TimedRule* timed : leaf->on_actions) {
+        const bool names_repository = list_ == ListKind::allow && timed->rule.action()->protocol() == Protocol::git;
+        if (names_repository == of_repository && timed->rule.covers_port(port)) rules.push_back(timed);
+      }
+    }
+  };
+  const PathReading reading(path);
+  take(reading, false);
+  if (list_ == ListKind::deny || !by_protocol_.contains(Protocol::git)) return;
+  if (const auto repository = repository_at(path, reading)) take(PathReading(*repository), true);
 }
 
 void HttpRules::improve(HttpMatch& match, std::uint16_t port, std::string_view method, const PathReading& path) const {

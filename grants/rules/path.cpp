@@ -72,16 +72,6 @@ bool decode_end(std::string& text) {
          replace(3, ascii_double((back(3) & 0x0f) << 12 | (back(2) & 0x3f) << 6 | low));
 }
 
-/// As if decoded again and again until nothing changes, but in one pass.
-std::string decoded(std::string_view text) {
-  std::string out;
-  for (const char c : text) {
-    out += c;
-    for (bool changed = true; changed;) changed = decode_end(out);
-  }
-  return out;
-}
-
 /// Decoders that accept overlong UTF-8 (RFC 3629 section 10) agree on nothing, not even on its length.
 bool has_overlong(std::string_view text) {
   for (std::size_t i = 0; i < text.size(); ++i) {
@@ -130,6 +120,15 @@ std::string in_capitals(std::string_view text) {
   return out;
 }
 
+std::string fully_decoded(std::string_view text) {
+  std::string out;
+  for (const char c : text) {
+    out += c;
+    for (bool changed = true; changed;) changed = decode_end(out);
+  }
+  return out;
+}
+
 PathReading::PathReading(std::string_view path) : unsafe_(!path.empty() && !path.starts_with('/')) {
   while (!path.empty() && !unsafe_) {
     const std::string_view text = path.substr(1, path.find('/', 1) - 1);
@@ -142,7 +141,7 @@ PathReading::PathReading(std::string_view path) : unsafe_(!path.empty() && !path
 }
 
 void PathReading::add_segment(std::string_view text) {
-  const std::string plain = decoded(text);
+  const std::string plain = fully_decoded(text);
   unsafe_ = plain.contains('\0') || has_overlong(plain);
   const std::size_t first = pieces_.size();
   bool in_parameters = false;

@@ -9,6 +9,9 @@ namespace hallpass {
 /// ASCII letters in capitals.
 std::string in_capitals(std::string_view text);
 
+/// As if decoded again and again until nothing changes, with the Unicode doubles of ASCII taken for it.
+std::string fully_decoded(std::string_view text);
+
 /// All the ways in which an origin could read a path. Origins decode, split and trim in every order and any number of
 /// times, so the readings are not listed. Each segment is decoded as far as it goes, and what any origin could make of
 /// it is noted.

@@ -4,6 +4,8 @@
 
 #include "base/text/lexical.hpp"
 #include "base/text/words.hpp"
+#include "grants/rules/action_pattern.hpp"
+#include "grants/rules/git_endpoint.hpp"
 #include "grants/rules/name_patterns.hpp"
 #include "grants/rules/path.hpp"
 
@@ -45,6 +47,19 @@ std::string_view take_methods(std::string_view& text) {
   return methods;
 }
 
+/// Removes the action, and the space after it, from the front of `text`. Null if it has none.
+Result<std::shared_ptr<const ActionPattern>> take_action(std::string_view& text) {
+  const std::size_t size = ActionPattern::size_in(text);
+  if (size == 0) return nullptr;
+  Result<ActionPattern> action = ActionPattern::parse(text.substr(0, size));
+  if (!action) return fault(std::move(action.error()));
+  text = trimmed(text.substr(size));
+  if (text.empty()) {
+    return fault("it names no host: write it as one entry, in quotes, as in 'git:push=a,b github.com/acme/app'");
+  }
+  return std::make_shared<const ActionPattern>(std::move(*action));
+}
+
 Result<std::vector<std::string>> parse_methods(std::string_view text, ListKind list) {
   std::vector<std::string> methods;
   for (std::size_t from = 0; !text.empty() && from <= text.size();) {
@@ -84,6 +99,13 @@ Result<std::string> parse_path(std::string_view text) {
     return fault("in a path, * stands for one whole segment and a final /** for the rest: write /repos/*/issues/**");
   }
   return path;
+}
+
+/// The path of a git rule, as it is matched.
+Result<std::string> parse_repositories(std::string_view path) {
+  const std::string_view rest = path.ends_with("/**") ? "/**" : "";
+  path.remove_suffix(rest.size());
+  return parse_path(std::string(without_dot_git(path)).append(rest));
 }
 
 Result<void> check_characters(std::string_view text) {
@@ -252,7 +274,8 @@ std::string spell(const Parts& parts, const RuleHosts& hosts, const std::vector<
 std::unexpected<std::string> refuse(std::string_view text, const std::string& why) {
   // A user part may hold a password.
   const std::size_t at = text.rfind('@');
-  const std::string shown = at == std::string_view::npos ? std::string(text) : "..." + std::string(text.substr(at));
+  const bool has_user = at != std::string_view::npos && at >= ActionPattern::size_in(text);
+  const std::string shown = has_user ? "..." + std::string(text.substr(at)) : std::string(text);
   return fault("rule " + quote(shown) + ": " + why);
 }
 
@@ -270,7 +293,11 @@ Result<Rule> Rule::parse(std::string_view text, ListKind list) {
   std::string_view target = text;
   const auto too_long = [&] { return refuse(text, "it is over 1024 characters long: split it into several rules"); };
   if (text.size() > longest_rule) return too_long();
+  auto action = take_action(target);
+  if (!action) return refuse(text, action.error());
   auto methods = parse_methods(take_methods(target), list);
+  if (methods && *action && !methods->empty())
+    return refuse(text, "an action has no methods: remove them, or the space among its names");
   if (!methods) return refuse(text, methods.error());
   const std::string lower = lowered(target);
   if (const auto checked = check_characters(lower); !checked) return refuse(text, checked.error());
@@ -284,9 +311,13 @@ Result<Rule> Rule::parse(std::string_view text, ListKind list) {
   if (!path) return refuse(text, path.error());
 
   Rule rule;
+  rule.action_ = std::move(*action);
+  if (rule.action_) rule.text_ = rule.action_->text + ' ';
   for (const std::string& method : *methods) rule.text_ += method + (&method == &methods->back() ? ' ' : ',');
   rule.text_ += spell(*parts, *hosts, *ports, *path);
   if (rule.text_.size() > longest_rule) return too_long();
+  if (rule.action_ && rule.action_->protocol() == Protocol::git) path = parse_repositories(*path);
+  if (!path) return refuse(text, path.error());
   rule.methods_ = std::move(*methods);
   rule.path_ = std::move(*path);
   rule.name_ = std::move(hosts->name);
@@ -296,7 +327,8 @@ Result<Rule> Rule::parse(std::string_view text, ListKind list) {
   rule.list_ = list;
   rule.raw_ = parts->scheme == "tcp";
   if (rule.raw_ && rule.is_http()) {
-    return refuse(text, "nothing is checked under tcp://, so it has no methods or path: remove one or the other");
+    return refuse(text,
+                  "nothing is checked under tcp://, so it has no methods, path or action: remove one or the other");
   }
   return rule;
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <memory>
 #include <string>
 #include <string_view>
 #include <vector>
@@ -10,7 +11,10 @@
 
 namespace hallpass {
 
+struct ActionPattern;
+
 /// Which list a rule stands in. A rule without a port means 443 and 80 in an allow list, every port in a deny list.
+/// An ask list is read as a deny list is.
 enum class ListKind : std::uint8_t { allow, deny };
 
 struct PortRange {
@@ -44,10 +48,12 @@ class Rule {
   ListKind list() const { return list_; }
   /// In capitals and in order. Empty: every method.
   const std::vector<std::string>& methods() const { return methods_; }
-  /// "/repos/*/issues/**". Empty: every path.
+  /// "/repos/*/issues/**". Empty: every path. For git, the repositories, without ".git".
   const std::string& path() const { return path_; }
-  /// Whether it has methods or a path, and so needs inspection.
-  bool is_http() const { return !methods_.empty() || !path_.empty(); }
+  /// Null unless it is a rule on actions, which has no methods.
+  const ActionPattern* action() const { return action_.get(); }
+  /// Whether it has methods, a path or an action, and so needs inspection.
+  bool is_http() const { return !methods_.empty() || !path_.empty() || action_; }
 
   bool covers_host(const Host& host) const;
   bool covers_port(std::uint16_t port) const;
@@ -59,6 +65,7 @@ class Rule {
   std::string name_;
   std::vector<std::string> methods_;
   std::string path_;
+  std::shared_ptr<const ActionPattern> action_;
   Network network_;
   std::vector<PortRange> ports_;
   Scope scope_ = Scope::name;

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "grants/rules/action_pattern.hpp"
 #include "grants/rules/http_rules.hpp"
 #include "grants/rules/name_patterns.hpp"
 
@@ -171,30 +172,74 @@ bool cover_range(const Tables& tables, PortRange range, bool raw, Instant now) {
   return true;
 }
 
-/// `entries` each hold all of the hosts in question.
-bool cover(const Entries& entries, const Rule& rule, Instant now) {
+bool cover_ports(const Tables& tables, const Rule& rule, Instant now) {
+  return std::ranges::all_of(rule.ports(),
+                             [&](PortRange range) { return cover_range(tables, range, rule.raw(), now); });
+}
+
+/// By the rules without actions, on the paths of `pattern`.
+bool cover_paths(const Entries& entries, const Rule& rule, std::string_view pattern, Instant now) {
   Tables for_every_method;
   HttpRules::Leaves leaves;
   for (const Entry* entry : entries) {
     for_every_method.push_back(&entry->whole);
     if (!entry->http || !rule.is_http()) continue;
-    for (const HttpRules::Leaf* leaf : entry->http->covering(rule)) {
+    for (const HttpRules::Leaf* leaf : entry->http->covering_all(pattern)) {
       leaves.push_back(leaf);
       for_every_method.push_back(&leaf->every_method);
     }
   }
-  const auto cover_ports = [&](const Tables& tables) {
-    return std::ranges::all_of(rule.ports(),
-                               [&](PortRange range) { return cover_range(tables, range, rule.raw(), now); });
-  };
-  if (rule.methods().empty()) return cover_ports(for_every_method);
+  if (rule.methods().empty()) return cover_ports(for_every_method, rule, now);
   return std::ranges::all_of(rule.methods(), [&](const std::string& method) {
     Tables tables = for_every_method;
     for (const HttpRules::Leaf* leaf : leaves) {
       visit_entry(leaf->by_method, method, [&](const PortTable& table) { tables.push_back(&table); });
     }
-    return cover_ports(tables);
+    return cover_ports(tables, rule, now);
   });
+}
+
+/// By rules on the same verb.
+bool cover_action(const Entries& entries, const Rule& rule, Instant now) {
+  const ActionPattern& wanted = *rule.action();
+  std::vector<const TimedRule*> wider;
+  for (const Entry* entry : entries) {
+    if (!entry->http) continue;
+    for (const HttpRules::Leaf* leaf : entry->http->covering_all(rule.path())) {
+      std::ranges::copy_if(leaf->on_actions, std::back_inserter(wider), [&](const TimedRule* timed) {
+        const ActionPattern& own = *timed->rule.action();
+        return own.verb == wanted.verb ? own.asks_no_more_than(wanted)
+                                       : wanted.verb == Verb::mcp_session && own.brings(wanted.verb);
+      });
+    }
+  }
+  const auto covered_by = [&](const auto& test) {
+    PortTable table;
+    for (const TimedRule* timed : wider) {
+      if (test(*timed->rule.action())) table.add(*timed);
+    }
+    table.seal();
+    return cover_ports({&table}, rule, now);
+  };
+  if (wanted.names.empty()) {
+    return covered_by([&](const ActionPattern& own) { return own.names.empty() || own.verb != wanted.verb; });
+  }
+  return std::ranges::all_of(wanted.names, [&](const Glob& name) {
+    const Spelling sample = name.sample();
+    return covered_by([&](const ActionPattern& own) {
+      return own.test_name(sample) == Truth::yes || std::ranges::count(own.names, name.pattern(), &Glob::pattern) > 0;
+    });
+  });
+}
+
+/// `entries` each hold all of the hosts in question.
+bool cover(const Entries& entries, const Rule& rule, Instant now) {
+  const ActionPattern* action = rule.action();
+  if (action != nullptr && cover_action(entries, rule, now)) return true;
+  if (action != nullptr && action->verb == Verb::model_tool) return false;
+  if (action == nullptr || action->protocol() != Protocol::git) return cover_paths(entries, rule, rule.path(), now);
+  return std::ranges::all_of(paths_of_repositories(rule.path()),
+                             [&](const std::string& pattern) { return cover_paths(entries, rule, pattern, now); });
 }
 
 }  // namespace
@@ -208,6 +253,7 @@ struct RuleSet::Index {
 RuleSet::RuleSet(std::vector<TimedRule> rules) {
   if (rules.empty()) return;
   has_http_ = std::ranges::any_of(rules, &Rule::is_http, &TimedRule::rule);
+  has_actions_ = std::ranges::any_of(rules, [](const TimedRule& timed) { return timed.rule.action() != nullptr; });
   has_counted_ = std::ranges::any_of(rules, [](const TimedRule& rule) { return rule.max_uses > 0; });
   auto index = std::make_shared<Index>();
   index->rules = std::move(rules);
@@ -257,6 +303,23 @@ const TimedRule* RuleSet::find_http_specific(const Host& host, std::uint16_t por
 
 HttpMatch RuleSet::find_http(const Host& host, std::uint16_t port, const HttpLine& line) const {
   return has_http_ ? match_http(index_->all, host, port, line) : HttpMatch();
+}
+
+ProtocolMatch RuleSet::find_protocols(const Host& host, std::uint16_t port) const {
+  ProtocolMatch match{};
+  if (!has_actions_) return match;
+  index_->all.visit_covering(host, [&](const Entry& entry) {
+    if (entry.http) entry.http->improve(match, port);
+  });
+  return match;
+}
+
+void RuleSet::add_action_rules(const Host& host, std::uint16_t port, std::string_view path,
+                               std::vector<const TimedRule*>& rules) const {
+  if (!has_actions_) return;
+  index_->all.visit_covering(host, [&](const Entry& entry) {
+    if (entry.http) entry.http->add_action_rules(port, path, rules);
+  });
 }
 
 const TimedRule* RuleSet::find_on_every_port(const Host& host, bool with_http) const {

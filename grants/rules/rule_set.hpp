@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include "grants/rules/action.hpp"
 #include "grants/rules/rule.hpp"
 
 namespace hallpass {
@@ -32,6 +33,9 @@ struct HttpMatch {
   bool unsafe_path = false;           ///< A rule with a path applies, and the path could lead anywhere.
 };
 
+/// For each protocol, the longest-lived of a list's rules on actions for one host and port, or null.
+using ProtocolMatch = std::array<const TimedRule*, protocol_names.size()>;
+
 /// The live rules of one list that a request can rest on.
 struct Reliance {
   const TimedRule* free = nullptr;        ///< Of those without `max_uses`, the one that expires last.
@@ -48,31 +52,39 @@ class RuleSet {
   std::span<const TimedRule> rules() const;
   bool empty() const { return rules().empty(); }
 
-  /// Whether any rule has methods or a path.
+  /// Whether any rule has methods, a path or an action.
   bool has_http() const { return has_http_; }
+  bool has_actions() const { return has_actions_; }
   /// Whether any rule has `max_uses`.
   bool has_counted() const { return has_counted_; }
 
-  /// Among the rules without methods and paths.
+  /// Among the rules without methods, paths and actions.
   /// Allocates nothing. An IPv4-mapped literal is looked up as the IPv4 address that would be dialled.
   RuleMatch find(const Host& host, std::uint16_t port) const;
   RuleMatch find(const Address& address, std::uint16_t port) const;
 
-  /// Among the rules with methods or a path, whatever those are.
+  /// Among the rules with methods, a path or an action, whatever those are.
   RuleMatch find_http(const Host& host, std::uint16_t port) const;
   /// The same without the rules for `*`.
   const TimedRule* find_http_specific(const Host& host, std::uint16_t port) const;
+  /// Rules on actions bear only on `unsafe_path`.
   HttpMatch find_http(const Host& host, std::uint16_t port, const HttpLine& line) const;
+
+  ProtocolMatch find_protocols(const Host& host, std::uint16_t port) const;
+  /// Adds the rules on actions for this path, in no order, and some perhaps twice.
+  void add_action_rules(const Host& host, std::uint16_t port, std::string_view path,
+                        std::vector<const TimedRule*>& rules) const;
 
   /// A rule for `host`, if such rules leave none of its ports out. Those with methods or a path count if `with_http`.
   const TimedRule* find_on_every_port(const Host& host, bool with_http) const;
 
-  /// Rules with methods or a path count only with a `line`. With `raw`, only tcp:// rules count.
+  /// Rules with methods or a path count only with a `line`, and those on actions never. With `raw`, only tcp:// rules
+  /// count.
   Reliance reliance(const Destination& destination, const std::optional<HttpLine>& line, Instant now, bool raw) const;
 
   /// Whether the rules that are live at `now` allow everything that `rule` does. Several may share its ports and
   /// methods between them, but each must hold the whole of its network or subdomains, and of its paths. Only tcp://
-  /// rules cover a tcp:// rule.
+  /// rules cover a tcp:// rule. They may share the names of a rule on actions too.
   bool covers(const Rule& rule, Instant now) const;
 
   /// The same rules in the same order, with the same times and uses.
@@ -82,6 +94,7 @@ class RuleSet {
   struct Index;
   std::shared_ptr<const Index> index_;
   bool has_http_ = false;
+  bool has_actions_ = false;
   bool has_counted_ = false;
 };
 

@@ -8,6 +8,8 @@ namespace {
 
 using Stricter = field::Level::Stricter;
 
+constexpr auto unlisted_words = std::to_array<std::string_view>({"deny", "ask", "report"});
+
 constexpr auto grant_table = std::to_array<GrantField>({
     {.key = "id", .kind = field::Fact<std::string>{&Grant::id}, .stored = Stored::always},
     {.key = "task",
@@ -79,6 +81,21 @@ constexpr auto grant_table = std::to_array<GrantField>({
      .flag = "secret",
      .help = "Put this secret into its requests to the secret's hosts",
      .example = "github"},
+    {.key = "ask",
+     .kind = field::Restrictions{&GrantSpec::ask, &Grant::ask},
+     .in_check = true,
+     .flag = "ask",
+     .help = "Hold these requests until an operator approves them"},
+    {.key = "unlisted",
+     .kind = field::level<&GrantSpec::unlisted, &Grant::unlisted>(Stricter::lower, unlisted_words),
+     .in_check = true,
+     .flag = "unlisted",
+     .help = "What becomes of a request that no rule covers: deny (the default), ask, or report and let it pass"},
+    {.key = "inspect",
+     .kind = field::level<&GrantSpec::inspect, &Grant::inspect>(Stricter::higher),
+     .in_check = true,
+     .flag = "inspect",
+     .help = "Inspect every tunnel on port 443, except under a tcp:// rule"},
 });
 
 constexpr auto limit_table = std::to_array<LimitField>({

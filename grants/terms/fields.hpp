@@ -33,7 +33,7 @@ struct Allowances {
   RuleSet Grant::* held;
 };
 
-/// Rules that open nothing. They follow the profile's. A child has no copy: each decision asks its ancestors.
+/// Rules that open nothing unasked. They follow the profile's. A child has no copy: each decision asks its ancestors.
 struct Restrictions {
   std::vector<std::string> GrantSpec::* asked;
   RuleSet Grant::* held;

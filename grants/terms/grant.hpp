@@ -60,6 +60,9 @@ struct Grant {
   GrantState state_at(Instant now) const;
 };
 
+/// Whether a term that also binds its descendants has some tunnels inspected.
+bool needs_inspection(const Grant& grant);
+
 std::string_view name(GrantState state);
 std::optional<GrantState> parse_grant_state(std::string_view text);
 

@@ -77,7 +77,7 @@ net::Task<Next> open_tunnel(Session& session) {
       HttpTunnel tunnel{permit.destination(), permit.attempt().credential, permit.id()};
       if (permit.inspected()) tunnel.via = Via::inspect;
       if (*content == Content::tls) co_return co_await serve_inspected(session, tunnel);
-      session.keep_upstream();
+      if (!permit.deferred()) session.keep_upstream();
       session.enter_tunnel();
       co_return co_await serve_http(session, &tunnel);
     }

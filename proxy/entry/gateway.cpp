@@ -44,6 +44,7 @@ bool lacks_a_rule(Reason reason) {
 /// has its own answer for a name would be refused there, and under "*" that is every address.
 bool needs_the_name(const Gate& gate, const Attempt& attempt) {
   const Decision decision = gate.foresee(attempt);
+  if (decision.would_deny != Reason::allowed) return true;
   return decision.allowed() ? attempt.destination->port == http_port && !decision.raw : lacks_a_rule(decision.reason);
 }
 

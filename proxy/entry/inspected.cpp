@@ -10,7 +10,7 @@ namespace {
 /// Makes the connection that was dialled for the tunnel ready for its requests. If that fails, the first of them tries
 /// again and is told why inside TLS, where its client shows it.
 net::Task<bool> prepare_origin(Session& session) {
-  if (!session.site().pool.has_shared(session.permit())) {
+  if (!session.permit().deferred() && !session.site().pool.has_shared(session.permit())) {
     const Reason secured = co_await secure_origin(session, tls::Protocols::http1_and_2);
     if (secured == Reason::allowed) session.keep_upstream();
   }

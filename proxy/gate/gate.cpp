@@ -32,6 +32,7 @@ Verdict pronounce(Ruling& ruling, const Evidence& evidence, const SoFar&... so_f
   Verdict verdict = judge(ruling.authority.policy->policy, view(ruling.authority.chain()), evidence, so_far...);
   ruling.reason = verdict.decision.reason;
   ruling.rule = verdict.decision.rule;
+  ruling.would_deny = verdict.decision.would_deny;
   return verdict;
 }
 
@@ -266,6 +267,7 @@ void Gate::follow(Permit& permit, const Decision& decision) {
   const Ruling& ruling = permit.ruling_;
   permit.raw_ = permit.raw_ && decision.raw;
   permit.inspected_ = permit.inspected_ || decision.inspect;
+  permit.deferred_ = decision.deferred;
   open_.schedule(permit, std::min(decision.until, permit.covered_until(ruling.authority, ruling.decided_at)));
 }
 

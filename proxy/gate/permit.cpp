@@ -168,17 +168,35 @@ Reason Permit::take_uses(Shortfall& shortfall) {
   const auto& grants = ruling_.authority.grants;
   for (std::size_t i = 0; i < grants.size() && takes_uses(); ++i) {
     if (!grants[i]->grant.allow.has_counted()) continue;
-    const Reliance relied_on = reliance(grants[i]->grant, attempt().request(), ruling_.decided_at, raw_);
-    if (relied_on.free != nullptr) continue;
-    Reason taken = Reason::quota_exceeded;
-    const auto used = std::ranges::find_if(relied_on.counted, [&](const TimedRule* rule) {
-      taken = take_one(*grants[i], {.rule = rule->rule.text()}, rule->max_uses, shortfall);
-      return taken != Reason::quota_exceeded;
-    });
-    if (taken != Reason::allowed) return refuse_for(taken, "max_uses");
-    uses_.push_back({i, (*used)->rule.text()});
+    for (const Reliance& relied_on : rests_on(ruling_.authority, grants[i]->grant, ruling_.decided_at)) {
+      const Reason taken = take_use(i, relied_on, shortfall);
+      if (taken != Reason::allowed) return refuse_for(taken, "max_uses");
+    }
   }
   return Reason::allowed;
+}
+
+Reason Permit::take_use(std::size_t grant, const Reliance& relied_on, Shortfall& shortfall) {
+  const auto covers_all = [&](const TimedRule* rule) {
+    return rule->rule.action() == nullptr && has_used(grant, *rule);
+  };
+  if (relied_on.free != nullptr || std::ranges::any_of(relied_on.counted, covers_all)) return Reason::allowed;
+  for (const TimedRule* rule : relied_on.counted) {
+    const Reason taken =
+        take_one(*ruling_.authority.grants[grant], {.rule = rule->rule.text()}, rule->max_uses, shortfall);
+    if (taken == Reason::allowed) uses_.push_back({grant, rule->rule.text()});
+    if (taken != Reason::quota_exceeded) return taken;
+  }
+  return Reason::quota_exceeded;
+}
+
+bool Permit::has_used(std::size_t grant, const TimedRule& rule) const {
+  return std::ranges::any_of(uses_, [&](const Use& use) { return use.grant == grant && use.rule == rule.rule.text(); });
+}
+
+std::vector<Reliance> Permit::rests_on(const Authority& authority, const Grant& grant, Instant now) const {
+  const auto chain = authority.chain();
+  return reliances(authority.policy->policy, {chain.data(), chain.size()}, grant, attempt().request(), now, raw_);
 }
 
 /// Takes a request or a use. The credit alone decides, since this node's totals may lag behind other nodes'.
@@ -200,13 +218,13 @@ Instant Permit::covered_until(const Authority& authority, Instant now) const {
   for (std::size_t i = 0; i < authority.grants.size() && takes_uses(); ++i) {
     const Grant& grant = authority.grants[i]->grant;
     if (!grant.allow.has_counted()) continue;
-    const Reliance relied_on = reliance(grant, attempt().request(), now, raw_);
-    Instant covered = relied_on.free != nullptr ? relied_on.free->expires_at : now;
-    for (const TimedRule* rule : relied_on.counted) {
-      const auto paid = [&](const Use& use) { return use.grant == i && use.rule == rule->rule.text(); };
-      if (std::ranges::any_of(uses_, paid)) covered = std::max(covered, rule->expires_at);
+    for (const Reliance& relied_on : rests_on(authority, grant, now)) {
+      Instant covered = relied_on.free != nullptr ? relied_on.free->expires_at : now;
+      for (const TimedRule* rule : relied_on.counted) {
+        if (has_used(i, *rule)) covered = std::max(covered, rule->expires_at);
+      }
+      until = std::min(until, covered);
     }
-    until = std::min(until, covered);
   }
   return until;
 }

@@ -88,6 +88,8 @@ class Permit final : Journal::Account {
   bool raw() const { return raw_; }
   /// The tunnel may carry only requests that are decided one by one.
   bool inspected() const { return inspected_; }
+  /// Nothing may be dialled for the tunnel itself, which has no addresses.
+  bool deferred() const { return deferred_; }
   const std::vector<const inspect::HeldSecret*>& secrets() const { return ruling_.secrets; }
   /// A charge has failed, so the connection must be cut.
   bool over_budget() const { return end_ == Reason::quota_exceeded; }
@@ -127,6 +129,9 @@ class Permit final : Journal::Account {
   /// One for lack of credit leaves in `shortfall` what to ask for.
   Reason take_limits(Shortfall& shortfall);
   Reason take_uses(Shortfall& shortfall);
+  Reason take_use(std::size_t grant, const Reliance& relied_on, Shortfall& shortfall);
+  bool has_used(std::size_t grant, const TimedRule& rule) const;
+  std::vector<Reliance> rests_on(const Authority& authority, const Grant& grant, Instant now) const;
   Reason take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);
   Reason lack(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);
   bool takes_uses() const;
@@ -157,6 +162,7 @@ class Permit final : Journal::Account {
   std::uint8_t requests_taken_ = 0;
   bool raw_ = false;
   bool inspected_ = false;
+  bool deferred_ = false;
   bool ever_connected_ = false;
   std::optional<Journal::Ticket> record_;  ///< Set once it is decided.
 };

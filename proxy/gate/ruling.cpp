@@ -1,5 +1,7 @@
 #include "proxy/gate/ruling.hpp"
 
+#include <algorithm>
+
 #include "proxy/inspect/inspection.hpp"
 
 namespace hallpass {
@@ -16,6 +18,30 @@ std::optional<HttpLine> line_of(const Attempt& attempt) {
   return attempt.path.empty() ? std::nullopt : std::optional(HttpLine{attempt.method, attempt.path});
 }
 
+bool names_secret(const Attempt& attempt) {
+  return attempt.reading && std::ranges::any_of(attempt.reading->actions, [&](const Action& action) {
+           return attempt.inspection->is_in(action.name);
+         });
+}
+
+/// It has no arguments either.
+std::shared_ptr<const Reading> with_masked_names(const Reading& reading, const inspect::Inspection& inspection) {
+  Reading masked{.tried = reading.tried,
+                 .unreadable = reading.unreadable,
+                 .target_sha256 = reading.target_sha256,
+                 .body_sha256 = reading.body_sha256,
+                 .has_arguments = false};
+  for (const Action& action : reading.actions)
+    masked.actions.push_back({action.verb, inspection.without_secrets(action.name)});
+  return std::make_shared<const Reading>(std::move(masked));
+}
+
+Conditions conditions_of(const Ruling& ruling) {
+  const auto chain = ruling.authority.chain();
+  if (chain.empty() || !ruling.attempt.destination) return {};
+  return conditions_met(ruling.authority.policy->policy, {chain.data(), chain.size()}, ruling.attempt.request());
+}
+
 bool shows_secret(const Ruling& ruling) {
   const Attempt& attempt = ruling.attempt;
   if (!attempt.inspection) return false;
@@ -23,7 +49,7 @@ bool shows_secret(const Ruling& ruling) {
   const Host* server_name = server_name_of(ruling);
   return inspection.is_in(attempt.method) || inspection.is_in(attempt.path) || inspection.is_in(attempt.claimed_host) ||
          (attempt.destination && inspection.is_in(attempt.destination->host.text())) ||
-         (server_name != nullptr && inspection.is_in(server_name->text()));
+         (server_name != nullptr && inspection.is_in(server_name->text())) || names_secret(attempt);
 }
 
 }  // namespace
@@ -41,6 +67,7 @@ std::optional<Ruling> without_secrets(const Ruling& ruling) {
   };
   if (attempt.destination) mask(attempt.destination->host);
   if (masked.opening && masked.opening->server_name) mask(*masked.opening->server_name);
+  if (names_secret(attempt)) attempt.reading = with_masked_names(*attempt.reading, inspection);
   return masked;
 }
 
@@ -82,6 +109,8 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
   if (ruling.answer) record.addresses = ruling.answer->addresses;
   record.reason = ruling.reason;
   if (ruling.rule != nullptr) record.rule = ruling.rule->text();
+  if (info(ruling.reason).verdict != "deny") record.would_deny = ruling.would_deny;
+  record.approval = attempt.approval_id;
   record.policy = ruling.authority.policy->digest;
   record.basis = {basis.data(), basis.size()};
   if (!ruling.machine.addresses.empty() || !ruling.machine.listeners.empty()) record.facts.machine = &ruling.machine;
@@ -90,7 +119,13 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
     record.facts.host_masked = attempt.destination != ruling.attempt.destination ||
                                (server_name_of(ruling) != nullptr && *server_name_of(ruling) != *server_name_of(shown));
     record.facts.line_masked = attempt.method != ruling.attempt.method || attempt.path != ruling.attempt.path;
+    record.facts.actions_masked = attempt.reading != ruling.attempt.reading;
   }
+  const Conditions conditions = attempt.reading ? conditions_of(ruling) : Conditions();
+  if (!conditions.empty()) record.facts.conditions = &conditions;
+  record.facts.reading = attempt.reading.get();
+  record.facts.model_api = attempt.model_api;
+  if (attempt.approval) record.facts.approval = name(*attempt.approval);
   record.facts.limit = ruling.limit;
   record.facts.claimed_host = attempt.claimed_host;
   if (attempt.objection != Reason::allowed) record.facts.objection = name(attempt.objection);

@@ -38,6 +38,7 @@ struct Attempt {
   std::vector<const inspect::HeldSecret*> asked_for;  ///< The secrets whose placeholders it has.
   std::shared_ptr<const Reading> reading;
   std::optional<Reason> approval;  ///< As in Evidence.
+  std::string approval_id;         ///< Of the approval that gave that answer, if one did.
   bool model_api = false;
 
   // These point into the attempt, which must have a destination.
@@ -53,6 +54,7 @@ struct Ruling {
   Instant decided_at;
   Reason reason = Reason::host_not_allowed;
   const Rule* rule = nullptr;  ///< Kept alive by `authority`.
+  Reason would_deny = Reason::allowed;
   dns::SharedAnswer answer;
   std::shared_ptr<const UpstreamProxy> upstream;    ///< Set if the connection is to go through it.
   std::vector<const inspect::HeldSecret*> secrets;  ///< To be set in the request. Kept alive by the attempt.

@@ -53,7 +53,8 @@ Host name_of_host_port(const Site& site, const RunGateway& run, const Endpoint& 
   const auto allows = [&](const Host& host) {
     const Attempt attempt{
         .via = Via::gateway, .client = client, .credential = run.owner(), .destination = Destination{host, port.port}};
-    return site.gate.foresee(attempt).allowed();
+    const Decision decision = site.gate.foresee(attempt);
+    return decision.allowed() && decision.would_deny == Reason::allowed;
   };
   Host literal = Host::of(port.address);
   if (std::ranges::count(loopback_addresses(), port.address) == 0) return literal;

@@ -338,6 +338,10 @@ net::Task<std::expected<void, Refusal>> Session::establish(Attempt& attempt) {
   Admission admission = co_await site_.gate.admit(*this, *this, attempt);
   if (!admission) co_return std::unexpected(admission.error());
   hold(std::move(*admission));
+  if (permit_->deferred()) {
+    if (attempt.via == Via::connect) permit_->status = 200;
+    co_return std::expected<void, Refusal>();
+  }
   Dialled dialled = co_await dial(site_.gate, *this, *permit_, Purpose::tunnel);
   // Only CONNECT is answered with a status.
   if (attempt.via == Via::connect) permit_->status = dialled ? 200 : info(dialled.error()).status;

@@ -230,21 +230,27 @@ TEST_F(Inspecting, LockdownComesRightAfterStanding) {
   EXPECT_EQ(tunnel("a.test:443", start + 1h).reason, grant_expired);
 }
 
+Reliance relied_on(const Grant& holder, const Request& request, Instant now, bool raw = false) {
+  const std::vector<Reliance> all = reliances({.inspect = true}, std::array{&holder}, holder, request, now, raw);
+  EXPECT_LE(all.size(), 1U);
+  return all.empty() ? Reliance() : all.front();
+}
+
 TEST_F(Inspecting, UsesAddUpAndNeverLendTheirTimeToAFreeRule) {
   catalog.presets["two"] = {"a.test", "b.test"};
   grant = issue({.task = "t", .ttl = 5h, .allow = {{"preset:two", 2min, 2}, {"a.test", 1min}}});
   const Request request{to("a.test:443")};
-  EXPECT_EQ(reliance(grant, request, start).free->expires_at, start + 1min);
-  EXPECT_EQ(reliance(grant, request, start + 1min).free, nullptr);
-  EXPECT_EQ(reliance(grant, {to("b.test:80")}, start).counted.at(0)->max_uses, 2U);
-  EXPECT_TRUE(reliance(grant, request, start + 2min).counted.empty());
+  EXPECT_EQ(relied_on(grant, request, start).free->expires_at, start + 1min);
+  EXPECT_EQ(relied_on(grant, request, start + 1min).free, nullptr);
+  EXPECT_EQ(relied_on(grant, {to("b.test:80")}, start).counted.at(0)->max_uses, 2U);
+  EXPECT_TRUE(relied_on(grant, request, start + 2min).counted.empty());
   grant = with_rules(grant, {{"a.test", {}, 1}}, policy, catalog, start + 3h).value();
-  EXPECT_EQ(reliance(grant, request, start + 3h).counted.at(0)->max_uses, 3U);
+  EXPECT_EQ(relied_on(grant, request, start + 3h).counted.at(0)->max_uses, 3U);
 }
 
 TEST_F(Inspecting, ATunnelRestsOnNoPathRuleAndARawOneOnlyOnTcpRules) {
   grant = issue({.task = "t", .allow = {{"GET a.test/x"}, {"POST a.test/y", {}, 1}, {"tcp://a.test:443", {}, 1}}});
-  const auto on = [&](std::optional<HttpLine> line) { return reliance(grant, {to("a.test:443"), {}, line}, start); };
+  const auto on = [&](std::optional<HttpLine> line) { return relied_on(grant, {to("a.test:443"), {}, line}, start); };
   EXPECT_EQ(on({}).free, nullptr);
   EXPECT_EQ(on({}).counted.size(), 1U);
   EXPECT_NE(on(HttpLine{"GET", "/x"}).free, nullptr);
@@ -252,7 +258,7 @@ TEST_F(Inspecting, ATunnelRestsOnNoPathRuleAndARawOneOnlyOnTcpRules) {
   EXPECT_EQ(on(HttpLine{"PUT", "/y"}).counted.size(), 1U);
   grant = with_rules(grant, {{"a.test"}}, policy, catalog, start).value();
   EXPECT_NE(on({}).free, nullptr);
-  EXPECT_EQ(reliance(grant, {to("a.test:443")}, start, true).free, nullptr);
+  EXPECT_EQ(relied_on(grant, {to("a.test:443")}, start, true).free, nullptr);
 }
 
 TEST_F(Inspecting, AChildGetsNoMoreBudgetSecretOrAddressThanItsParent) {

@@ -46,7 +46,7 @@ class SectionReader {
       if (const auto path = item.path()) flags_.values[flag].push_back(*path);
     } else if (option.value_name == "RULE") {
       const auto rule = config::read_rule_text(item);
-      const ListKind list = flag == "--deny" ? ListKind::deny : ListKind::allow;
+      const ListKind list = flag == "--deny" || flag == "--ask" ? ListKind::deny : ListKind::allow;
       if (rule && ((attached_ && preset_named(*rule)) || config::expand_rule(item, catalog_, *rule, list))) {
         add(item, flag, *rule);
       }
