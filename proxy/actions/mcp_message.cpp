@@ -123,7 +123,7 @@ Added add_request(Call& call, std::string_view name, const Value& message) {
     if (name.starts_with("notifications/") && lexical::is_word(name, "/_-") && !member(&message, "id")) return {};
     return std::unexpected(
         "Its JSON-RPC method is none that hallpass knows of MCP, so what it does cannot be judged. Only a rule for the "
-        "whole path, with no rule that denies MCP actions there, lets it pass.");
+        "whole path, with no deny or ask rule on MCP there, lets it pass.");
   }
   const Value* subject = method->subject.empty() ? nullptr : member(params, method->subject);
   call.subject = text_of(subject);
