@@ -38,6 +38,9 @@ namespace {
 namespace ondemand = simdjson::ondemand;
 
 constexpr std::string_view not_json = "The body is not valid JSON.";
+constexpr std::string_view too_many_values = "The JSON has more than 1,048,576 values.";
+/// A value brings at most a key, a colon, a comma and a closing bracket.
+constexpr std::size_t max_tokens = 5 * max_values;
 constexpr std::size_t max_text = std::size_t{1} << 30;  // Offsets have 32 bits.
 constexpr std::size_t max_kept_text = std::size_t{1} << 20;
 
@@ -46,6 +49,26 @@ bool is_blank(char c) { return c == ' ' || c == '\n' || c == '\r' || c == '\t'; 
 const char* before_blanks(const char* end) {
   while (is_blank(end[-1])) --end;
   return end;
+}
+
+/// simdjson indexes every token, in four bytes, before a value can be counted.
+bool has_too_many_tokens(std::string_view text) {
+  if (text.size() <= max_tokens) return false;
+  std::size_t tokens = 0;
+  bool in_word = false;
+  for (std::size_t at = 0; at < text.size() && tokens <= max_tokens; ++at) {
+    const char c = text[at];
+    const bool is_part = !is_blank(c) && !std::string_view("{}[]:,\"").contains(c);
+    if (!is_blank(c) && !(is_part && in_word)) ++tokens;
+    in_word = is_part;
+    // simdjson passes over an escaped quote outside a string too.
+    if (c == '\\' && (text.substr(at + 1).starts_with('"') || text.substr(at + 1).starts_with('\\'))) ++at;
+    if (c != '"') continue;
+    for (++at; at < text.size() && text[at] != '"'; ++at) {
+      if (text[at] == '\\') ++at;
+    }
+  }
+  return tokens > max_tokens;
 }
 
 bool is_number(std::string_view text) {
@@ -220,7 +243,7 @@ class TreeBuilder {
 
   bool add(ondemand::value& source, const char* key, Level& level) {
     if (level.depth >= max_depth) return fail("The JSON is nested more than 256 deep.");
-    if (++values_ > max_values) return fail("The JSON has more than 4,194,304 values.");
+    if (++values_ > max_values) return fail(too_many_values);
 
     const std::string_view token = source.raw_json_token();
     if (token.empty()) return false;
@@ -335,6 +358,7 @@ const Value* Value::find(std::string_view name) const {
 std::expected<Document, std::string_view> Document::parse(std::string_view text) {
   if (text.size() > max_text) return std::unexpected("The JSON is larger than 1 GiB.");
   if (text.starts_with("\xef\xbb\xbf")) return std::unexpected("The JSON starts with a byte order mark.");
+  if (has_too_many_tokens(text)) return std::unexpected(too_many_values);
   // Fresh pages would cost more than the parsing.
   thread_local Workspace kept;
   Workspace passing;

@@ -14,7 +14,7 @@ namespace hallpass::strict {
 enum class Type : std::uint8_t { null, boolean, number, string, array, object };
 
 inline constexpr std::size_t max_depth = 256;
-inline constexpr std::size_t max_values = std::size_t{4} * 1024 * 1024;
+inline constexpr std::size_t max_values = std::size_t{1} << 20;
 
 struct Level;
 struct Tree;
@@ -53,8 +53,8 @@ class Document {
  public:
   /// Takes only RFC 8259 in UTF-8 without repeated keys, within bounds on depth and on the number of values. The error
   /// is a literal sentence that names the cause. `text` must outlive the document.
-  /// A document keeps 32 bytes for each value, so 128 MiB at most, and its escaped keys. The call itself needs up to
-  /// six times the text's size besides, of which a thread keeps what 1 MiB of text needs.
+  /// A document keeps 32 bytes for each value, so 32 MiB at most, and its escaped keys. The call itself needs a copy of
+  /// the text and up to 48 MiB besides, of which a thread keeps what 1 MiB of text needs.
   static std::expected<Document, std::string_view> parse(std::string_view text);
 
   Document(Document&&) noexcept;

@@ -5,6 +5,7 @@ import json
 import socket
 import subprocess
 import zlib
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from urllib.parse import urlsplit
 
@@ -72,7 +73,8 @@ class Bodies(Lab):
 
     def test_packed_content_is_read_unpacked_and_sent_as_it_came(self) -> None:
         sent = []
-        for coding, pack in (("gzip", gzip.compress), ("deflate", zlib.compress), ("zstd", zstd)):
+        packers: dict[str, Callable[[bytes], bytes]] = {"gzip": gzip.compress, "deflate": zlib.compress, "zstd": zstd}
+        for coding, pack in packers.items():
             flag, packed = f"-H 'Content-Encoding: {coding}'", pack(call("get_file", 300_000))
             self.assertEqual(self.post(packed, flag), "200", coding)
             self.assertEqual(self.post(pack(call("put_file", 300_000)), flag), "action_not_allowed", coding)

@@ -100,6 +100,11 @@ TEST(StrictJson, BoundsDepthAndValues) {
   many.front() = '[';
   many.back() = ']';
   EXPECT_THAT(fault_in(many), HasSubstr("values"));
+  // Tokens are counted before they are indexed, and only outside strings.
+  const std::string commas(6 * max_values, ',');
+  EXPECT_THAT(fault_in(commas), HasSubstr("values"));
+  EXPECT_THAT(fault_in("\\\"" + commas), HasSubstr("values"));
+  EXPECT_EQ(fault_in("\"\\\"" + commas + "\""), "");
 }
 
 }  // namespace
