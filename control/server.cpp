@@ -295,6 +295,7 @@ void Server::drain() {
     const auto end = [&parts] { parts.drained.raise(); };
     parts.drain_alarm.after(parts.drain_timeout, end);
     parts.runs.let_go();
+    parts.containment->held_requests().close();
     parts.proxy->drain(end);
   });
 }

@@ -157,7 +157,7 @@ paths:
   /v1/approvals:
     get:
       operationId: listApprovals
-      summary: List requests for more access
+      summary: List held requests, and requests for more access
       x-scope: read
       parameters:
         - {$ref: "#/components/parameters/Task"}
@@ -180,8 +180,16 @@ paths:
     parameters: [{$ref: "#/components/parameters/Id"}]
     post:
       operationId: approve
-      summary: Add a request's rules to its grant
+      summary: Let a held request pass, or add a request's rules to its grant
       x-scope: approve
+      requestBody:
+        content:
+          application/json:
+            schema:
+              type: object
+              additionalProperties: false
+              properties:
+                for: {$ref: "#/components/schemas/Duration"}
       responses:
         "200": {$ref: "#/components/responses/Approval"}
         default: {$ref: "#/components/responses/Problem"}
@@ -488,6 +496,7 @@ components:
       type: object
       properties:
         id: {type: string}
+        kind: {type: string, enum: [rules, request], description: 'rules has allow, ttl and why; request is held'}
         grant: {type: string}
         task: {type: string}
         root_grant: {type: string}
@@ -496,6 +505,35 @@ components:
         allow: {type: array, items: {type: string}}
         ttl: {$ref: "#/components/schemas/Duration"}
         why: {type: string, description: The task's own words}
+        request:
+          type: object
+          properties:
+            method: {type: string}
+            host: {type: string}
+            port: {type: integer}
+            path: {type: string, nullable: true, description: 'Null for a tunnel, as the digests are'}
+            actions: {type: array, items: {type: string}}
+            more_actions: {type: integer, description: How many actions are left out}
+            target_sha256: {type: string, nullable: true}
+            body_sha256: {type: string, nullable: true}
+        arguments:
+          type: array
+          nullable: true
+          description: While it is pending, for the scope approve. Null at a node that has not heard them.
+          items:
+            type: object
+            properties:
+              of: {type: string, description: 'An action, query or body'}
+              text: {type: string}
+              bytes: {type: integer, description: The size of the original}
+              cut: {type: boolean}
+        rules: {type: array, items: {type: string}, description: What an approval for a time covers}
+        node: {type: string, description: 'In a fleet, where it was asked'}
+        client_left: {type: boolean}
+        used_at: {type: string, format: date-time}
+        for: {$ref: "#/components/schemas/Duration"}
+        until: {type: string, format: date-time}
+        cause: {type: string, description: Why it has expired}
         requested_at: {type: string, format: date-time}
         expires_at: {type: string, format: date-time}
         decided_by: {type: string}

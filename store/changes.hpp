@@ -21,7 +21,8 @@ struct Document {
     contact = 3,
     resumption = 4,
     configured_grant = 5,
-    attached_run = 6
+    attached_run = 6,
+    held_request = 7
   };
 
   Kind kind = Kind::lockdown;
@@ -29,6 +30,7 @@ struct Document {
   std::string grant;      ///< If set, the document is stored only while that grant is.
   std::string body;       ///< JSON. In a change, an empty one removes the document.
   bool is_final = false;  ///< In a fleet, no node's late word replaces it. It is not read back.
+  std::string aside;      ///< Never stored. In an upkeep, it goes to the nodes that listen at that moment.
 };
 
 namespace store {

@@ -159,7 +159,12 @@ net::Task<control::Answer> ConsoleSite::switch_for_run(net::Fiber& fiber, bool o
 
 net::Task<control::Answer> ConsoleSite::relay(net::Fiber& fiber, const control::AdminRequest& request) const {
   if (!is_relayed(request)) co_return guarded(control::not_found("the console has no such call"));
-  http::Exchange call(server_.request(request.method, request.target));
+  // No call of the console has a body, so an approval's duration comes in the query.
+  constexpr std::string_view with_duration = "?for=";
+  const std::size_t mark = request.target.find(with_duration);
+  std::optional<boost::json::object> body;
+  if (mark != std::string::npos) body.emplace()["for"] = request.target.substr(mark + with_duration.size());
+  http::Exchange call(server_.request(request.method, request.target.substr(0, mark), body));
   while (call.advance({})) co_await net::pause(fiber, relay_pause);
   if (const auto& fault = call.fault()) co_return server_refused(server_.explain(*fault));
   const AdminAnswer answer = answer_in(call.reply());

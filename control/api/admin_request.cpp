@@ -143,6 +143,16 @@ Result<Duration> parse_extend_body(std::string_view body) {
   return parse_ttl(object->if_contains("ttl"));
 }
 
+Result<std::optional<Duration>> parse_approve_body(std::string_view body) {
+  const Result<json::object> object = parse_object(body.empty() ? "{}" : body, {"for"});
+  if (!object) return std::unexpected(object.error());
+  const json::value* span = object->if_contains("for");
+  if (span == nullptr) return std::nullopt;
+  const Duration length = parse_ttl(span).value_or(Duration::zero());
+  if (length <= Duration::zero()) return std::unexpected(R"("for" must be a duration above zero, such as "10m")");
+  return length;
+}
+
 Result<void> parse_empty_body(std::string_view body) {
   if (body.empty()) return {};
   const Result<json::object> object = parse_object(body, {});

@@ -28,6 +28,8 @@ Result<TreeSizes> parse_consistency_query(const std::map<std::string, std::strin
 Result<GrantSpec> parse_create_body(std::string_view body);
 Result<std::vector<RuleSpec>> parse_rules_body(std::string_view body);
 Result<Duration> parse_extend_body(std::string_view body);
+/// Nothing, or an object that may have "for".
+Result<std::optional<Duration>> parse_approve_body(std::string_view body);
 /// Nothing, or an object without members.
 Result<void> parse_empty_body(std::string_view body);
 

@@ -50,6 +50,8 @@ net::Task<Answer> resume(Call& call) {
       co_return held_by(*grant, call.name);
     }
   }
+  // However short the hold was, no held request outlasts it.
+  call.api.containment.approvals().tick();
   const GrantChange changed = co_await net::called_back<GrantChange>(
       call.fiber, [&](const auto& done) { call.api.containment.alerts().resume(known, call.request.actor, done); });
   co_return call.reply_with(changed, 200);
@@ -88,6 +90,7 @@ net::Task<Answer> impose(Call& call) {
 net::Task<Answer> lift(Call& call) {
   if (call.api.herald == nullptr) co_return not_the_runs_own();
   Lockdown& lockdown = call.api.containment.lockdown();
+  call.api.containment.approvals().tick();
   const auto lifted = co_await net::called_back<Written>(
       call.fiber, [&](const auto& done) { lockdown.lift(call.request.actor, done); });
   if (!lifted) co_return refusal(lifted.error());
@@ -105,12 +108,17 @@ Result<ApprovalQuery> parse_approval_query(std::map<std::string, std::string> qu
   return ApprovalQuery{state, list->task, list->after, list->limit};
 }
 
+/// The log has no arguments, so a token that may only read sees none either.
+json::object view_for(const Call& call, const Approval& approval) {
+  return permits(call.request.scope, Scope::approve) ? approval.view_for_approver() : approval.view();
+}
+
 net::Task<Answer> list_approvals(Call& call) {
   const Result<ApprovalQuery> query = parse_approval_query(call.target.query);
   if (!query) co_return bad_request(query.error());
   const Approvals::Page page = call.api.containment.approvals().list(*query);
   json::array items;
-  for (const Approval* approval : page.items) items.emplace_back(approval->view());
+  for (const Approval* approval : page.items) items.emplace_back(view_for(call, *approval));
   co_return page_reply(std::move(items), page.next);
 }
 
@@ -120,22 +128,33 @@ wire::LocalReply no_such_approval(const Call& call) {
 
 net::Task<Answer> show_approval(Call& call) {
   const Approval* approval = call.api.containment.approvals().find(call.name);
-  co_return approval != nullptr ? json_reply(200, approval->view()) : no_such_approval(call);
+  co_return approval != nullptr ? json_reply(200, view_for(call, *approval)) : no_such_approval(call);
 }
 
-net::Task<Answer> answer_request(Call& call, decltype(&Approvals::approve) verb) {
+wire::LocalReply answer_reply(const Approvals::Outcome& outcome) {
+  if (outcome) return json_reply(200, outcome->view());
+  if (outcome.error().reason == Reason::rule_expired) return problem(409, "not_pending", outcome.error().detail);
+  return refusal(outcome.error());
+}
+
+net::Task<Answer> approve(Call& call) {
+  Approvals& approvals = call.api.containment.approvals();
+  if (approvals.find(call.name) == nullptr) co_return no_such_approval(call);
+  const Result<std::optional<Duration>> span = parse_approve_body(call.request.body);
+  if (!span) co_return bad_request(span.error());
+  const auto outcome = co_await net::called_back<Approvals::Outcome>(
+      call.fiber, [&](const auto& done) { approvals.approve(call.name, call.request.actor, *span, done); });
+  co_return answer_reply(outcome);
+}
+
+net::Task<Answer> reject(Call& call) {
   Approvals& approvals = call.api.containment.approvals();
   if (approvals.find(call.name) == nullptr) co_return no_such_approval(call);
   if (const Result<void> empty = parse_empty_body(call.request.body); !empty) co_return bad_request(empty.error());
   const auto outcome = co_await net::called_back<Approvals::Outcome>(
-      call.fiber, [&](const auto& done) { (approvals.*verb)(call.name, call.request.actor, done); });
-  if (outcome) co_return json_reply(200, outcome->view());
-  if (outcome.error().reason == Reason::rule_expired) co_return problem(409, "not_pending", outcome.error().detail);
-  co_return refusal(outcome.error());
+      call.fiber, [&](const auto& done) { approvals.reject(call.name, call.request.actor, done); });
+  co_return answer_reply(outcome);
 }
-
-net::Task<Answer> approve(Call& call) { return answer_request(call, &Approvals::approve); }
-net::Task<Answer> reject(Call& call) { return answer_request(call, &Approvals::reject); }
 
 }  // namespace
 

@@ -6,6 +6,7 @@
 
 #include "audit/fleet/shipper.hpp"
 #include "control/api/admin_route.hpp"
+#include "control/containment/containment.hpp"
 #include "proxy/statistics.hpp"
 
 // No label takes its value from a request, so a task can neither add series nor put text into them.
@@ -90,6 +91,10 @@ std::vector<MetricFamily> collect(const AdminApi& api) {
       histogram("hallpass_dial_duration_seconds", "Dials that succeeded.", workers, &Statistics::dial),
       histogram("hallpass_revoke_duration_seconds", "From the end of access to the reset of each connection.", workers,
                 &Statistics::cut),
+      gauge("hallpass_pending_approvals", "Questions that wait for an operator, in a fleet those of all nodes.",
+            api.containment.approvals().pending_count()),
+      gauge("hallpass_requests_awaiting_approval", "Requests and tunnels that this server holds for an answer.",
+            api.containment.held_requests().size()),
       gauge("hallpass_audit_lag_seconds", "Age of the oldest audit record that is not on disk yet.",
             std::chrono::duration<double>(progress.lag).count()),
       gauge("hallpass_audit_unsigned_records", "Audit records that no checkpoint covers yet.", progress.unsigned_count),

@@ -1,11 +1,13 @@
 #pragma once
 
+#include <boost/json/array.hpp>
 #include <boost/json/object.hpp>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <vector>
 
+#include "proxy/gate/asker.hpp"
 #include "store/changes.hpp"
 
 namespace hallpass::control {
@@ -25,7 +27,22 @@ struct Wish {
 /// The body of POST /v1/approvals.
 Result<Wish> parse_wish(std::string_view body);
 
+boost::json::array to_json(const std::vector<Excerpt>& arguments);
+
 struct Approval {
+  /// What one of the kind "request" has besides. Its `wish` has the rules that an approval for a time stands for, and
+  /// that time, which is zero until one is given.
+  struct Held {
+    HeldRequest request;
+    std::string node;  ///< Where it was asked. Empty outside a fleet.
+    bool client_left = false;
+    std::optional<Instant> used_at;
+    Reason cause = Reason::approval_timeout;  ///< Why it has expired; `allowed` if it needs no answer any more.
+    // These two are not stored.
+    std::optional<boost::json::array> arguments;  ///< Only while it is pending, at the nodes that have heard them.
+    bool on_record = false;                       ///< This run of the server has recorded how it was settled.
+  };
+
   std::string id;
   std::string grant;
   std::string task;
@@ -37,9 +54,18 @@ struct Approval {
   Instant expires_at;
   std::string decided_by;
   Instant decided_at;
+  std::optional<Held> held;
 
-  /// The form in the APIs, the log, the webhook and the store.
+  /// Whether a held request was approved for a time, which may be over.
+  bool is_standing() const { return held && wish.ttl > Duration::zero(); }
+  bool stands_at(Instant now) const { return is_standing() && now < decided_at + wish.ttl; }
+  /// Whether it was approved for one request, which has yet to come and still may.
+  bool is_usable(Instant now) const;
+
+  /// The form in the log, the store and the APIs.
   boost::json::object view() const;
+  /// The same with the arguments, for those who may answer.
+  boost::json::object view_for_approver() const;
   Document document() const;
   static Result<Approval> from(const Document& document);
 };

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "audit/record/json_record.hpp"
 
@@ -14,10 +15,12 @@ constexpr Duration time_to_answer = std::chrono::minutes(10);
 constexpr Duration kept_for = std::chrono::hours(24);
 /// More than this, and nobody reads them before approving.
 constexpr std::size_t most_rules = 64;
-// A root and its descendants share these two, so that delegating does not multiply a task's claim on the operator.
+// A root and its descendants share these three, so that delegating does not multiply a task's claim on the operator.
 constexpr std::size_t most_pending_of_root = 5;
+constexpr std::size_t most_held_of_root = 16;
 constexpr std::size_t most_kept_of_root = 50;
 constexpr std::size_t most_kept = 10'000;
+constexpr std::size_t most_held = 1024;
 
 std::vector<RuleSpec> specs_of(const Wish& wish) {
   std::vector<RuleSpec> specs;
@@ -30,13 +33,14 @@ Approval decided(Approval approval, ApprovalState state, std::string actor, Inst
   approval.state = state;
   approval.decided_by = std::move(actor);
   approval.decided_at = now;
+  if (approval.held) approval.held->arguments.reset();
   return approval;
 }
 
 }  // namespace
 
-Approvals::Approvals(const GrantServices& services, GrantService& grants, Webhook& webhook)
-    : services_(services), grants_(grants), webhook_(webhook) {}
+Approvals::Approvals(const GrantServices& services, GrantService& grants, Webhook& webhook, std::string node)
+    : services_(services), grants_(grants), webhook_(webhook), node_(std::move(node)) {}
 
 Result<void> Approvals::restore(const Document& document) {
   Result<Approval> approval = Approval::from(document);
@@ -52,20 +56,40 @@ void Approvals::adopt(const Document& document) {
     if (stored) add(std::move(*stored));
   } else if (!stored) {
     drop(known->second);
-  } else if (stored->state != ApprovalState::pending) {
-    pending_.erase(known->second);
-    all_.at(known->second) = std::move(*stored);
-  } else if (!pending_.contains(known->second)) {
-    grants_.replica().keep(all_.at(known->second).document());
+  } else {
+    take_over(known->second, std::move(*stored));
+  }
+}
+
+void Approvals::take_over(Position position, Approval stored) {
+  Approval& own = all_.at(position);
+  const bool is_settled = stored.state != ApprovalState::pending;
+  const bool use_is_lost = own.held && own.held->used_at && !stored.held->used_at;
+  if (use_is_lost || (!is_settled && !pending_.contains(position))) return grants_.replica().keep(own.document());
+  if (is_settled) {
+    if (own.held) stored.held->on_record = own.held->on_record && own.state == stored.state;
+    if (own.held) stored.held->arguments.reset();
+    pending_.erase(position);
+    own = std::move(stored);
+    on_settled_(own.id);
+  } else if (own.held) {
+    own.held->client_left = own.held->client_left || stored.held->client_left;
+    if (!own.held->arguments) own.held->arguments = std::move(stored.held->arguments);
   }
 }
 
 void Approvals::tick() {
   const Instant now = services_.clock.now();
   for (const Position position : std::vector(pending_.begin(), pending_.end())) expire_if_due(position, now);
-  while (!all_.empty() && !pending_.contains(all_.begin()->first) && now - all_.begin()->second.decided_at > kept_for) {
-    forget(all_.begin()->first);
+  for (auto oldest = all_.begin(); oldest != all_.end() && now - oldest->second.requested_at > kept_for;) {
+    const auto& [position, approval] = *oldest++;
+    if (!is_needed(position, now) && now - approval.decided_at > kept_for) forget(position);
   }
+}
+
+bool Approvals::is_needed(Position position, Instant now) const {
+  const Approval& approval = all_.at(position);
+  return pending_.contains(position) || approval.stands_at(now) || approval.is_usable(now);
 }
 
 void Approvals::ask(const std::string& grant, const std::optional<TokenHash>& token, Wish wish, Done done) {
@@ -96,10 +120,11 @@ Approvals::Outcome Approvals::prepare(const std::string& grant, const std::optio
   Outcome approval = draft(grant, std::move(wish));
   if (!approval) return approval;
   for (const Approval* earlier : of_grant(grant, approval->root)) {
-    const bool same = earlier->wish.allow == approval->wish.allow && earlier->wish.ttl == approval->wish.ttl;
+    const bool same =
+        !earlier->held && earlier->wish.allow == approval->wish.allow && earlier->wish.ttl == approval->wish.ttl;
     if (same && earlier->state == ApprovalState::pending) return *earlier;
   }
-  if (auto room = make_room(approval->root); !room) return std::unexpected(std::move(room.error()));
+  if (auto room = make_room(approval->root, false); !room) return std::unexpected(std::move(room.error()));
   if (!services_.log.writable()) return object(Reason::audit_unavailable, "the audit log cannot be written; try later");
   return approval;
 }
@@ -142,26 +167,141 @@ Approvals::Outcome Approvals::draft(const std::string& grant, Wish wish) const {
                   .expires_at = now + time_to_answer};
 }
 
-Written Approvals::make_room(const std::string& root) {
-  const auto is_pending = [&](Position position) { return pending_.contains(position); };
+Reason Approvals::hold_on_grant(const std::string& grant, Instant now) const {
+  const std::vector<const Grant*> chain = grants_.lineage(grant);
+  return chain.empty() ? grants_.why_gone(grant, now).reason : hold_on(services_.registry.policy()->policy, chain, now);
+}
+
+Written Approvals::make_room(const std::string& root, bool held) {
+  const Instant now = services_.clock.now();
+  const auto is_rival = [&](Position position) {
+    return pending_.contains(position) && all_.at(position).held.has_value() == held;
+  };
+  const auto is_spare = [&](Position position) { return !is_needed(position, now); };
+  const auto full = object(Reason::overloaded, "too many requests are waiting; try later");
   if (const auto own = by_root_.find(root); own != by_root_.end()) {
-    if (static_cast<std::size_t>(std::ranges::count_if(own->second, is_pending)) >= most_pending_of_root) {
-      return object(Reason::quota_exceeded,
-                    fmt::format("{} requests of this task are waiting; wait for an answer", most_pending_of_root));
+    const std::size_t most = held ? most_held_of_root : most_pending_of_root;
+    if (std::cmp_greater_equal(std::ranges::count_if(own->second, is_rival), most)) {
+      return object(held ? Reason::rate_limited : Reason::quota_exceeded,
+                    fmt::format("{} requests of this task are waiting; wait for an answer", most));
     }
-    if (own->second.size() >= most_kept_of_root) forget(*std::ranges::find_if_not(own->second, is_pending));
+    const auto spare = std::ranges::find_if(own->second, is_spare);
+    if (own->second.size() >= most_kept_of_root && spare != own->second.end()) forget(*spare);
   }
+  if (held && std::cmp_greater_equal(std::ranges::count_if(pending_, is_rival), most_held)) return full;
   if (all_.size() < most_kept) return {};
-  const auto oldest = std::ranges::find_if(all_, [&](const auto& entry) { return !is_pending(entry.first); });
-  if (oldest == all_.end()) return object(Reason::overloaded, "too many requests are waiting; try later");
+  const auto oldest = std::ranges::find_if(all_, [&](const auto& entry) { return is_spare(entry.first); });
+  if (oldest == all_.end()) return full;
   forget(oldest->first);
   return {};
 }
 
-void Approvals::approve(const std::string& id, const std::string& actor, Done done) {
+std::expected<std::string, Reason> Approvals::hold(const Question& question, Duration timeout) {
+  const Instant now = services_.clock.now();
+  if (const Reason held_by = hold_on_grant(question.grant, now); held_by != Reason::allowed) {
+    return std::unexpected(held_by);
+  }
+  const std::vector<const Grant*> chain = grants_.lineage(question.grant);
+  if (const Written room = make_room(chain.back()->id, true); !room) return std::unexpected(room.error().reason);
+  const Approval asked{
+      .id = ids_.next("a_", now),
+      .grant = question.grant,
+      .task = chain.front()->task,
+      .root = chain.back()->id,
+      .root_task = chain.back()->task,
+      .wish = {.allow = question.rules, .ttl = Duration::zero()},
+      .requested_at = now,
+      .expires_at = now + std::min(timeout, chain.front()->expires_at - now),
+      .held = Approval::Held{.request = question.request, .node = node_, .arguments = to_json(question.arguments)}};
+  Document document = asked.document();
+  // It is recorded as it begins and as it ends.
+  grants_.find(asked.root)->charge_log(2 * document.body.size(), now);
+  grants_.replica().keep(std::move(document));
+  add(asked);
+  record("requested", asked);
+  return asked.id;
+}
+
+Approval* Approvals::held_by_id(const std::string& id) {
+  const auto found = by_id_.find(id);
+  return found != by_id_.end() && all_.at(found->second).held ? &all_.at(found->second) : nullptr;
+}
+
+void Approvals::note_client_left(const std::string& id) {
+  Approval* approval = held_by_id(id);
+  if (approval == nullptr || std::exchange(approval->held->client_left, true)) return;
+  if (check_open(by_id_.at(id))) grants_.replica().keep(approval->document());
+}
+
+void Approvals::withdraw(const std::string& id, Reason cause) {
+  if (held_by_id(id) != nullptr && check_open(by_id_.at(id))) expire(by_id_.at(id), cause, services_.clock.now());
+}
+
+void Approvals::withdraw_own() {
+  for (const Position position : std::vector(pending_.begin(), pending_.end())) {
+    const Approval& approval = all_.at(position);
+    if (approval.held && approval.held->node == node_) withdraw(std::string(approval.id), Reason::shutdown);
+  }
+}
+
+void Approvals::use(const std::string& id, std::function<void(const Written&)> done) {
+  const auto used_at = std::make_shared<Instant>();
+  auto work_out = [this, id, used_at](Draft& commit) -> Written {
+    const Approval* approval = held_by_id(id);
+    if (approval == nullptr || !approval->is_usable(commit.now())) return object(Reason::rule_expired, "it is used up");
+    Approval used = *approval;
+    used.held->used_at = *used_at = commit.now();
+    commit.add(used.document());
+    return {};
+  };
+  auto then = [this, id, used_at, done = std::move(done)](const Written& written) {
+    if (Approval* approval = held_by_id(id); approval != nullptr && written) approval->held->used_at = *used_at;
+    done(written);
+  };
+  grants_.replica().submit({std::move(work_out), std::move(then)});
+}
+
+void Approvals::put_on_record(const std::string& id) {
+  Approval* approval = held_by_id(id);
+  if (approval == nullptr || approval->state == ApprovalState::pending) return;
+  if (!std::exchange(approval->held->on_record, true)) record(name(approval->state), *approval);
+}
+
+const Approval* Approvals::standing_for(const std::string& grant, const std::string& root,
+                                        const std::vector<std::string>& rules) const {
+  const auto family = by_root_.find(root);
+  if (family == by_root_.end() || rules.empty()) return nullptr;
+  const Instant now = services_.clock.now();
+  for (const Position position : family->second) {
+    const Approval& approval = all_.at(position);
+    const auto is_approved = [&](const std::string& rule) { return std::ranges::count(approval.wish.allow, rule) > 0; };
+    if (approval.stands_at(now) && approval.grant == grant && std::ranges::all_of(rules, is_approved)) return &approval;
+  }
+  return nullptr;
+}
+
+void Approvals::approve(const std::string& id, const std::string& actor, std::optional<Duration> span, Done done) {
   const Position position = by_id_.at(id);
   if (auto open = check_open(position); !open) return done(std::unexpected(std::move(open.error())));
-  const Approval approved = decided(all_.at(position), ApprovalState::approved, actor, services_.clock.now());
+  const Instant now = services_.clock.now();
+  const Policy& policy = services_.registry.policy()->policy;
+  Approval approved = decided(all_.at(position), ApprovalState::approved, actor, now);
+  if (approved.held && !span) return store_answer(position, approved, std::move(done));
+  if (span > policy.max_ttl) {
+    return done(object(Reason::exceeds_policy,
+                       "that is over policy.max_ttl: approve for at most " + format_duration(policy.max_ttl)));
+  }
+  if (approved.wish.allow.empty()) {
+    return done(object(Reason::bad_request, "no few rules cover just this request, so it can only be approved once"));
+  }
+  approved.wish.ttl = span.value_or(approved.wish.ttl);
+  // The approval itself answers for its time, since `ask` beats an allow rule. So it also serves a grant that cannot
+  // have the rule, because an ancestor lacks it and asks.
+  if (const std::vector<const Grant*> chain = grants_.lineage(approved.grant);
+      approved.held && !chain.empty() &&
+      !with_rules(*chain.front(), specs_of(approved.wish), policy, grants_.catalog(), now, Chain(chain).subspan(1))) {
+    return store_answer(position, approved, std::move(done));
+  }
   committing_.insert(position);
   auto then = [this, position, approved, done = std::move(done)](const auto& added) {
     conclude(position, approved, added ? Written() : std::unexpected(added.error()), done);
@@ -174,16 +314,20 @@ void Approvals::approve(const std::string& id, const std::string& actor, Done do
 void Approvals::reject(const std::string& id, const std::string& actor, Done done) {
   const Position position = by_id_.at(id);
   if (auto open = check_open(position); !open) return done(std::unexpected(std::move(open.error())));
-  const Approval rejected = decided(all_.at(position), ApprovalState::rejected, actor, services_.clock.now());
-  // Another node may be approving it, and only the database can say which answer came first.
+  store_answer(position, decided(all_.at(position), ApprovalState::rejected, actor, services_.clock.now()),
+               std::move(done));
+}
+
+/// Another node may be answering too, and only the database can say which answer came first.
+void Approvals::store_answer(Position position, const Approval& answered, Done done) {
   committing_.insert(position);
-  auto work_out = [this, rejected](Draft& commit) {
-    Written pending = check_pending(rejected.id);
-    if (pending) commit.add(rejected.document());
+  auto work_out = [this, answered](Draft& commit) {
+    Written pending = check_pending(answered.id);
+    if (pending) commit.add(answered.document());
     return pending;
   };
-  auto then = [this, position, rejected, done = std::move(done)](const Written& written) {
-    conclude(position, rejected, written, done);
+  auto then = [this, position, answered, done = std::move(done)](const Written& written) {
+    conclude(position, answered, written, done);
   };
   grants_.replica().submit({std::move(work_out), std::move(then)});
 }
@@ -254,7 +398,9 @@ void Approvals::add(Approval approval) {
 }
 
 void Approvals::forget(Position position) {
-  grants_.replica().keep({.kind = Document::Kind::approval, .key = all_.at(position).id});
+  const Approval& approval = all_.at(position);
+  grants_.replica().keep(
+      {.kind = approval.held ? Document::Kind::held_request : Document::Kind::approval, .key = approval.id});
   drop(position);
 }
 
@@ -263,25 +409,43 @@ void Approvals::drop(Position position) {
   const auto entry = all_.extract(position);
   const Approval& approval = entry.mapped();
   by_id_.erase(approval.id);
+  on_settled_(approval.id);
   std::set<Position>& family = by_root_[approval.root];
   family.erase(position);
   if (family.empty()) by_root_.erase(approval.root);
 }
 
-/// A request also ends with its grant.
+/// A wish also ends with its grant. A held request ends with any hold on that, and once an approval for a time covers
+/// it.
 void Approvals::expire_if_due(Position position, Instant now) {
   if (!pending_.contains(position) || committing_.contains(position)) return;
   const Approval& approval = all_.at(position);
+  if (approval.held) {
+    if (const Reason cause = hold_on_grant(approval.grant, now); cause != Reason::allowed) {
+      return expire(position, cause, now);
+    }
+    if (standing_for(approval.grant, approval.root, approval.wish.allow) != nullptr) {
+      return expire(position, Reason::allowed, now);
+    }
+  }
   const auto known = grants_.find(approval.grant);
   if (now < approval.expires_at && known && !has_ended(known->grant.state_at(now))) return;
+  expire(position, Reason::approval_timeout, now);
+}
+
+void Approvals::expire(Position position, Reason cause, Instant now) {
+  const Approval& approval = all_.at(position);
   Approval expired = decided(approval, ApprovalState::expired, "hallpass", std::min(now, approval.expires_at));
+  if (expired.held) expired.held->cause = cause;
   grants_.replica().keep(expired.document());
   settle(position, std::move(expired));
 }
 
 void Approvals::settle(Position position, Approval settled) {
   record(name(settled.state), settled);
+  if (settled.held) settled.held->on_record = true;
   pending_.erase(position);
+  on_settled_(settled.id);
   all_.at(position) = std::move(settled);
 }
 
@@ -291,7 +455,7 @@ void Approvals::record(std::string_view event, const Approval& approval) {
   for (const auto& field : approval.view()) fields.insert(field);
   fields["waited_ms"] = pending ? 0 : (approval.decided_at - approval.requested_at).count();
   services_.log.enter(audit::make_record("approval", fields));
-  if (pending) webhook_.send("approval.requested", approval.view());
+  if (pending) webhook_.send("approval.requested", approval.view_for_approver());
 }
 
 }  // namespace hallpass::control

@@ -1,15 +1,23 @@
 #include "control/containment/containment.hpp"
 
 namespace hallpass::control {
+namespace {
 
-Containment::Containment(const GrantServices& services, GrantService& grants, std::filesystem::path log_directory)
+bool is_approval(const Document& document) {
+  return document.kind == Document::Kind::approval || document.kind == Document::Kind::held_request;
+}
+
+}  // namespace
+
+Containment::Containment(const GrantServices& services, GrantService& grants, const config::Settings& settings)
     : services_(services),
       grants_(grants),
-      log_directory_(std::move(log_directory)),
+      log_directory_(settings.state_dir / "audit"),
       webhook_(services_.log, services_.clock),
       lockdown_(services_, grants.replica()),
       alerts_(services_, grants, webhook_),
-      approvals_(services_, grants, webhook_),
+      approvals_(services_, grants, webhook_, settings.fleet.enabled() ? settings.fleet.node : ""),
+      held_requests_(services_, grants, approvals_),
       tick_timer_(services_.loop) {
   grants.link().subscribe(*this);
   tick_timer_.after(Duration::zero(), [this] { tick(); });
@@ -18,9 +26,10 @@ Containment::Containment(const GrantServices& services, GrantService& grants, st
 Result<std::unique_ptr<Containment>> Containment::open(const GrantServices& services, GrantService& grants,
                                                        const std::vector<Document>& stored,
                                                        const config::Settings& settings) {
-  std::unique_ptr<Containment> made(new Containment(services, grants, settings.state_dir / "audit"));
+  std::unique_ptr<Containment> made(new Containment(services, grants, settings));
   if (const Result<void> restored = made->restore(stored); !restored) return std::unexpected(restored.error());
   made->configure(settings);
+  made->approvals_.withdraw_own();
   made->restore(Unsettled::from(services.log.take_unsettled(), stored));
   return made;
 }
@@ -29,7 +38,7 @@ Result<void> Containment::restore(const std::vector<Document>& stored) {
   for (const Document& document : stored) {
     Result<void> understood;
     if (document.kind == Document::Kind::lockdown) understood = lockdown_.restore(document);
-    if (document.kind == Document::Kind::approval) understood = approvals_.restore(document);
+    if (is_approval(document)) understood = approvals_.restore(document);
     if (!understood) return understood;
     alerts_.restore(document);
   }
@@ -48,7 +57,7 @@ void Containment::adopt(const store::News& news) {
     const Document& document = entry.document;
     if (document.kind == Document::Kind::lockdown) {
       lockdown_.adopt(entry, rewound);
-    } else if (document.kind == Document::Kind::approval) {
+    } else if (is_approval(document)) {
       approvals_.adopt(document);
     } else {
       alerts_.restore(document);
@@ -59,6 +68,7 @@ void Containment::adopt(const store::News& news) {
 
 void Containment::configure(const config::Settings& settings) {
   lockdown_.publish(settings.policy);
+  held_requests_.configure(settings.timeouts.approval);
   alerts_.configure(settings.alerts.rules);
   webhook_.configure(settings.alerts.webhook, {.servers = settings.dns_servers, .timeout = settings.timeouts.dns});
 }
@@ -69,6 +79,7 @@ Services Containment::with_hooks(Services services) {
   };
   services.store_hangs = [this] { return grants_.link().leases().hangs(); };
   if (grants_.link().is_shared()) services.fleet = &grants_.link();
+  services.asker = &held_requests_;
   services.on_decision = [this](const Ruling& ruling) { alerts_.observe(ruling); };
   services.on_overrun = [this](const std::string& grant) {
     services_.loop.post([this, grant] { grants_.recheck(grant); });
@@ -82,6 +93,7 @@ Services Containment::with_hooks(Services services) {
 }
 
 Result<void> Containment::finish() {
+  held_requests_.close();
   alerts_.deliver();
   report_spending();
   Result<void> stored = grants_.link().finish();

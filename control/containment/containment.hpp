@@ -4,7 +4,7 @@
 
 #include "config/settings.hpp"
 #include "control/alerts/alerts.hpp"
-#include "control/containment/approvals.hpp"
+#include "control/containment/held_requests.hpp"
 #include "control/containment/lockdown.hpp"
 #include "control/grants/unsettled.hpp"
 #include "proxy/settings.hpp"
@@ -30,10 +30,11 @@ class Containment final : StoreLink::Listener {
 
   Alerts& alerts() { return alerts_; }
   Approvals& approvals() { return approvals_; }
+  HeldRequests& held_requests() { return held_requests_; }
   Lockdown& lockdown() { return lockdown_; }
 
  private:
-  Containment(const GrantServices& services, GrantService& grants, std::filesystem::path log_directory);
+  Containment(const GrantServices& services, GrantService& grants, const config::Settings& settings);
 
   Result<void> restore(const std::vector<Document>& stored);
   void restore(const Unsettled& unsettled);
@@ -49,6 +50,7 @@ class Containment final : StoreLink::Listener {
   Lockdown lockdown_;
   Alerts alerts_;
   Approvals approvals_;
+  HeldRequests held_requests_;
   net::Alarm tick_timer_;
 };
 

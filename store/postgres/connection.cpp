@@ -306,19 +306,29 @@ Result<void> Connection::transaction(const std::function<Result<void>()>& work, 
   return done;
 }
 
+void Connection::collect_notifications() {
+  if (!connection_) return;
+  for (; PGnotify* notice = pq().PQnotifies(connection_.get()); notified_ = true) {
+    if (*notice->extra != '\0') payloads_.emplace_back(notice->extra);
+    pq().PQfreemem(notice);
+  }
+}
+
+std::vector<std::string> Connection::take_payloads() {
+  collect_notifications();
+  return std::exchange(payloads_, {});
+}
+
 void Connection::await_notification(Duration longest, const Signal& wake) {
-  const auto take_all = [this] {
-    bool any = false;
-    for (; PGnotify* notice = pq().PQnotifies(connection_.get()); any = true) pq().PQfreemem(notice);
-    return any;
-  };
-  if (!connection_ || take_all()) return;
+  collect_notifications();
+  if (!connection_ || std::exchange(notified_, false)) return;
   std::array<pollfd, 3> descriptors{{{pq().PQsocket(connection_.get()), POLLIN, 0},
                                      {wake.descriptor(), POLLIN, 0},
                                      {options_.stop != nullptr ? options_.stop->descriptor() : -1, POLLIN, 0}}};
   poll_for(descriptors, longest);
   if (pq().PQconsumeInput(connection_.get()) == 0) return close();
-  take_all();
+  collect_notifications();
+  notified_ = false;
 }
 
 std::unexpected<std::string> Connection::lose(std::string_view why) {

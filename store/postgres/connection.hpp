@@ -78,6 +78,8 @@ class Connection {
 
   /// After LISTEN: returns at a notification, when `wake` is raised, at a loss of the connection or after `longest`.
   void await_notification(Duration longest, const Signal& wake);
+  /// The payloads, where there is one, of the notifications that have come since the last call.
+  std::vector<std::string> take_payloads();
 
   bool is_open() const { return connection_ != nullptr; }
   /// How often it has connected. Each session may be with another server.
@@ -93,6 +95,7 @@ class Connection {
   };
 
   Result<void> connect();
+  void collect_notifications();
   Result<void> send(const std::string& sql, const Parameters* parameters);
   Result<void> wait_for(int events) { return wait_for(events, options_.patience); }
   Result<void> wait_for(int events, Duration patience);
@@ -107,6 +110,8 @@ class Connection {
   std::unique_ptr<pg_conn, Release> connection_;
   std::string password_;
   std::string error_code_;
+  std::vector<std::string> payloads_;
+  bool notified_ = false;
   bool in_transaction_ = false;
   std::size_t first_host_ = 0;
   std::uint64_t sessions_ = 0;

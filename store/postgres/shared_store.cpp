@@ -160,6 +160,7 @@ Result<bool> SharedStore::write(const json::object& request) {
 }
 
 Result<void> SharedStore::keep(const store::Upkeep& upkeep, Instant now) {
+  if (Result<void> sent = Asides::send(connection_, upkeep.documents); !sent) return sent;
   json::array holds;
   for (const Hold& hold : upkeep.holds) {
     holds.emplace_back(json::object{
@@ -210,6 +211,7 @@ Result<News> SharedStore::follow() {
   if (verdict == "gap") return read_again(News::Extent::all_after_gap);
   if (verdict == "rewound") return read_again(News::Extent::all_after_rewind);
   News news = reader.finish();
+  asides_.attach(connection_, news);
   news.head = position_ = std::move(*head);
   written_.clear();
   return news;
@@ -242,6 +244,7 @@ Result<News> SharedStore::read_all(const std::string& ended_wanted, EndedGrants*
   Result<void> whole = connection_.transaction(read, "BEGIN ISOLATION LEVEL REPEATABLE READ READ ONLY");
   if (!whole) return failure(whole);
   News news = reader.finish();
+  asides_.attach(connection_, news);
   news.head = position_ = std::move(head);
   written_.clear();
   return news;

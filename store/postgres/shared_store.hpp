@@ -3,6 +3,7 @@
 #include <boost/json/object.hpp>
 #include <memory>
 
+#include "store/postgres/asides.hpp"
 #include "store/postgres/budgets.hpp"
 
 namespace hallpass::postgres {
@@ -41,6 +42,7 @@ class SharedStore final : public store::Database {
   const Duration patience_;
   Connection connection_;
   SharedBudgets budgets_;
+  Asides asides_;
   store::Mark position_;
   std::vector<store::Mark> written_;  ///< Own commits beyond `position_`, whose loss must be noticed too.
 };

@@ -1,5 +1,7 @@
 #include "audit/read/reader.hpp"
 #include "base/system_clock.hpp"
+#include "base/text/json_fields.hpp"
+#include "cli/commands/run/asking_report.hpp"
 #include "cli/commands/run/attachment.hpp"
 #include "cli/commands/run/lease.hpp"
 #include "cli/commands/run/lockdown_report.hpp"
@@ -22,6 +24,10 @@ class Attached final : public Lease {
     terms_.proxy_url = text_of(grant, "proxy_url");
     terms_.outfit = control::outfit_of(grant);
     terms_.ca = text_of(grant, "ca");
+    if (!array_field(grant, "ask").empty() || text_field(grant, "unlisted") == "ask" ||
+        number_field(grant, "delegation_depth") > 0U) {
+      asking_.emplace(state_dir_, "", terms_.grant, terms_.task);
+    }
   }
 
   bool has_ended() override {
@@ -35,6 +41,7 @@ class Attached final : public Lease {
 
   /// Closing the pipe would do, but this way the grant has ended before we do.
   Result<void> finish() override {
+    asking_.reset();
     lockdown_.sum_up();
     attachment_.stop_renewing();
     if (attachment_.is_disowned()) return {};
@@ -54,6 +61,7 @@ class Attached final : public Lease {
   std::filesystem::path state_dir_;
   const LockdownReport lockdown_{state_dir_};
   Attachment attachment_;
+  std::optional<AskingReport> asking_;
   Instant deadline_ = never;  ///< As last heard, for while the server is down.
 };
 

@@ -4,6 +4,7 @@
 
 #include "base/system_clock.hpp"
 #include "cli/command.hpp"
+#include "cli/commands/run/asking_report.hpp"
 #include "cli/commands/run/directory.hpp"
 #include "cli/commands/run/lease.hpp"
 #include "cli/commands/run/lockdown_report.hpp"
@@ -29,7 +30,8 @@ class Embedded final : public Lease {
   Embedded(config::Settings settings, GrantSpec spec, RunSockets sockets) : lockdown_(settings.state_dir) {
     const bool confined = static_cast<bool>(sockets);
     const control::ServerOptions options{.embedded = true, .other_listeners = control::listeners_of(settings)};
-    settings.state_dir = new_run_directory(settings.state_dir, clock_.now());
+    const std::filesystem::path state_dir = settings.state_dir;
+    settings.state_dir = new_run_directory(state_dir, clock_.now());
     settings.listen.clear();
     if (!confined) settings.listen.push_back({.address = {Address::v4(std::array<std::uint8_t, 4>{127, 0, 0, 1}), 0}});
     if (settings.threads == 0) settings.threads = default_threads;
@@ -53,6 +55,9 @@ class Embedded final : public Lease {
               .run = settings.state_dir.filename(),
               .log = settings.state_dir / "audit",
               .outfit = run.outfit};
+    if (!run.grant.ask.empty() || run.grant.unlisted == Unlisted::ask || run.grant.delegation_depth > 0) {
+      asking_.emplace(state_dir, terms_.run, terms_.grant, terms_.task);
+    }
     // A rule that needs inspection may be added later, when it is too late to make the command trust the CA.
     terms_.outfit.inspected = settings.policy.inspect;
     if (!confined) terms_.proxy_url = control::proxy_url(terms_.task, run.token, server_->endpoints().front().text());
@@ -60,6 +65,7 @@ class Embedded final : public Lease {
 
   bool has_ended() override { return server_->has_ended(terms_.grant); }
   Result<void> finish() override {
+    asking_.reset();
     lockdown_.sum_up();
     return server_->stop();
   }
@@ -68,6 +74,7 @@ class Embedded final : public Lease {
   const LockdownReport lockdown_;
   SystemClock clock_;
   std::unique_ptr<control::Server> server_;
+  std::optional<AskingReport> asking_;
 };
 
 }  // namespace

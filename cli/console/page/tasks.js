@@ -3,6 +3,7 @@ import {button, byId, confirmed, element, number, timeLeft} from './dom.js';
 
 const tasksShown = 200;
 const rulesShown = 100;
+const aWhile = '10m';
 
 const unfolded = new Set();
 
@@ -90,27 +91,54 @@ export function drawTasks({items, complete}, act) {
   byId('tasks-note').textContent = notes.filter(Boolean).join(' ');
 }
 
-// Every rule in full: this is what the operator agrees to.
+const codes = texts => texts.map(text => element('code', text));
 // A sub-agent picks its own name, so the task that answers for it is named too.
-function asked(approval) {
-  const rules = approval.allow.map(rule => element('code', rule));
-  const origin = approval.grant === approval.root_grant ? '' : `, as a sub-agent of ${approval.root_task}`;
-  return [element('div.rules', ...rules, element('span.soft', `for ${approval.ttl}${origin}`)),
+const origin = approval => (approval.grant === approval.root_grant ? '' : `as a sub-agent of ${approval.root_task}`);
+
+// Every rule in full: this is what the operator agrees to.
+function wished(approval) {
+  const terms = [`for ${approval.ttl}`, origin(approval)].filter(Boolean).join(', ');
+  return [element('div.rules', ...codes(approval.allow), element('span.soft', terms)),
     element('blockquote', approval.why)];
+}
+
+function excerpt({of, text, bytes, cut}) {
+  return element('div.excerpt',
+    element('span.soft', of), cut && element('span.pill.warn', `only a part of ${number(bytes)} bytes`),
+    element('pre', text));
+}
+
+function held(approval) {
+  const {method, host, port, path, actions, more_actions: more} = approval.request;
+  const notes = [origin(approval),
+    approval.arguments === null && `its arguments can be seen only at the node ${approval.node}`,
+    approval.client_left && 'its client has left; an approval lets the next identical request pass'];
+  return [element('div.rules.held', ...codes([`${method} ${host}:${port}${path || ''}`, ...actions]),
+    more > 0 && element('span.pill.warn', `and ${number(more)} more actions`)),
+  ...(approval.arguments || []).map(excerpt),
+  ...notes.filter(Boolean).map(note => element('span.soft', note))];
 }
 
 function approvalRow(approval, act) {
   const path = `/v1/approvals/${encodeURIComponent(approval.id)}`;
+  const asked = () => (approval.request ? held(approval) : wished(approval));
   const approve = async () => {
-    if (await confirmed(`Let ${approval.task} reach more?`, asked(approval), 'Approve', 'primary')) {
-      act('POST', `${path}/approve`);
+    const title = approval.request ? `Let this request of ${approval.task} pass?` : `Let ${approval.task} reach more?`;
+    if (await confirmed(title, asked(), 'Approve', 'primary')) act('POST', `${path}/approve`);
+  };
+  const approveForAWhile = async () => {
+    const body = [element('div.rules', ...codes(approval.rules), element('span.soft', `for ${aWhile}`)),
+      element('p', 'Until then, all that these rules cover passes unasked, whatever its arguments.')];
+    if (await confirmed(`Stop asking about this for ${approval.task}?`, body, 'Approve', 'primary')) {
+      act('POST', `${path}/approve?for=${aWhile}`);
     }
   };
   return element('li',
     element('div.row', element('strong.clip', approval.task),
       element('span.soft.push', 'lapses in ', countdown('lapse', approval.expires_at))),
-    ...asked(approval),
+    ...asked(),
     element('div.row', button('primary.approve', 'Approve', approve),
+      (approval.rules || []).length > 0 && button('approve-for', `For ${aWhile}`, approveForAWhile),
       button('reject', 'Reject', () => act('POST', `${path}/reject`))));
 }
 
