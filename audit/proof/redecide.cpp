@@ -2,6 +2,8 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "audit/record/json_record.hpp"
 #include "grants/judge.hpp"
 #include "grants/terms/json.hpp"
@@ -25,6 +27,9 @@ struct Recorded {
   std::vector<Address> addresses;
   Machine machine;
   std::optional<Opening> opening;
+  Reading reading{.has_arguments = false};
+  std::optional<Reason> approval;
+  bool model_api = false;
 
   Evidence evidence() const {
     return {.destination = destination,
@@ -33,6 +38,9 @@ struct Recorded {
             .http = http,
             .now = decided_at,
             .objection = objection,
+            .model_api = model_api,
+            .reading = &reading,
+            .approval = approval,
             .limits = limits,
             .lookup = Lookup{lookup, addresses, &machine},
             .opening = opening ? &*opening : nullptr};
@@ -58,6 +66,31 @@ bool parse_finding(const Record& facts, std::string_view key, Reason& into) {
   const auto reason = facts.contains(key) ? parse_reason(text_field(facts, key)) : Reason::allowed;
   into = reason.value_or(into);
   return reason.has_value();
+}
+
+bool parse_protocols(const boost::json::array& names, Protocols& into) {
+  for (const boost::json::value& name : names) {
+    if (!name.is_string()) return false;
+    const auto* found = std::ranges::find(protocol_names, std::string_view(name.get_string()));
+    if (found == protocol_names.end()) return false;
+    into.set(static_cast<std::size_t>(found - protocol_names.begin()));
+  }
+  return true;
+}
+
+bool parse_reading(const Record& record, const Record& facts, Reading& into) {
+  for (const boost::json::value& item : array_field(record, "actions")) {
+    const std::string_view text = item.is_string() ? std::string_view(item.get_string()) : "";
+    const std::string_view verb = text.substr(0, text.find('='));
+    const auto* found = std::ranges::find(verb_table, verb, &VerbInfo::text);
+    if (found == verb_table.end()) return false;
+    into.actions.push_back({static_cast<Verb>(found - verb_table.begin()),
+                            std::string(text.substr(std::min(verb.size() + 1, text.size())))});
+  }
+  const Record& conditions = object_field(facts, "conditions");
+  for (const auto& entry : conditions) into.conditions.emplace(entry.key(), text_field(conditions, entry.key()));
+  return parse_protocols(array_field(facts, "read"), into.tried) &&
+         parse_protocols(array_field(facts, "unreadable"), into.unreadable);
 }
 
 /// Version 0.1.0 wrote neither `objection` nor `lookup`, so such a finding shows only in the record's reason.
@@ -94,6 +127,9 @@ std::optional<Recorded> parse_decision(const Record& record) {
       !parse_finding(facts, "objection", recorded.objection) || !parse_finding(facts, "lookup", recorded.lookup)) {
     return std::nullopt;
   }
+  if (!parse_reading(record, facts, recorded.reading)) return std::nullopt;
+  if (facts.contains("approval") && !parse_finding(facts, "approval", recorded.approval.emplace())) return std::nullopt;
+  recorded.model_api = is_true(facts, "model_api");
   if (facts.contains("limit")) recorded.limits = *reason;
   if (!facts.contains("objection") && !facts.contains("lookup") && implies_objection(recorded, record)) {
     recorded.objection = *reason;
@@ -117,8 +153,29 @@ bool is_inspected(const Policy& policy, Chain chain, const Recorded& recorded) {
   return judge(policy, chain, tunnel).decision.inspect;
 }
 
-Reason decide_recorded(const Policy& policy, Chain chain, const Recorded& recorded) {
-  return judge(policy, chain, recorded.evidence()).decision.reason;
+struct Redecided {
+  std::optional<Reason> reason;  ///< Unset if it needs an approval that the record lacks.
+  bool lacks_reading = false;    ///< The reason may be owed to a reader or a condition that was not tried.
+};
+
+Redecided decide_recorded(const Policy& policy, Chain chain, const Recorded& recorded) {
+  Evidence evidence = recorded.evidence();
+  Verdict verdict = judge(policy, chain, evidence);
+  Redecided result;
+  if (verdict.needs == Need::reading) {
+    Reading unread = recorded.reading;
+    unread.unreadable |= ~unread.tried;
+    unread.tried.set();
+    evidence.reading = &unread;
+    verdict = judge(policy, chain, evidence);
+    evidence.reading = &recorded.reading;
+    result.lacks_reading = verdict.decision.reason == Reason::action_unreadable;
+  }
+  if (verdict.needs != Need::approval) result.reason = verdict.decision.reason;
+  for (const auto& [text, letters] : conditions_met(policy, chain, evidence.request())) {
+    result.lacks_reading = result.lacks_reading || !recorded.reading.conditions.contains(text);
+  }
+  return result;
 }
 
 Result<std::vector<const Grant*>> chain_of(const Record& decision, const Grounds& grounds) {
@@ -168,7 +225,7 @@ Result<std::optional<Reason>> decide_again(const Record& decision, const Grounds
   const auto chain = chain_of(decision, grounds);
   if (!chain) return std::unexpected(chain.error());
   const Record& facts = object_field(decision, "facts");
-  if (is_true(facts, "masked") && decide_recorded(policy->policy, *chain, *recorded) != recorded->reason) {
+  if (is_true(facts, "masked") && decide_recorded(policy->policy, *chain, *recorded).reason != recorded->reason) {
     return std::nullopt;
   }
   // A lockdown is the operator's act of that moment, and no part of a configuration.
@@ -179,11 +236,14 @@ Result<std::optional<Reason>> decide_again(const Record& decision, const Grounds
   }
   const Policy& applied = against != nullptr ? *against : policy->policy;
   const Chain holders = reissued.empty() ? Chain(*chain) : reissued;
-  const Reason reason = decide_recorded(applied, holders, *recorded);
-  if (reason != recorded->reason && recorded->http && is_true(facts, "line_altered") &&
-      is_inspected(applied, holders, *recorded)) {
+  const auto [reason, lacks_reading] = decide_recorded(applied, holders, *recorded);
+  if (reason == recorded->reason) return reason;
+  if (is_true(facts, "actions_altered")) return std::nullopt;
+  if (recorded->http && is_true(facts, "line_altered") && is_inspected(applied, holders, *recorded))
     return std::nullopt;
-  }
+  // Under the rules of its own time, a record has all that they need.
+  if ((against != nullptr || !reissued.empty()) && (!reason || lacks_reading)) return std::nullopt;
+  if (!reason) return std::unexpected("its rules ask for an approval, and it has none");
   return reason;
 }
 

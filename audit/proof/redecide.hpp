@@ -27,7 +27,8 @@ bool is_decidable(const boost::json::object& decision);
 
 /// The reason that a decidable request gets, under `against` if given, or else under the policy of its time.
 /// Nothing if the result differs and the record no longer says what was decided on: a token was masked in its host,
-/// or rules on methods and paths apply and its own were cut or masked. `against` gets the lockdown of that time.
+/// its actions were cut or masked, or its method or path were and rules on those apply. Nothing too if other rules need
+/// a reading or an approval that it lacks. `against` gets the lockdown of that time.
 /// Grants that are `reissued` take the places of those in the grounds.
 /// An error if the grounds are not this decision's policy and whole chain of grants.
 Result<std::optional<Reason>> decide_again(const boost::json::object& decision, const Grounds& grounds,

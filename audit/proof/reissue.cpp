@@ -70,11 +70,15 @@ Result<std::vector<TimedRule>> Reissuer::issue(const GrantSpec& asked, bool may_
   own.profile = grant.profile;
   const auto spec = narrowing::with_profile(std::move(own), catalog_);
   if (!spec) return std::unexpected(spec.error().detail);
-  std::vector<RuleSpec> lines;
-  for (const std::string& line : spec->deny) lines.push_back({.text = line});
-  auto deny = expand(lines, ListKind::deny, grant.created_at);
-  if (!deny) return deny;
-  grant.deny = RuleSet(std::move(*deny));
+  for (const auto& [texts, held] : {std::pair(&spec->deny, &grant.deny), std::pair(&spec->ask, &grant.ask)}) {
+    std::vector<RuleSpec> lines;
+    for (const std::string& line : *texts) lines.push_back({.text = line});
+    auto rules = expand(lines, ListKind::deny, grant.created_at);
+    if (!rules) return rules;
+    *held = RuleSet(std::move(*rules));
+  }
+  grant.unlisted = spec->unlisted.value_or(Unlisted::deny);
+  grant.inspect = spec->inspect.value_or(false);
   grant.sources = spec->sources;
   if (may_shorten && spec->ttl) {
     grant.expires_at = std::min(grant.expires_at, narrowing::after(grant.created_at, *spec->ttl));
