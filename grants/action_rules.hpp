@@ -13,6 +13,7 @@ class ActionRules {
 
   ActionRules(const Policy& policy, Chain chain, const Request& request);
 
+  bool any() const { return !found_.empty(); }
   /// `list` is the very member of the policy or of a grant. Expired rules are among them.
   Rules of(const RuleSet& list) const;
   Protocols protocols_of(const RuleSet& list) const;

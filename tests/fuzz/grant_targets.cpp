@@ -8,6 +8,8 @@
 #include "control/api/admin_request.hpp"
 #include "control/containment/approval.hpp"
 #include "grants/issue.hpp"
+#include "grants/rules/action_pattern.hpp"
+#include "grants/rules/narrowest.hpp"
 #include "grants/terms/json.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -53,6 +55,51 @@ void hosts(std::string_view input) {
   }
 }
 
+bool same_action(const ActionPattern* one, const ActionPattern* other) {
+  if (one == nullptr || other == nullptr) return one == other;
+  return one->verb == other->verb && std::ranges::equal(one->names, other->names, {}, &Glob::pattern, &Glob::pattern) &&
+         std::ranges::equal(one->conditions, other->conditions, [](const Condition& a, const Condition& b) {
+           return a.keys == b.keys && a.value.pattern() == b.value.pattern();
+         });
+}
+
+/// The input is a rule, a path, the name of an action of that rule's verb, and its arguments.
+void action_rules(std::string_view input) {
+  const std::string_view text = take_until(input, '\n');
+  const auto rule = Rule::parse(text, ListKind::allow);
+  if (!rule || rule->action() == nullptr) return;
+  static const Policy policy{.inspect = true};
+  const Destination destination{*Host::parse("example.com"), 443};
+  const HttpLine line{"POST", take_until(input, '\n')};
+  const Verb verb = rule->action()->verb;
+  const bool has_names = verb != Verb::git_fetch && verb != Verb::mcp_session;
+  const std::string_view name = take_until(input, '\n');
+  Reading reading{.tried = Protocols().set(),
+                  .actions = {{verb, std::string(has_names ? name : ""), std::string(input)}}};
+  const Request request{destination, {}, line, &reading};
+  Grant grant{.expires_at = never, .allow = RuleSet({{*rule}})};
+  const std::array<const Grant*, 1> chain{&grant};
+  const Reason reason = decide(policy, chain, request, now).reason;
+
+  if (reason == Reason::allowed && !reading.actions.front().name.empty()) {
+    Grant denying = grant;
+    denying.deny = RuleSet({{Rule::parse(text, ListKind::deny).value()}});
+    require(!decide(policy, std::array<const Grant*, 1>{&denying}, request, now).allowed(),
+            "a rule denies all that it would allow");
+  }
+  reading.conditions = conditions_met(policy, chain, request);
+  reading.actions.front().arguments.clear();
+  reading.has_arguments = false;
+  require(decide(policy, chain, request, now).reason == reason, "the conditions that were met stand for the arguments");
+
+  const std::optional<Rule> narrowest = narrowest_rule(reading.actions.front(), destination, line.path);
+  if (!narrowest || !has_names) return;
+  const ActionPattern& pattern = *narrowest->action();
+  require(pattern.names.size() == 1 && pattern.names.front().is_literal() &&
+              pattern.test_name(Spelling(subject_of(verb, name))) == Truth::yes,
+          "the narrowest rule names that action and no other");
+}
+
 /// The input is a destination, and then a rule on each line.
 void rules(std::string_view input) {
   const auto destination = Destination::parse(take_until(input, '\n'), 443);
@@ -67,6 +114,7 @@ void rules(std::string_view input) {
                   again->ports() == rule->ports() && again->methods() == rule->methods() &&
                   again->path() == rule->path() && again->raw() == rule->raw(),
               "a stored rule reads back as the same rule");
+      require(same_action(rule->action(), again->action()), "with the same action");
       list.push_back({*rule});
     }
     const RuleSet set(list);
@@ -199,8 +247,17 @@ Targets grant_targets() {
        rules,
        {"a.example.com\n*.example.com\n.example.org:5432,6000-6010\nhttps://example.com/\n*",
         "192.0.2.7:22\ntcp://192.0.2.0/24:22\n[2001:db8::]/32:443\n[::ffff:192.0.2.7]",
-        "example.com:80\nGET,HEAD example.com/repos/*/issues/**\nPOST 192.0.2.7:443/2fa"},
+        "example.com:80\nGET,HEAD example.com/repos/*/issues/**\nPOST 192.0.2.7:443/2fa",
+        "example.com\ngit:push=a/*,refs/heads/b example.com/a.git\nmcp:tool=a{b.\"c.d\"=\"e *\\x0a\",f=1} example.com"},
        host_words},
+      {"action_rules",
+       action_rules,
+       {"git:push=agent/*,refs/tags/v* example.com/acme/*\n/acme/app.git/git-receive-pack\nagent/fix",
+        "mcp:tool=get_*{repo=acme/*,a.0.b=true} "
+        "example.com/mcp\n/mcp\nget_a\n{\"repo\":[\"acme/a\"],\"a\":[{\"b\":true}]}",
+        "mcp:resource=\"file:///a b/*\" example.com\n/\nfile:///a b/../c"},
+       {"graphql:mutation", "model:tool", "git:fetch", "refs/heads/", "/info/lfs/", ".git", "%2e", "\\x", "null",
+        "1e2"}},
       {"paths",
        paths,
        {"/repos/a/issues/1", "/admin/x", "/repos/a;b/./keys/", "//%61dmin%2f..%5c"},
