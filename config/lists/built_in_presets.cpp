@@ -9,6 +9,7 @@
 #include <mutex>
 
 #include "base/text/words.hpp"
+#include "config/lists/preset_parameter.hpp"
 #include "grants/terms/fields.hpp"
 
 namespace hallpass::config {
@@ -20,10 +21,12 @@ using Clock = std::chrono::steady_clock;
 constexpr std::chrono::minutes retry_failure_after{1};
 
 BuiltInPreset read_preset(std::string_view name, std::string_view text) {
+  constexpr std::string_view own_name = "# name: ";
   constexpr std::string_view summary = "# summary: ";
   constexpr std::string_view warning = "# warning: ";
   BuiltInPreset preset{.name = name};
   for (const std::string_view line : split(text, '\n')) {
+    if (line.starts_with(own_name)) preset.name = trimmed(line.substr(own_name.size()));
     if (line.starts_with(summary)) preset.summary = trimmed(line.substr(summary.size()));
     if (line.starts_with(warning)) preset.warnings.push_back(trimmed(line.substr(warning.size())));
     if (const auto rule = trimmed(line.substr(0, line.find('#'))); !rule.empty()) preset.rules.emplace_back(rule);
@@ -103,6 +106,11 @@ ClientAnswers& client_answers() {
   return answers;
 }
 
+/// "github:" for "github:acme/app".
+std::string_view without_parameter(std::string_view name) {
+  return name.contains(':') ? name.substr(0, name.find(':') + 1) : name;
+}
+
 const BuiltInPreset* find_client_preset(std::string_view name) {
   const BuiltInPreset* preset = find_built_in_preset(name);
   return preset != nullptr && preset->from_client != nullptr ? preset : nullptr;
@@ -128,7 +136,8 @@ std::span<const BuiltInPreset> built_in_presets() {
 
 const BuiltInPreset* find_built_in_preset(std::string_view name) {
   const auto presets = built_in_presets();
-  const auto found = std::ranges::find(presets, name, &BuiltInPreset::name);
+  const auto found = std::ranges::find(presets, without_parameter(name),
+                                       [](const BuiltInPreset& preset) { return without_parameter(preset.name); });
   return found == presets.end() ? nullptr : &*found;
 }
 
@@ -177,7 +186,7 @@ void read_client_presets(const ClientPresetSet& presets) {
 Rules listed_rules(std::string_view name) {
   const BuiltInPreset* preset = find_built_in_preset(name);
   if (preset == nullptr) return std::unexpected(describe_unknown(name));
-  return preset->rules;
+  return name.contains(':') ? filled_in_rules(*preset, name) : preset->rules;
 }
 
 std::set<std::string> presets_read_from_clients() { return client_answers().names(); }

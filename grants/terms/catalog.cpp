@@ -6,6 +6,15 @@
 namespace hallpass {
 namespace {
 
+constexpr std::string_view repository_marker = "github:";
+
+/// "github:acme/app" needs no "preset:", but "github:8080/app" is a host, a port and a path.
+bool is_repository(std::string_view rule) {
+  if (lexical::lowered(rule.substr(0, repository_marker.size())) != repository_marker) return false;
+  rule.remove_prefix(repository_marker.size());
+  return rule.substr(0, rule.find('/')).find_first_not_of("0123456789,-*") != std::string_view::npos;
+}
+
 /// Stored rules are not held to the list of suffixes, which changes from one release to the next.
 Result<Rule> parse_new_rule(std::string_view text, ListKind list) {
   auto rule = Rule::parse(text, list);
@@ -53,6 +62,7 @@ Result<void> add_preset(const Catalog& catalog, std::string_view preset, ListKin
 std::optional<std::string> preset_named(std::string_view rule) {
   constexpr std::string_view marker = "preset:";
   rule = lexical::trimmed(rule);
+  if (is_repository(rule)) return std::string(repository_marker).append(rule.substr(repository_marker.size()));
   if (lexical::lowered(rule.substr(0, marker.size())) != marker) return std::nullopt;
   return std::string(lexical::trimmed(rule.substr(marker.size())));
 }

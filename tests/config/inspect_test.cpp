@@ -79,7 +79,7 @@ TEST_F(InspectSettings, NoRuleOfAReadOnlyPresetAllowsEveryMethodOrAPostAnywhere)
       // The last segment of that route is a revision.
       const bool ends_in_a_name = !rule.path().ends_with('*') || rule.path().ends_with("/paths-info/*");
       const bool one_route = rule.text().starts_with("POST ") && !rule.path().empty() && ends_in_a_name;
-      EXPECT_TRUE(reads || one_route) << rule.text();
+      EXPECT_TRUE(reads || one_route || rule.text().starts_with("graphql:query ")) << rule.text();
     }
   }
   EXPECT_EQ(presets, 11);

@@ -55,8 +55,8 @@ TEST_F(Presets, EachBuiltInOneHasASummaryAndEitherValidRulesOrAClient) {
     }
   }
   EXPECT_THAT(names, ElementsAre("anthropic", "apt", "claude-code", "codex", "conda", "copilot", "crates", "docker",
-                                 "gemini", "ghcr", "github", "gitlab", "go", "huggingface", "maven", "npm", "openai",
-                                 "pypi", "rubygems"));
+                                 "gemini", "ghcr", "github", "github:OWNER/REPO", "gitlab", "go", "huggingface",
+                                 "maven", "npm", "openai", "pypi", "rubygems"));
   EXPECT_THAT(find_built_in_preset("go")->warnings, testing::Contains(HasSubstr("storage.googleapis.com")));
 }
 
@@ -66,6 +66,19 @@ TEST_F(Presets, TheConfigurationReplacesOrAddsToABuiltInOne) {
   EXPECT_THAT(rules("all", "presets: {all: [preset:openai, a.test], openai: [preset:openai, gateway.test]}"),
               ElementsAre("api.openai.com", "gateway.test", "a.test"));
   EXPECT_EQ(good("policy: {deny: preset:pypi}").policy.deny.rules().size(), 2U);
+}
+
+TEST_F(Presets, AParameterFillsInTheRulesAndCanAddNone) {
+  using testing::Contains;
+  EXPECT_THAT(rules("github:REPO/OWNER"), Contains("git:fetch github.com/REPO/OWNER"));
+  EXPECT_EQ(rules("github:acme/app.git"), rules("github:acme/app"));
+  EXPECT_EQ(rules("work", "presets: {work: 'GitHub:acme/app'}"), rules("github:acme/app"));
+  for (const std::string faulty : {"", "acme", "acme/", "acme/app/x", "acme/*", "acme/..", "acme/a b", "acme/a,b",
+                                   "acme/a}", "acme/a\nb.test", "acme/%2e"}) {
+    EXPECT_THAT(rules("github:" + faulty), ElementsAre(HasSubstr("write github:OWNER/REPO"))) << faulty;
+  }
+  EXPECT_EQ(preset_named("github:99designs/app"), "github:99designs/app");
+  EXPECT_EQ(preset_named("github:8080/app"), std::nullopt);
 }
 
 TEST_F(Presets, AMisspeltNameIsRefusedWithTheLikelyOne) {
