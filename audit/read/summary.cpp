@@ -58,6 +58,8 @@ struct Repeats {
   std::string last;
 };
 
+using Denials = std::map<std::tuple<std::string, Place, std::string>, Repeats>;
+
 Record row_for(const Place& place) {
   if (place.first.empty()) return {{"host", nullptr}, {"port", nullptr}};
   return {{"host", place.first}, {"port", place.second == 0 ? json::value() : json::value(place.second)}};
@@ -79,6 +81,43 @@ std::vector<const typename Map::value_type*> ranked(const Map& map, const auto& 
   for (const auto& entry : map) entries.push_back(&entry);
   std::ranges::stable_sort(entries, std::greater(), [&](auto* entry) { return std::invoke(weight, entry->second); });
   return entries;
+}
+
+json::array rows_of(const Denials& denials) {
+  json::array rows;
+  for (const auto* entry : ranked(denials, &Repeats::count)) {
+    const auto& [task, place, reason] = entry->first;
+    const Repeats& repeats = entry->second;
+    Record row = row_for(place);
+    row["task"] = text_or_null(task);
+    row.insert({{"reason", reason}, {"count", repeats.count}, {"first", repeats.first}, {"last", repeats.last}});
+    rows.emplace_back(std::move(row));
+  }
+  return rows;
+}
+
+/// Of the requests that had one action.
+struct ActionTally {
+  std::uint64_t allowed = 0;
+  std::uint64_t denied = 0;
+  std::uint64_t would_deny = 0;
+
+  std::uint64_t requests() const { return allowed + denied; }
+};
+using ActionTallies = std::map<std::pair<Place, std::string>, ActionTally>;
+
+json::array rows_of(const ActionTallies& actions) {
+  json::array rows;
+  for (const auto* entry : ranked(actions, &ActionTally::requests)) {
+    const ActionTally& tally = entry->second;
+    Record row = row_for(entry->first.first);
+    row.insert({{"action", entry->first.second},
+                {"allowed", tally.allowed},
+                {"denied", tally.denied},
+                {"would_deny", tally.would_deny}});
+    rows.emplace_back(std::move(row));
+  }
+  return rows;
 }
 
 /// Such a refusal follows from containment, and is no sign of the need for it.
@@ -107,15 +146,6 @@ class Summary {
     for (const auto* entry : ranked(places_, &Tally::requests)) {
       destinations.emplace_back(entry->second.added_to(row_for(entry->first)));
     }
-    json::array denials;
-    for (const auto* entry : ranked(denials_, &Repeats::count)) {
-      const auto& [task, place, reason] = entry->first;
-      const Repeats& repeats = entry->second;
-      Record row = row_for(place);
-      row["task"] = text_or_null(task);
-      row.insert({{"reason", reason}, {"count", repeats.count}, {"first", repeats.first}, {"last", repeats.last}});
-      denials.emplace_back(std::move(row));
-    }
     Record out{{"v", 1}, {"task", text_or_null(task_)}, {"from", text_or_null(from_)}, {"until", text_or_null(until_)}};
     out["totals"] = totals_.added_to({{"grants", grants_}, {"alerts", alert_count_}});
     if (!nodes_.empty()) {
@@ -123,7 +153,9 @@ class Summary {
       for (const auto& [node, tally] : nodes_) nodes.emplace_back(tally.added_to({{"node", node}}));
     }
     out["destinations"] = std::move(destinations);
-    out["denials"] = std::move(denials);
+    out["actions"] = rows_of(actions_);
+    out["denials"] = rows_of(denials_);
+    out["would_deny"] = rows_of(passed_over_);
     out["alerts"] = std::move(alerts_);
     out["approvals"] = std::move(approvals_);
     out["containment"] = incidents_.finish();
@@ -164,15 +196,28 @@ class Summary {
     if (node_ != nullptr) node_->second.count(verdict, times);
     if (tally != nullptr) tally->count(verdict, times);
     if (verdict == "allow" && has_room(open_, max_followed)) open_.emplace(text_field(record, "id"), tally);
+    const std::string_view would_deny = verdict == "allow" ? text_field(record, "would_deny") : "";
+    if (!would_deny.empty()) add_repeat(passed_over_, record, place, would_deny);
+    for (const json::value& action : array_field(record, "actions")) {
+      ActionTally* row = action.is_string() ? slot(actions_, {place, std::string(action.get_string())}) : nullptr;
+      if (row == nullptr) continue;
+      // A record that counts several denials has the actions of the first alone.
+      ++(verdict == "deny" ? row->denied : row->allowed);
+      if (!would_deny.empty()) ++row->would_deny;
+    }
     if (verdict != "deny") return;
 
-    const std::string reason(text_field(record, "reason"));
-    if (Repeats* repeats = slot(denials_, {std::string(text_field(record, "task")), place, reason})) {
-      repeats->count += times;
-      repeats->last = until_;
-      if (repeats->first.empty()) repeats->first = until_;
-    }
+    const std::string_view reason = text_field(record, "reason");
+    add_repeat(denials_, record, place, reason);
     if (!is_after_the_end(reason)) incidents_.denied(event_of(record));
+  }
+
+  void add_repeat(Denials& denials, const Record& record, const Place& place, std::string_view reason) {
+    Repeats* repeats = slot(denials, {std::string(text_field(record, "task")), place, std::string(reason)});
+    if (repeats == nullptr) return;
+    repeats->count += number_field(record, "count").value_or(1);
+    repeats->last = until_;
+    if (repeats->first.empty()) repeats->first = until_;
   }
 
   /// Returns whether it belongs here. Its decision may have been pruned.
@@ -248,7 +293,9 @@ class Summary {
   std::uint64_t alert_count_ = 0;
   std::map<Place, Tally> places_;
   std::unordered_map<std::string, Tally*> open_;  ///< By the decision that is yet to be closed.
-  std::map<std::tuple<std::string, Place, std::string>, Repeats> denials_;
+  ActionTallies actions_;
+  Denials denials_;
+  Denials passed_over_;
   json::array alerts_;
   json::array approvals_;
   std::unordered_map<std::string, std::size_t> approval_rows_;

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "base/text/escape.hpp"
 #include "base/text/words.hpp"
 #include "config/yaml/document.hpp"
 
@@ -142,8 +143,11 @@ class Guesser {
     Items out;
     for (const std::string& item : items_) {
       const bool plain = lexical::is_word(item, ".-_:/") && item.contains('.');
-      const std::string_view mark = sample == '\'' ? "'" : sample == '"' || !plain ? "\"" : "";
-      out.push_back(fmt::format("{0}{1}{0}", mark, item));
+      const bool in_single = sample == '\'' && !item.contains('\'');
+      const std::string_view mark = in_single ? "'" : sample == '"' || !plain ? "\"" : "";
+      std::string text = in_single ? item : "";
+      if (!in_single) append_escaped(text, item);
+      out.push_back(fmt::format("{0}{1}{0}", mark, text));
     }
     return out;
   }

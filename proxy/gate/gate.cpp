@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "grants/host_ports.hpp"
+#include "proxy/gate/lacking.hpp"
 #include "proxy/gate/log_pacing.hpp"
 #include "proxy/gate/room.hpp"
 #include "proxy/inspect/inspection.hpp"
@@ -452,8 +453,8 @@ bool Gate::is_counted(Ruling& ruling) {
     std::string destination = ruling.attempt.destination->text();
     mask_tokens(destination);
     if (ruling.attempt.inspection) destination = ruling.attempt.inspection->without_secrets(std::move(destination));
-    ruling.authority.grants.front()->usage->note_denial(destination, ruling.reason, ruling.id.text(),
-                                                        ruling.decided_at);
+    ruling.authority.grants.front()->usage->note_denial(destination, ruling.reason, ruling.id.text(), ruling.decided_at,
+                                                        lacking_rules(ruling));
   }
   announce(ruling);
   return counted_in.has_value();

@@ -132,7 +132,8 @@ void Usage::changed() {
   if (!changed_.load() && !changed_.exchange(true) && on_change_) on_change_();
 }
 
-void Usage::note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at) {
+void Usage::note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at,
+                        std::vector<std::string> rules) {
   const std::lock_guard lock(mutex_);
   auto same = std::ranges::find_if(denials_, [&](const RecentDenial& denial) {
     return denial.reason == reason && denial.destination == destination;
@@ -143,6 +144,7 @@ void Usage::note_denial(std::string_view destination, Reason reason, std::string
   }
   same->decision = decision;
   same->at = at;
+  same->rules = std::move(rules);
   ++same->count;
   std::rotate(denials_.begin(), same, same + 1);
 }

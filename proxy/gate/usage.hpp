@@ -25,6 +25,7 @@ struct RecentDenial {
   std::string decision;  ///< The latest.
   Instant at;
   std::uint64_t count = 0;
+  std::vector<std::string> rules;  ///< Narrower ones than for the destination, which the request lacked.
 };
 
 /// What one grant and its descendants have used, across all workers. Throughout, a limit of 0 is no limit.
@@ -68,7 +69,8 @@ class Usage {
   /// Only that of a family's top grant is used.
   LogShare log_share;
 
-  void note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at);
+  void note_denial(std::string_view destination, Reason reason, std::string_view decision, Instant at,
+                   std::vector<std::string> rules = {});
   /// The latest first.
   std::vector<RecentDenial> recent_denials() const;
 

@@ -4,9 +4,11 @@
 #include <boost/json/array.hpp>
 #include <functional>
 
+#include "base/text/escape.hpp"
 #include "base/text/lexical.hpp"
 #include "cli/commands/audit/audit.hpp"
 #include "cli/commands/audit/traffic.hpp"
+#include "grants/advice.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -14,7 +16,7 @@ namespace {
 namespace json = boost::json;
 
 bool lacked_a_rule(const Visits& visits) {
-  return !visits.was_allowed() &&
+  return !visits.was_allowed() && visits.narrow_rule.empty() && visits.lacking.empty() &&
          std::ranges::any_of(visits.refused, [](const auto& entry) { return is_for_want_of_a_rule(entry.first); });
 }
 
@@ -42,6 +44,46 @@ std::vector<std::string> rules_for(const Traffic& traffic, const std::function<b
   return rules;
 }
 
+std::vector<std::string> needed_rules(const Traffic& traffic) {
+  std::vector<std::string> rules = needed_hosts(traffic);
+  std::ranges::move(needed_requests(traffic), std::back_inserter(rules));
+  return rules;
+}
+
+/// The rules for what was asked for and denied, without those of `allow`.
+std::vector<std::string> lacking_rules(const Traffic& traffic, const std::vector<std::string>& allow) {
+  std::vector<std::string> rules = rules_for(traffic, lacked_a_rule);
+  std::set<std::string> known(allow.begin(), allow.end());
+  for (const auto& [place, visits] : traffic.places) {
+    if (visits.refused.contains(Reason::rule_expired) && !visits.narrow_rule.empty() &&
+        known.insert(visits.narrow_rule).second) {
+      rules.push_back(visits.narrow_rule);
+    }
+    if (visits.refused.empty()) continue;
+    for (const Deed& deed : visits.lacking) {
+      for (const Rule& lacked : rules_for_refused(place.destination(), {deed.method, deed.path}, deed.actions)) {
+        std::string rule = on_one_port(lacked, place.destination());
+        if (visits.needs.whole_host() && !rule.starts_with("model:tool")) continue;
+        if (known.insert(rule).second) rules.push_back(std::move(rule));
+      }
+    }
+  }
+  return rules;
+}
+
+std::uint64_t unlisted_in(const Traffic& traffic) {
+  std::uint64_t count = traffic.unlisted;
+  for (const auto& [place, visits] : traffic.places) count += visits.needs.whole_host() ? 0 : visits.needs.left_out();
+  return count;
+}
+
+/// A rule's names and arguments may hold quotes and backslashes.
+std::string in_yaml(const std::string& rule) {
+  std::string text = "\"";
+  append_escaped(text, rule);
+  return text + '"';
+}
+
 struct LeftOut {
   Place place;
   Reason reason;
@@ -67,7 +109,7 @@ int suggest(const AuditCall& call) {
   const std::string& name = task.empty() ? traffic.task : task;
   if (!call.arguments.has("--json")) return print_text(profile_yaml(name, traffic));
   const auto allow = needed_rules(traffic);
-  const auto denied = rules_for(traffic, lacked_a_rule);
+  const auto denied = lacking_rules(traffic, allow);
   json::array left_out;
   for (const auto& [place, reason] : left_out_of(traffic)) {
     left_out.emplace_back(json::object{{"destination", place.text()}, {"reason", info(reason).name}});
@@ -76,7 +118,7 @@ int suggest(const AuditCall& call) {
                      {"allow", json::array(allow.begin(), allow.end())},
                      {"denied", json::array(denied.begin(), denied.end())},
                      {"left_out", std::move(left_out)},
-                     {"unlisted", traffic.unlisted}});
+                     {"unlisted", unlisted_in(traffic)}});
 }
 
 }  // namespace
@@ -86,22 +128,42 @@ bool is_for_want_of_a_rule(Reason reason) {
          reason == Reason::protocol_mismatch;
 }
 
-std::vector<std::string> needed_rules(const Traffic& traffic) { return rules_for(traffic, &Visits::was_allowed); }
+bool is_for_want_of_a_narrow_rule(Reason reason) {
+  return reason == Reason::method_not_allowed || reason == Reason::path_not_allowed ||
+         reason == Reason::action_not_allowed;
+}
+
+std::vector<std::string> needed_hosts(const Traffic& traffic) {
+  return rules_for(traffic, [](const Visits& visits) {
+    return visits.lacked_raw || (visits.was_allowed() && visits.needs.whole_host());
+  });
+}
+
+std::vector<std::string> needed_requests(const Traffic& traffic) {
+  std::vector<std::string> rules;
+  std::set<std::string> known;
+  for (const auto& [place, visits] : traffic.places) {
+    for (std::string& rule : visits.needs.rules(place.rule())) {
+      if (known.insert(rule).second) rules.push_back(std::move(rule));
+    }
+  }
+  return rules;
+}
 
 std::string profile_yaml(const std::string& task, const Traffic& traffic) {
   const auto allow = needed_rules(traffic);
-  const auto denied = rules_for(traffic, lacked_a_rule);
+  const auto denied = lacking_rules(traffic, allow);
   const std::string name = lexical::as_word(task, "._-");
   std::string yaml =
       fmt::format("profiles:\n  \"{}\":\n    allow:{}\n", name.empty() ? "task" : name, allow.empty() ? " []" : "");
-  for (const std::string& rule : allow) yaml += fmt::format("      - \"{}\"\n", rule);
+  for (const std::string& rule : allow) yaml += fmt::format("      - {}\n", in_yaml(rule));
   if (!denied.empty()) yaml += "      # Asked for and denied:\n";
-  for (const std::string& rule : denied) yaml += fmt::format("      # - \"{}\"\n", rule);
+  for (const std::string& rule : denied) yaml += fmt::format("      # - {}\n", in_yaml(rule));
   for (const auto& [place, reason] : left_out_of(traffic)) {
     yaml += fmt::format("      # Left out: {} ({}){}\n", place.text(), info(reason).name,
                         reason == Reason::address_blocked ? "; besides a rule, its address needs policy.internal" : "");
   }
-  if (traffic.unlisted > 0) yaml += fmt::format("      # {} more requests are not listed.\n", traffic.unlisted);
+  if (const auto more = unlisted_in(traffic)) yaml += fmt::format("      # {} more requests are not listed.\n", more);
   return yaml;
 }
 

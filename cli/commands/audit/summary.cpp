@@ -76,6 +76,11 @@ Row node_row(const Record& row) {
   return cells;
 }
 
+Row action_row(const Record& row) {
+  return {place_of(row), text_of(row, "allowed"), text_of(row, "denied"), text_of(row, "would_deny"),
+          text_of(row, "action")};
+}
+
 Row denial_row(const Record& row) {
   return {text_of(row, "task"), place_of(row), text_of(row, "reason"), text_of(row, "count"), text_of(row, "last")};
 }
@@ -115,7 +120,10 @@ std::vector<std::string> tables(const Record& summary) {
   add_table(lines, "Nodes", list("nodes"), {"NODE", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"}, node_row);
   add_table(lines, "Destinations", list("destinations"), {"DESTINATION", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"},
             destination_row);
+  add_table(lines, "Actions", list("actions"), {"DESTINATION", "ALLOWED", "DENIED", "WOULD DENY", "ACTION"},
+            action_row);
   add_table(lines, "Denials", list("denials"), {"TASK", "DESTINATION", "REASON", "COUNT", "LAST"}, denial_row);
+  add_table(lines, "Would deny", list("would_deny"), {"TASK", "DESTINATION", "REASON", "COUNT", "LAST"}, denial_row);
   add_table(lines, "Alerts", list("alerts"), {"TIME", "TASK", "WHEN", "ACTION", "DETAIL"}, alert_row);
   add_table(lines, "Approvals", list("approvals"), {"TASK", "ALLOW", "STATE", "WAITED", "BY", "WHY"}, approval_row);
   add_table(lines, "Containment", list("containment"),

@@ -40,6 +40,18 @@ std::vector<Address> blocked_addresses(const json::object& record) {
   return addresses;
 }
 
+Deed deed_of(const json::object& record) {
+  Deed deed{std::string(text_field(record, "method")), std::string(text_field(record, "path"))};
+  for (const json::value& action : array_field(record, "actions")) {
+    if (action.is_string()) deed.actions.emplace_back(action.get_string());
+  }
+  return deed;
+}
+
+std::uint16_t port_of(const json::object& record) {
+  return static_cast<std::uint16_t>(number_field(record, "port").value_or(0));
+}
+
 class Tally {
  public:
   explicit Tally(const TrafficQuery& query) : query_(query), grants_{query.grant} {}
@@ -60,9 +72,18 @@ class Tally {
     Visits* visits = nullptr;
     bool tunnel = false;
     bool counted = true;  ///< In `reached`.
+    bool needs_host = false;
+    std::optional<Reason> would_deny;
 
     void discount() {
       if (std::exchange(counted, false)) --visits->reached;
+    }
+    /// A tunnel whose requests are decided one by one has reached, and needs, only what they do.
+    void give_way() {
+      discount();
+      if (std::exchange(needs_host, false)) visits->needs.forget_tunnel();
+      if (would_deny && --visits->would_deny[*would_deny] == 0) visits->would_deny.erase(*would_deny);
+      would_deny.reset();
     }
   };
 
@@ -75,7 +96,7 @@ class Tally {
   Visits* visits_of(const json::object& record) {
     const auto host = Host::parse(text_field(record, "host"));
     if (!host) return nullptr;
-    const Place place{host->text(), static_cast<std::uint16_t>(number_field(record, "port").value_or(0))};
+    const Place place{host->text(), port_of(record)};
     return traffic_.places.size() < most_places || traffic_.places.contains(place) ? &traffic_.places[place] : nullptr;
   }
 
@@ -88,9 +109,8 @@ class Tally {
     if (via == "dns" && is_reverse_name(text_field(record, "host"))) return;
     const bool is_request = via == "http" || via == "inspect";
     if (is_request) {
-      // A tunnel whose requests are decided one by one has reached only what they do.
       const auto outer = open_.find(text_field(object_field(record, "facts"), "tunnel"));
-      if (outer != open_.end() && outer->second.tunnel) outer->second.discount();
+      if (outer != open_.end() && outer->second.tunnel) outer->second.give_way();
     }
     Visits* visits = reason ? visits_of(record) : nullptr;
     if (!reason || visits == nullptr) {
@@ -99,22 +119,56 @@ class Tally {
     } else if (*reason == Reason::allowed) {
       ++visits->reached;
       visits->raw = visits->raw || text_field(record, "rule").starts_with("tcp://");
-      if (open_.size() < most_open) open_.emplace(text_field(record, "id"), Open{visits, !is_request});
+      const std::optional<Reason> would_deny = parse_reason(text_field(record, "would_deny"));
+      const bool needs_host = add_need(record, is_request, would_deny, *visits);
+      if (would_deny) {
+        ++visits->would_deny[*would_deny];
+        add_lack(record, *would_deny, *visits);
+      }
+      const Open open{.visits = visits, .tunnel = !is_request, .needs_host = needs_host, .would_deny = would_deny};
+      if (open_.size() < most_open) open_.emplace(text_field(record, "id"), open);
     } else {
       visits->refused[*reason] += count;
       add_refusal(record, *reason, *visits);
+      if (std::ranges::count(failures, *reason) > 0) add_need(record, is_request, std::nullopt, *visits);
     }
   }
 
-  void add_refusal(const json::object& record, Reason reason, Visits& visits) const {
+  /// True for a tunnel that needs the whole host.
+  static bool add_need(const json::object& record, bool is_request, std::optional<Reason> would_deny, Visits& visits) {
+    // An approval is for one request, and its record names the rule that asked.
+    const bool was_approved = record.contains("approval");
+    const std::string_view rule = was_approved ? "" : text_field(record, "rule");
+    const bool among_narrow = would_deny
+                                  ? is_for_want_of_a_narrow_rule(*would_deny) || would_deny == Reason::action_unreadable
+                                  : was_approved;
+    const Needs::Basis basis{.rule = rule, .among_narrow = among_narrow && rule.empty()};
+    if (!is_request) return visits.needs.add_tunnel(basis);
+    visits.needs.add_request({*Host::parse(text_field(record, "host")), port_of(record)}, deed_of(record), basis);
+    return false;
+  }
+
+  void add_lack(const json::object& record, Reason reason, Visits& visits) const {
     if (text_field(record, "grant") == query_.grant) visits.refused_to_task = true;
+    Deed deed = deed_of(record);
+    for (const std::string& action : deed.actions) {
+      std::set<std::string>& shown = visits.refused_actions[reason];
+      if (shown.size() < most_lines) shown.insert(action);
+    }
+    const bool is_narrow =
+        is_for_want_of_a_narrow_rule(reason) || (reason == Reason::host_not_allowed && !deed.actions.empty());
+    if (is_narrow && visits.lacking.size() < most_lines) visits.lacking.insert(std::move(deed));
+  }
+
+  void add_refusal(const json::object& record, Reason reason, Visits& visits) const {
+    add_lack(record, reason, visits);
     if (reason == Reason::address_blocked) visits.blocked = blocked_addresses(record);
     if (query_.learning && (reason == Reason::protocol_mismatch || reason == Reason::sni_mismatch)) {
       visits.raw = visits.lacked_raw = true;
     }
-    const bool by_line = reason == Reason::method_not_allowed || reason == Reason::path_not_allowed;
-    if (by_line && visits.refused_lines.size() < most_lines) {
-      visits.refused_lines.emplace(text_field(record, "method"), text_field(record, "path"));
+    const std::string_view rule = text_field(record, "rule");
+    if ((reason == Reason::rule_expired || reason == Reason::address_blocked) && is_narrow_rule(rule)) {
+      visits.narrow_rule = rule;
     }
   }
 
@@ -142,6 +196,13 @@ bool Visits::was_allowed() const {
 }
 
 std::string Place::text() const { return port == 0 ? host : fmt::format("{}:{}", host, port); }
+
+std::string Place::rule() const {
+  if (port == https_port) return "https://" + host;
+  return port == http_port ? "http://" + host : text();
+}
+
+Destination Place::destination() const { return {*Host::parse(host), port}; }
 
 Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query) {
   Tally tally(query);

@@ -6,10 +6,10 @@
 #include <map>
 #include <set>
 #include <string>
-#include <utility>
 #include <vector>
 
 #include "base/units.hpp"
+#include "cli/commands/audit/needs.hpp"
 #include "grants/reason.hpp"
 #include "grants/rules/address.hpp"
 
@@ -21,6 +21,9 @@ struct Place {
   std::uint16_t port = 0;
 
   std::string text() const;
+  /// The rule for it alone.
+  std::string rule() const;
+  Destination destination() const;
   auto operator<=>(const Place&) const = default;
 };
 
@@ -31,9 +34,14 @@ struct Visits {
   bool refused_to_task = false;  ///< Not only to the grants that the task delegated.
   std::vector<Address> blocked;  ///< What the guard last refused, unless that was a listener of hallpass.
   std::map<Reason, std::uint64_t> refused;
-  std::map<Reason, std::uint64_t> cut;  ///< Of those that were reached, the ones that the proxy ended early.
-  /// The method and path of the first few requests that no rule had them for. Not safe in a shell.
-  std::set<std::pair<std::string, std::string>> refused_lines;
+  std::map<Reason, std::uint64_t> cut;         ///< Of those that were reached, the ones that the proxy ended early.
+  std::map<Reason, std::uint64_t> would_deny;  ///< Of those that were reached, what `unlisted` let pass.
+  /// The first few actions of the requests that were refused or passed over, by the reason. Not safe in a terminal.
+  std::map<Reason, std::set<std::string>> refused_actions;
+  /// The first few requests that were refused or passed over for want of a narrower rule than one for the host.
+  std::set<Deed> lacking;
+  std::string narrow_rule;  ///< One with methods, a path or actions that has expired, or whose address was blocked.
+  Needs needs;
 
   /// The grant allowed it, whether or not the other side answered.
   bool was_allowed() const;
@@ -58,8 +66,12 @@ Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuer
 /// Whether one more allow rule would have let the request through.
 bool is_for_want_of_a_rule(Reason reason);
 
-/// The fewest rules that allow what was reached, with no wildcard.
-std::vector<std::string> needed_rules(const Traffic& traffic);
+/// Whether a rule for the request's method, path or actions would have let it through.
+bool is_for_want_of_a_narrow_rule(Reason reason);
+
+// Together, the fewest rules that allow what was reached.
+std::vector<std::string> needed_hosts(const Traffic& traffic);
+std::vector<std::string> needed_requests(const Traffic& traffic);
 
 /// A configuration file with one profile that allows what was reached. What was denied is listed in comments.
 std::string profile_yaml(const std::string& task, const Traffic& traffic);

@@ -63,6 +63,11 @@ RuleSet allowed_by(PolicyFile& file) {
 
 /// A host that the file allows only for some methods or paths counts as covered: its whole would undo those limits.
 std::vector<std::string> missing_rules(Traffic traffic, const RuleSet& allowed) {
+  std::vector<std::string> narrow = needed_requests(traffic);
+  std::erase_if(narrow, [&allowed](const std::string& text) {
+    const Result<Rule> rule = Rule::parse(text, ListKind::allow);
+    return rule && allowed.covers(*rule, Instant());
+  });
   std::erase_if(traffic.places, [&](const auto& entry) {
     const auto& [place, visits] = entry;
     const auto host = Host::parse(place.host);
@@ -73,7 +78,9 @@ std::vector<std::string> missing_rules(Traffic traffic, const RuleSet& allowed) 
                                  return (entry.first.port == 0 ? match.host : rule) != nullptr;
                                });
   });
-  return needed_rules(traffic);
+  std::vector<std::string> rules = needed_hosts(traffic);
+  std::ranges::move(narrow, std::back_inserter(rules));
+  return rules;
 }
 
 /// By a new file and a rename, so that neither a link nor another name of the old one is written through.
@@ -154,7 +161,8 @@ std::string SaveTarget::edit(const Traffic& traffic) {
       throw Failure(exit_failed,
                     fmt::format("{}: run.{} is shared by an alias, or is written in an unusual way", shown, key));
     }
-    told += fmt::format(" {}{}", rules == &internal ? "as internal: " : "", fmt::join(*rules, " "));
+    told += fmt::format(" {}{}", rules == &internal ? "as internal: " : "",
+                        fmt::join(*rules, std::ranges::any_of(*rules, is_narrow_rule) ? ", " : " "));
   }
   or_fail(write_in_place_of(destination_, *bytes));
   if (is_trusted) {

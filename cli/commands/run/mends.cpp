@@ -5,7 +5,9 @@
 #include <algorithm>
 
 #include "base/text/lexical.hpp"
+#include "base/text/terminal.hpp"
 #include "control/server_settings.hpp"
+#include "grants/advice.hpp"
 #include "grants/host_ports.hpp"
 #include "grants/rules/address_class.hpp"
 #include "grants/what_if.hpp"
@@ -14,25 +16,44 @@
 namespace hallpass::cli {
 namespace {
 
-constexpr std::uint16_t https_port = 443;
+constexpr std::size_t most_for_a_request = 12;
 
 bool has_usual_port(const Place& place) { return place.port == https_port || place.port == http_port; }
 
 bool is_synthetic(const Address& address) { return GatewaySettings().synthetic.contains(address); }
 
 std::string flag_with(std::string_view flag, const std::string& rule) {
-  return rule.find_first_of("[ ") == std::string::npos ? fmt::format("{} {}", flag, rule)
-                                                       : fmt::format("{} '{}'", flag, rule);
+  return fmt::format("{} {}", flag, lexical::is_word(rule, "._-:/") ? rule : shell_quote(rule));
 }
 
 Mend no_flag(const Place& place, std::string_view why) {
   return {.remark = fmt::format("no flag lets {} through: {}", place.text(), why)};
 }
 
-/// The run's grant without its allow rules. Only a server knows its own profiles and secrets.
-Grant bare_grant(GrantSpec spec, const config::Settings& settings) {
-  spec.allow.clear();
-  return draft_grant(spec, settings.policy, settings.catalog, Instant()).value_or(Grant());
+/// The run's grant as if it refused what no rule covers. Only a server knows its own profiles and secrets.
+Grant strict_grant(const GrantSpec& spec, const config::Settings& settings) {
+  Grant grant = draft_grant(spec, settings.policy, settings.catalog, Instant()).value_or(Grant());
+  grant.unlisted = Unlisted::deny;
+  grant.sources.clear();
+  grant.expires_at = never;
+  return grant;
+}
+
+Request request_to(const Place& place, const std::optional<HttpLine>& line, const Reading* reading) {
+  const bool asks_a_model = reading != nullptr && std::ranges::any_of(reading->actions, [](const Action& action) {
+                              return info(action.verb).protocol == Protocol::model;
+                            });
+  return {.destination = {*Host::parse(place.host), place.port == 0 ? https_port : place.port},
+          .http = line,
+          .reading = reading,
+          .model_api = asks_a_model};
+}
+
+/// As if the request had this one action.
+Reading reading_of(const std::string& action) {
+  Reading reading{.tried = Protocols().set()};
+  if (auto parsed = action_of(action)) reading.actions.push_back(std::move(*parsed));
+  return reading;
 }
 
 }  // namespace
@@ -41,6 +62,7 @@ Grant bare_grant(GrantSpec spec, const config::Settings& settings) {
 struct Mends::Trial {
   const Place& place;
   std::optional<HttpLine> line;
+  const Reading* reading = nullptr;
   bool needs_raw = false;
   bool was_blocked = false;
   std::vector<Address> addresses;  ///< As far as they are known.
@@ -81,20 +103,53 @@ Mend Mends::for_place(const Place& place, const Visits& visits, Reason reason) {
   if (trial.was_blocked && trial.addresses.empty()) return no_flag(place, "hallpass itself listens there");
 
   if (trial.needs_raw) return first_that_helps(trial, {"tcp://" + place.text()});
+  if (!visits.narrow_rule.empty() && (trial.was_blocked || reason == Reason::rule_expired)) {
+    return first_that_helps(trial, {visits.narrow_rule});
+  }
+  // Its requests were seen, and get rules of their own.
+  if (reason == Reason::host_not_allowed && !visits.lacking.empty() && visits.was_allowed() &&
+      !visits.needs.whole_host()) {
+    return {};
+  }
   if (place.port == 0) return first_that_helps(trial, {place.host, "https://" + place.host});
   // Only the port that was asked for is to be opened on a machine nearby.
   const bool is_near = trial.was_blocked || place.host == localhost().text() ||
                        (literal && classify(*literal) != AddressClass::public_unicast);
-  if (has_usual_port(place) && !is_near) return first_that_helps(trial, {place.host, place.text()});
+  // The other usual port may be open to some requests only.
+  if (has_usual_port(place) && !is_near && reason != Reason::port_not_allowed)
+    return first_that_helps(trial, {place.host, place.text()});
   return first_that_helps(trial, {place.text()});
 }
 
-/// Nothing where the task's own words could not stand in quotes as they are, or where no rule can allow them.
-Mend Mends::for_line(const Place& place, const std::string& method, const std::string& path) {
-  if (!path.starts_with('/') || path.contains("..") || !lexical::is_word(method + path, "/._-~@+")) return {};
-  std::vector<std::string> rules{fmt::format("{} {}{}", method, place.text(), path)};
-  if (has_usual_port(place)) rules.insert(rules.begin(), fmt::format("{} {}{}", method, place.host, path));
-  return first_that_helps({.place = place, .line = HttpLine{method, path}}, rules);
+std::vector<Mend> Mends::for_request(const Place& place, const Deed& deed) {
+  const HttpLine line{deed.method, deed.path};
+  std::vector<Mend> mends;
+  const auto mend = [&](std::span<const std::string> actions) {
+    const std::vector<Rule> rules = rules_for_refused(place.destination(), line, actions);
+    if (rules.empty()) return;
+    const Rule& rule = rules.front();
+    // A request that was not read may yet get a rule on actions.
+    const std::string front = rule.text().substr(0, rule.text().find(' '));
+    const Reading reading = reading_of(actions.empty() ? front : actions.front());
+    mends.push_back(first_that_helps({.place = place, .line = line, .reading = &reading},
+                                     {rule.text(), on_one_port(rule, place.destination())}));
+    if (front == "git:push=" + std::string(unknown_branch) && !mends.back().flag.empty()) {
+      mends.push_back({.remark = "git was stopped before it named its branch; write that in place of BRANCH"});
+    }
+  };
+  if (deed.actions.empty()) mend({});
+  for (const std::string& action : deed.actions) {
+    const Reading reading = reading_of(action);
+    const std::array<const Grant*, 1> chain{&grant()};
+    if (decide(settings_.policy, chain, request_to(place, line, &reading), Instant()).allowed()) continue;
+    if (mends.size() < most_for_a_request) mend({&action, 1});
+  }
+  return mends;
+}
+
+const Grant& Mends::grant() {
+  if (!grant_) grant_ = strict_grant(spec_, settings_);
+  return *grant_;
 }
 
 Mend Mends::first_that_helps(const Trial& trial, const std::vector<std::string>& rules) {
@@ -110,11 +165,10 @@ Mend Mends::first_that_helps(const Trial& trial, const std::vector<std::string>&
 Mend Mends::try_rule(const Trial& trial, const Rule& rule) {
   const Place& place = trial.place;
   Policy policy = settings_.policy;
-  policy.inspect = policy.inspect || trial.line;
-  if (!grant_) grant_ = bare_grant(spec_, settings_);
-  const Request request{{*Host::parse(place.host), place.port == 0 ? https_port : place.port}, Address(), trial.line};
+  policy.inspect = policy.inspect || rule.is_http();
+  const Request request = request_to(place, trial.line, trial.reading);
   const Machine machine{.listeners = control::listeners_of(settings_)};
-  const auto decided = [&] { return decide_with_rule(policy, *grant_, rule, request, trial.addresses, machine); };
+  const auto decided = [&] { return decide_with_rule(policy, grant(), rule, request, trial.addresses, machine); };
   const Decision decision = decided();
   if (decision.reason == Reason::exceeds_policy) {
     return no_flag(place,
@@ -186,7 +240,13 @@ std::string Mends::remark_on(Reason reason, const Place* place) const {
       return may_live_longer() ? "the grant ran out before the command ended; give it a longer --ttl"
                                : "the grant ran out before the command ended; policy.max_ttl allows it no longer";
     case Reason::quota_exceeded:
-      return "a budget ran out; see --max-requests, --max-bytes-up, --max-bytes-down and --max-uses";
+      return "a budget ran out; see --max-requests, --max-bytes-up, --max-bytes-down, --max-model-tokens and "
+             "--max-uses";
+    case Reason::approval_timeout:
+      return attached_ ? "nobody answered; while the command runs, start: hallpass approval watch"
+                       : "nobody answered; while the command runs, start: hallpass approval watch --run last";
+    case Reason::action_unreadable:
+      return "a request could not be read as one list of actions; its refusal told the program why";
     case Reason::rate_limited:
       return "the command met a limit; see --requests-per-second and --max-connections, which above 10000 also gives "
              "more memory";

@@ -22,7 +22,8 @@ class Mends {
   Mends(const Plan& plan, bool attached);
 
   Mend for_place(const Place& place, const Visits& visits, Reason reason);
-  Mend for_line(const Place& place, const std::string& method, const std::string& path);
+  /// For a request that lacked a rule for its method, its path or some of its actions.
+  std::vector<Mend> for_request(const Place& place, const Deed& deed);
   /// For a port of the host's loopback that the command has looked for on its own.
   Mend for_host_port(std::uint16_t port);
   /// For what is not a matter of rules. Empty if there is nothing to say. `place` is null if it is not known.
@@ -32,6 +33,7 @@ class Mends {
   struct Trial;
   Mend first_that_helps(const Trial& trial, const std::vector<std::string>& rules);
   Mend try_rule(const Trial& trial, const Rule& rule);
+  const Grant& grant();
   bool resolves_for_upstream(const Place* place) const;
   bool may_live_longer() const;
   std::string flags_against_inspection(const Place* place) const;

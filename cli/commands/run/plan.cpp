@@ -46,6 +46,9 @@ GrantSpec spec_for(const Arguments& arguments, config::Settings& settings, Withh
   if (!arguments.has("--task")) spec.task = default_task(arguments.all("CMD").front());
   network = plan_network(arguments, settings, spec);
   if (arguments.has("--learn")) allow_everything(spec, settings.policy);
+  // No rule for a host covers a model's hosted tools, and one that names them would have every host inspected.
+  if (arguments.has("--learn") && !attach && !settings.policy.ceiling && !spec.unlisted)
+    spec.unlisted = Unlisted::report;
   const std::vector<std::string> kept = kept_variables(arguments);
   std::vector<std::string> needed;
   if (!attach) {

@@ -4,6 +4,9 @@
 
 #include <algorithm>
 
+#include "base/text/escape.hpp"
+#include "base/text/terminal.hpp"
+
 namespace hallpass::cli {
 namespace {
 
@@ -25,16 +28,27 @@ void add_once(std::vector<std::string>& items, std::string item) {
   if (items.size() <= most_shown && std::ranges::find(items, item) == items.end()) items.push_back(std::move(item));
 }
 
+/// " for git:push=main", or nothing.
+std::string actions_at(const Visits& visits, Reason reason) {
+  constexpr std::size_t longest = 80;
+  const auto found = visits.refused_actions.find(reason);
+  if (found == visits.refused_actions.end()) return {};
+  std::vector<std::string> shown;
+  for (const std::string& action : found->second) shown.push_back(printable(front_within(action, longest)));
+  return fmt::format(" for {}", fmt::join(shown, ", "));
+}
+
 }  // namespace
 
 std::string summarise(const Traffic& traffic, Mends mends) {
   std::vector<std::string> reached, refused, flags, lines;
-  const auto note = [&](std::string_view verb, const Place* place, Reason reason, std::uint64_t count) {
+  const auto note = [&](std::string_view verb, const Place* place, Reason reason, std::uint64_t count,
+                        const std::string& actions = {}) {
     // One look-up is several queries.
     const bool is_lookup = place != nullptr && place->port == 0;
-    refused.push_back(fmt::format("{} {}: {}{}", verb,
+    refused.push_back(fmt::format("{} {}: {}{}{}", verb,
                                   place != nullptr ? place->text() : "a request whose destination was not read",
-                                  name(reason), is_lookup ? " (a look-up)" : times(count)));
+                                  name(reason), actions, is_lookup ? " (a look-up)" : times(count)));
     add_once(lines, mends.remark_on(reason, place));
   };
   const auto offer = [&](const Place& place, Mend mend) {
@@ -47,12 +61,19 @@ std::string summarise(const Traffic& traffic, Mends mends) {
   for (const auto& [place, visits] : traffic.places) {
     if (visits.reached > 0) reached.push_back(place.text() + times(visits.reached));
     for (const auto& [reason, count] : visits.refused) {
-      note(info(reason).verdict == "deny" ? "denied" : "failed", &place, reason, count);
+      note(info(reason).verdict == "deny" ? "denied" : "failed", &place, reason, count, actions_at(visits, reason));
+      if (flags.size() <= most_shown) offer(place, mends.for_place(place, visits, reason));
+    }
+    for (const auto& [reason, count] : visits.would_deny) {
+      note("would deny", &place, reason, count, actions_at(visits, reason));
       if (flags.size() <= most_shown) offer(place, mends.for_place(place, visits, reason));
     }
     for (const auto& [reason, count] : visits.cut) note("cut", &place, reason, count);
     if (!visits.refused_to_task) continue;
-    for (const auto& [method, path] : visits.refused_lines) offer(place, mends.for_line(place, method, path));
+    for (const Deed& deed : visits.lacking) {
+      if (flags.size() > most_shown) break;
+      for (Mend& mend : mends.for_request(place, deed)) offer(place, std::move(mend));
+    }
   }
   std::uint64_t unlisted = traffic.unlisted;
   for (const auto& [reason, count] : traffic.unread) {

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "base/text/terminal.hpp"
 #include "grants/what_if.hpp"
 
 namespace hallpass::control {
@@ -11,6 +12,9 @@ namespace {
 
 /// The page ends up in a model's context; /v1/grant has the whole list.
 constexpr std::size_t max_rules_shown = 100;
+
+constexpr std::string_view ask_for_it =
+    "Retrying will not help. If the task needs it, ask with POST /v1/approvals, or have your operator run:";
 
 std::string until(Instant end, Instant now) {
   const Duration left = std::chrono::ceil<std::chrono::seconds>(end - now);
@@ -129,15 +133,18 @@ std::string advice(const RecentDenial& denial, const Grant& grant, const Situati
   if (!held && (obstacle == Reason::grant_suspended || obstacle == Reason::lockdown)) {
     return "This has been lifted. Try again.";
   }
+  if (!held && !denial.rules.empty()) {
+    std::string flags;
+    for (const std::string& rule : denial.rules) flags += " --allow " + shell_quote(rule);
+    return fmt::format("{} hallpass grant add {}{}", ask_for_it, operators_handle(grant, situation), flags);
+  }
   switch (obstacle) {
     case Reason::host_not_allowed:
     case Reason::port_not_allowed:
     case Reason::rule_expired:
-      return fmt::format(
-          "Retrying will not help. If the task needs it, ask with POST /v1/approvals, or have your operator run: "
-          "hallpass grant add {} --allow '{}'{}",
-          operators_handle(grant, situation), denial.destination,
-          denial.destination.contains(':') ? "" : " (with :PORT for another port than 443 or 80)");
+      return fmt::format("{} hallpass grant add {} --allow '{}'{}", ask_for_it, operators_handle(grant, situation),
+                         denial.destination,
+                         denial.destination.contains(':') ? "" : " (with :PORT for another port than 443 or 80)");
     case Reason::grant_expired:
     case Reason::grant_revoked:
       return "Your access has ended. Ask your operator for a new grant.";

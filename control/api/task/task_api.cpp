@@ -35,6 +35,7 @@ json::array denials_view(const Grant& grant, const Situation& situation) {
     item["count"] = denial.count;
     item["at"] = format_instant(denial.at);
     item["decision"] = denial.decision;
+    if (!denial.rules.empty()) item["rules"] = json::array(denial.rules.begin(), denial.rules.end());
     item["advice"] = advice(denial, grant, situation);
   }
   return items;
