@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "config/credentials/services.hpp"
 #include "control/credentials/inspection.hpp"
 #include "control/grants/configured_grants.hpp"
 #include "proxy/gateway/ruleset.hpp"
@@ -47,7 +48,8 @@ Result<ProxySettings> proxy_settings(const config::Settings& settings, const std
       .upstream = settings.upstream,
       .origins = std::move(origins),
       .inspection = std::move(*inspection),
-      .frontages = std::move(frontages)};
+      .frontages = std::move(frontages),
+      .is_model_api = config::is_model_api};
 }
 
 std::vector<Endpoint> listeners_of(const config::Settings& settings) {

@@ -476,6 +476,7 @@ components:
         requests: {type: integer}
         bytes_up: {type: integer}
         bytes_down: {type: integer}
+        model_tokens: {type: integer}
         uses: {type: object, additionalProperties: {type: integer}}
     Credentials:
       type: object

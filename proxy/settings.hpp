@@ -36,6 +36,7 @@ struct ProxySettings {
   std::shared_ptr<const tls::OriginTrust> origins;        ///< Without it, no origin can be verified.
   std::shared_ptr<const inspect::Inspection> inspection;  ///< Null unless inspection is enabled.
   std::vector<Frontage> frontages;  ///< In the order of the listeners. One that has none here has nothing in front.
+  bool (*is_model_api)(std::string_view host) = [](std::string_view) { return false; };
 };
 
 /// A request for http://hallpass.internal/ with a known token, from a source that the grant allows.

@@ -45,6 +45,7 @@ struct Statistics {
   const net::Capacity* capacity = nullptr;  ///< The same for all workers.
   Figure bytes_up;
   Figure bytes_down;
+  Figure model_tokens;
   Timings dns;   ///< Look-ups that the cache could not answer.
   Timings dial;  ///< Those that succeeded.
   Timings cut;   ///< From the moment at which a change was handed to the proxy, to the reset of each connection.

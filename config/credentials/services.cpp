@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <stdexcept>
+#include <unordered_set>
 
 #include "base/text/words.hpp"
 
@@ -32,6 +33,7 @@ std::vector<Service> read_services(std::string_view text) {
       table.push_back({.name = rest});
     } else if (key == "model_api") {
       table.back().model_api = true;
+      table.back().model_hosts = words_of(rest);
     } else if (key == "shape") {
       table.back().shapes.push_back({Shape(rest), manner});
     } else {
@@ -40,6 +42,25 @@ std::vector<Service> read_services(std::string_view text) {
   }
   return table;
 }
+
+struct ModelHosts {
+  ModelHosts() {
+    for (const Service& service : services()) {
+      if (!service.model_api) continue;
+      for (const auto& host : service.hosts) names.insert(host.what);
+      for (const std::string_view host : service.model_hosts) {
+        if (host.starts_with('*')) {
+          ends.push_back(host.substr(1));
+        } else {
+          names.insert(host);
+        }
+      }
+    }
+  }
+
+  std::unordered_set<std::string_view> names;
+  std::vector<std::string_view> ends;
+};
 
 }  // namespace
 
@@ -56,6 +77,12 @@ std::vector<Sent<std::string_view>> hosts_of(const Service& service) {
     if (std::ranges::count(service.also, other.name) > 0) std::ranges::copy(other.hosts, std::back_inserter(hosts));
   }
   return hosts;
+}
+
+bool is_model_api(std::string_view host) {
+  static const ModelHosts hosts;
+  return hosts.names.contains(host) ||
+         std::ranges::any_of(hosts.ends, [host](std::string_view end) { return host.ends_with(end); });
 }
 
 std::optional<KnownVariable> find_variable(std::string_view name) {

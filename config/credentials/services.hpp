@@ -21,6 +21,8 @@ struct Sent {
 struct Service {
   std::string_view name;
   bool model_api = false;
+  /// Hosts that serve its models, but get none of its credentials. One that starts with "*" is a name's end.
+  std::vector<std::string_view> model_hosts;
   /// Whole names that only the vendor controls, on port 443. Without a manner, a host takes a Bearer.
   std::vector<Sent<std::string_view>> hosts;
   std::vector<std::string_view> presets;    ///< In place of hosts, where a client's settings name the registry.
@@ -36,6 +38,9 @@ std::span<const Service> services();
 
 /// The service's own hosts, then those that it names with `also`.
 std::vector<Sent<std::string_view>> hosts_of(const Service& service);
+
+/// Whether a host, on any port, serves models.
+bool is_model_api(std::string_view host);
 
 struct KnownVariable {
   const Service* service;

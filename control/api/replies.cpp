@@ -60,8 +60,10 @@ boost::json::object grant_view(const Grant& grant, Instant now) {
 
 boost::json::object grant_view(const Grant& grant, const Usage& usage, Instant now) {
   const Spending spent = usage.spending();
-  boost::json::object used{
-      {"requests", spent.requests}, {"bytes_up", spent.bytes_up}, {"bytes_down", spent.bytes_down}};
+  boost::json::object used{{"requests", spent.requests},
+                           {"bytes_up", spent.bytes_up},
+                           {"bytes_down", spent.bytes_down},
+                           {"model_tokens", spent.model_tokens}};
   boost::json::object& uses = used["uses"].emplace_object();
   for (const auto& [rule, count] : spent.uses) uses[rule] = count;
   boost::json::object view = grant_view(grant, now);

@@ -23,6 +23,7 @@ constexpr Duration longest_starvation = 3s;
 constexpr std::int64_t most_requests = 256;
 constexpr std::int64_t least_bytes = std::int64_t{64} << 10;
 constexpr std::int64_t most_bytes = std::int64_t{32} << 20;
+constexpr std::int64_t most_model_tokens = std::int64_t{256} << 10;
 constexpr std::size_t leases_in_statement = 256;
 /// Unlike all that an account can hold, so that it is sent again.
 constexpr std::pair<std::int64_t, std::int64_t> in_doubt{-1, -1};
@@ -112,7 +113,7 @@ void Leases::take(Inbox& inbox) {
     if (total != account.total) account.used_up_at.reset();
     account.usage = known->usage;
     account.total = total;
-    account.waiters.push_back(std::move(done));
+    account.waiters.push_back({static_cast<std::int64_t>(want.amount), std::move(done)});
     active_.emplace(std::move(want.grant), std::move(want.budget));
   }
   if (inbox.restate) {
@@ -172,14 +173,16 @@ std::optional<store::LeaseRequest> Leases::review(const Key& key, Account& accou
   std::atomic<std::int64_t>& credit = account.usage->credit(budget);
   std::int64_t left = credit.load();
   if (account.held - left != account.spent || (left > 0 && !account.waiters.empty())) account.used_at = now;
-  if (left > 0) answer(account, Reason::allowed);
+  answer(account, Reason::allowed, 0, left);
   if (account.used_up_at && now - *account.used_up_at < review_interval) answer(account, Reason::quota_exceeded);
 
   const bool idle = now - account.used_at >= (budget.rule.empty() ? lease_time : use_time);
   // When all is leased, a node that spends slowly must not sit on what another is waiting for.
   const bool scarce =
       account.others.others_taken + account.held >= account.total && now - account.leased_at >= lease_time;
-  if (giving_all_back || ((idle || scarce) && !failing_)) {
+  // Two nodes must not each keep a part of what either needs whole.
+  const bool too_little = account.starved_since && left > 0 && !account.waiters.empty();
+  if (giving_all_back || ((idle || scarce || too_little) && !failing_)) {
     while (left > 0 && !credit.compare_exchange_weak(left, 0)) {
     }
     account.held -= std::max<std::int64_t>(left, 0);
@@ -188,16 +191,27 @@ std::optional<store::LeaseRequest> Leases::review(const Key& key, Account& accou
   account.spent = account.held - left;
 
   store::LeaseRequest request{grant, budget, account.total, account.held, account.spent};
-  if (!account.waiters.empty() && (!account.starved_since || now - account.stored_at >= review_interval / 2)) {
-    const bool bytes = budget.counter != Counter::requests;
-    request.need = bytes ? least_bytes : static_cast<std::int64_t>(account.waiters.size());
-    if (budget.rule.empty()) request.wish = bytes ? most_bytes : most_requests;
+  const bool may_ask = !account.starved_since || (!too_little && now - account.stored_at >= review_interval / 2);
+  if (!account.waiters.empty() && may_ask) {
+    name_need(request, account, left);
     return request;
   }
   const bool tell_spent =
       account.spent != account.stored.second && (left <= 0 || now - account.stored_at >= lease_time);
   if (account.held != account.stored.first || tell_spent) return request;
   return std::nullopt;
+}
+
+void Leases::name_need(store::LeaseRequest& request, const Account& account, std::int64_t left) {
+  const Counter counter = request.budget.counter;
+  if (counter == Counter::bytes_up || counter == Counter::bytes_down) {
+    request.need = least_bytes;
+    request.wish = most_bytes;
+    return;
+  }
+  request.need = -std::max<std::int64_t>(left, 0);
+  for (const Waiter& waiter : account.waiters) request.need += waiter.amount;
+  if (request.budget.rule.empty()) request.wish = counter == Counter::requests ? most_requests : most_model_tokens;
 }
 
 void Leases::settle(const Key& key, Account& account, const store::LeaseRequest& asked, const store::Lease& lease) {
@@ -210,21 +224,27 @@ void Leases::settle(const Key& key, Account& account, const store::LeaseRequest&
   account.stored = {lease.held, asked.spent};
   account.stored_at = now;
   if (asked.need == 0) return;
-  if (lease.held > asked.spent) {
+  if (answer(account, Reason::allowed, 0, lease.held - asked.spent)) {
     account.used_at = account.leased_at = now;
     account.starved_since.reset();
-    return answer(account, Reason::allowed);
+    return;
   }
   if (!account.starved_since || others_moved) account.starved_since = now;
-  const bool all_spent = lease.others_spent + asked.spent >= account.total;
+  answer(account, Reason::quota_exceeded, account.total - lease.others_spent - asked.spent);
+  const bool all_spent = account.waiters.empty();
   if (!all_spent && now - *account.starved_since < longest_starvation) return;
   if (all_spent) account.starved_since.reset();
-  account.used_up_at = now;
+  // A smaller call may still fit.
+  if (key.second.counter != Counter::model_tokens) account.used_up_at = now;
   answer(account, Reason::quota_exceeded);
 }
 
-void Leases::answer(Account& account, Reason reason) {
-  for (const auto& done : std::exchange(account.waiters, {})) done(reason);
+bool Leases::answer(Account& account, Reason reason, std::int64_t above, std::int64_t up_to) {
+  const auto is_answered = [&](const Waiter& waiter) { return waiter.amount > above && waiter.amount <= up_to; };
+  for (const Waiter& waiter : account.waiters) {
+    if (is_answered(waiter)) waiter.done(reason);
+  }
+  return std::erase_if(account.waiters, is_answered) > 0;
 }
 
 Result<void> Leases::exchange_reports(const std::vector<std::string>& viewed) {

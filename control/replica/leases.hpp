@@ -43,6 +43,10 @@ class Leases {
   using Time = std::chrono::steady_clock::time_point;
   using Key = std::pair<std::string, Budget>;
 
+  struct Waiter {
+    std::int64_t amount;
+    std::function<void(Reason)> done;
+  };
   /// One budget of one grant. What has been spent is `held` less the credit.
   struct Account {
     std::shared_ptr<Usage> usage;  ///< Null while it is at rest.
@@ -54,7 +58,7 @@ class Leases {
     std::pair<std::int64_t, std::int64_t> stored;  ///< `held` and `spent`, as the database has them.
     Time stored_at;
     store::Lease others;  ///< The last answer.
-    std::vector<std::function<void(Reason)>> waiters;
+    std::vector<Waiter> waiters;
     std::optional<Time> starved_since;  ///< While the rest of the budget lies unspent at other nodes.
     std::optional<Time> used_up_at;
   };
@@ -73,7 +77,9 @@ class Leases {
   Result<void> renew(bool giving_all_back);
   std::optional<store::LeaseRequest> review(const Key& key, Account& account, Time now, bool giving_all_back) const;
   static void settle(const Key& key, Account& account, const store::LeaseRequest& asked, const store::Lease& lease);
-  static void answer(Account& account, Reason reason);
+  /// Answers those who wait for more than `above`, and for no more than `up_to`. False if there are none.
+  static bool answer(Account& account, Reason reason, std::int64_t above = 0, std::int64_t up_to = INT64_MAX);
+  static void name_need(store::LeaseRequest& request, const Account& account, std::int64_t left);
   Result<void> exchange_reports(const std::vector<std::string>& viewed);
   void forget_gone();
 

@@ -83,6 +83,8 @@ struct Reading {
   std::string_view fault;       ///< Why not: a literal sentence for its sender, which quotes nothing of the request.
   /// The most model tokens that it may spend, or 0 if it asks no model. Its reply's usage settles them.
   std::uint64_t model_tokens = 0;
+  /// The part of them that stands in for a maximum that it does not state. It can do without what a budget lacks of it.
+  std::uint64_t assumed_tokens = 0;
   /// In hex. Set only for a request that is to be asked about.
   std::string target_sha256;
   std::string body_sha256;

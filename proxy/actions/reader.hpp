@@ -29,6 +29,7 @@ struct Found {
   std::uint64_t model_tokens = 0;  ///< As in a Reading.
   /// What an approval's digest is taken of, if not the whole content.
   std::optional<std::string> digested;
+  std::uint64_t assumed_tokens = 0;  ///< As in a Reading.
 };
 
 /// Nothing while more content is needed. The error is a Reading's `fault`.
@@ -46,6 +47,7 @@ struct Oversight {
   /// Whether some arguments would let the task use this, at once or after asking.
   std::function<bool(Verb, std::string_view name)> may_use;
   /// Tells what the request has cost in all. Without a call, it costs the `model_tokens` that it reserved.
+  /// A later call can only raise the cost.
   std::function<void(std::uint64_t model_tokens)> settle;
 };
 

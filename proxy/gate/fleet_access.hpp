@@ -14,11 +14,12 @@
 
 namespace hallpass {
 
-/// A budget of which this server has no credit left.
+/// A budget of which this server has too little credit left.
 struct Want {
   std::string grant;
   Budget budget;
   std::uint64_t limit = 0;
+  std::uint64_t amount = 1;  ///< Less is of no use.
 
   bool operator==(const Want&) const = default;
 };

@@ -68,6 +68,7 @@ Gate::~Gate() { Gate::wake(); }
 
 net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, Examiner* request) {
   if (!services_.log.writable()) co_return std::unexpected(unrecorded());
+  attempt.model_api = settings_.is_model_api(attempt.destination->host.text());
   bool heard = true;
   if (may_be_new(attempt)) heard = co_await catch_up(fiber);
 
@@ -193,6 +194,7 @@ Explanation Gate::explain(const Attempt& attempt) const { return consult(attempt
 Decision Gate::foresee(const Attempt& attempt) const {
   Ruling ruling{.attempt = attempt};
   Evidence evidence = attempt.evidence();
+  evidence.model_api = settings_.is_model_api(attempt.destination->host.text());
   Decision decision = judge_afresh(ruling, evidence).decision;
   decision.rule = nullptr;
   return decision;

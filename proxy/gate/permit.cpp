@@ -18,6 +18,12 @@ bool is_used_up(const PublishedGrant& published, Counter counter) {
   return limit != 0 && (published.usage->spent(counter) >= limit || published.usage->is_overrun(counter));
 }
 
+std::uint64_t tokens_left(const PublishedGrant& published) {
+  const std::uint64_t limit = published.grant.limits.max_model_tokens;
+  if (limit == 0) return largest_budget;
+  return limit - std::min(limit, published.usage->spent(Counter::model_tokens));
+}
+
 }  // namespace
 
 std::string Link::authority(const Destination& destination) const {
@@ -109,6 +115,7 @@ audit::CloseRecord Permit::so_far() const {
       .bytes_down = down.bytes(),
       .duration = std::chrono::duration_cast<Duration>(books_.loop.now() - began_),
       .end = end_.value_or(Reason::done),
+      .model_tokens = settled_ ? model_tokens_ : 0,
   };
 }
 
@@ -131,11 +138,12 @@ Reason Permit::take_limits(Shortfall& shortfall) {
     for (const Counter counter : {Counter::bytes_up, Counter::bytes_down}) {
       const std::uint64_t limit = byte_limit(published->grant, counter);
       if (limit != 0 && published->usage->credit(counter).load() <= 0)
-        return lack(*published, {counter}, limit, shortfall);
+        return lack({published->grant.id, {counter}, limit}, shortfall);
     }
   }
   if (const auto shortage = account()->shortage()) return refuse_for(shortage->reason, shortage->limit);
   if (const Reason used = take_uses(shortfall); used != Reason::allowed) return used;
+  if (const Reason reserved = take_model_tokens(shortfall); reserved != Reason::allowed) return reserved;
   // The first request inside a tunnel uses what the tunnel was counted for.
   if (ruling_.attempt.prepaid) return Reason::allowed;
   for (const auto& published : grants) {
@@ -199,13 +207,50 @@ std::vector<Reliance> Permit::rests_on(const Authority& authority, const Grant& 
   return reliances(authority.policy->policy, {chain.data(), chain.size()}, grant, attempt().request(), now, raw_);
 }
 
-/// Takes a request or a use. The credit alone decides, since this node's totals may lag behind other nodes'.
-Reason Permit::take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
-  return payer.usage->take(budget, limit != 0) ? Reason::allowed : lack(payer, budget, limit, shortfall);
+Reason Permit::take_model_tokens(Shortfall& shortfall) {
+  const Reading* reading = attempt().reading.get();
+  if (reading == nullptr || reading->model_tokens == 0) return Reason::allowed;
+  const auto& grants = ruling_.authority.grants;
+  const Budget budget{Counter::model_tokens};
+  model_tokens_ = reading->model_tokens;
+  for (const auto& payer : grants) model_tokens_ = std::min(model_tokens_, tokens_left(*payer));
+  if (model_tokens_ == 0 || model_tokens_ < reading->model_tokens - reading->assumed_tokens) {
+    return refuse_for(Reason::quota_exceeded, limit_name(budget));
+  }
+  for (const auto& payer : grants) {
+    const std::uint64_t limit = payer->grant.limits.max_model_tokens;
+    // Calls in flight mostly give much of their reservations back, so this one is worth another try.
+    if (limit != 0 && model_tokens_ + payer->usage->reserved_tokens() > tokens_left(*payer)) {
+      return refuse_for(Reason::rate_limited, limit_name(budget));
+    }
+    if (!payer->usage->reserve_tokens(model_tokens_, limit != 0)) {
+      return lack({payer->grant.id, budget, limit, model_tokens_}, shortfall);
+    }
+    if (limit != 0) tokens_leased_ |= static_cast<std::uint16_t>(1U << tokens_taken_);
+    ++tokens_taken_;
+  }
+  return Reason::allowed;
 }
 
-Reason Permit::lack(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
-  Want want{payer.grant.id, budget, limit};
+void Permit::settle_model_tokens(std::uint64_t cost) {
+  if (tokens_taken_ == 0 || (settled_ && cost <= model_tokens_)) return;
+  const std::uint64_t reserved = settled_ ? 0 : model_tokens_;
+  const std::uint64_t more = settled_ ? cost - model_tokens_ : cost;
+  for (std::size_t i = 0; i < tokens_taken_; ++i) {
+    ruling_.authority.grants[i]->usage->settle_tokens(reserved, more, (tokens_leased_ >> i & 1U) != 0);
+  }
+  books_.statistics.model_tokens.add(more);
+  model_tokens_ = cost;
+  settled_ = true;
+}
+
+/// Takes a request or a use. The credit alone decides, since this node's totals may lag behind other nodes'.
+Reason Permit::take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall) {
+  return payer.usage->take(budget, limit != 0) ? Reason::allowed : lack({payer.grant.id, budget, limit}, shortfall);
+}
+
+Reason Permit::lack(Want want, Shortfall& shortfall) {
+  const Budget budget = want.budget;
   const bool used_up = std::ranges::find(shortfall.used_up, want) != shortfall.used_up.end();
   if (!used_up && !shortfall.unreachable) shortfall.wanted = std::move(want);
   const Reason reason = used_up ? Reason::quota_exceeded : Reason::store_unavailable;
@@ -235,6 +280,8 @@ Reason Permit::refuse_for(Reason reason, std::string_view limit) {
 }
 
 void Permit::give_back() {
+  // A model may have worked on a request whose reply nobody saw to its end.
+  if (!settled_) settle_model_tokens(up.bytes() > 0 ? model_tokens_ : 0);
   const auto& grants = ruling_.authority.grants;
   for (std::size_t i = 0; i < connections_taken_; ++i) grants[i]->usage->return_connection();
   // A request that got as far as DNS stays counted, since a query alone can carry data out.

@@ -105,6 +105,8 @@ class Permit final : Journal::Account {
   void disconnected() { link_.reset(); }
   /// The first reason given is the one recorded.
   void end(Reason reason);
+  /// Puts the request's cost in place of its reservation. A later call can only raise it.
+  void settle_model_tokens(std::uint64_t cost);
 
   int status = 0;                      ///< The status that the client was sent.
   wire::Flaw flaw = wire::Flaw::none;  ///< Why it is `upstream_invalid`, if it is.
@@ -132,8 +134,9 @@ class Permit final : Journal::Account {
   Reason take_use(std::size_t grant, const Reliance& relied_on, Shortfall& shortfall);
   bool has_used(std::size_t grant, const TimedRule& rule) const;
   std::vector<Reliance> rests_on(const Authority& authority, const Grant& grant, Instant now) const;
+  Reason take_model_tokens(Shortfall& shortfall);
   Reason take_one(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);
-  Reason lack(const PublishedGrant& payer, const Budget& budget, std::uint64_t limit, Shortfall& shortfall);
+  Reason lack(Want want, Shortfall& shortfall);
   bool takes_uses() const;
   /// Until when the rules that it took uses of, or rules without `max_uses`, cover it under these grants.
   Instant covered_until(const Authority& authority, Instant now) const;
@@ -154,12 +157,16 @@ class Permit final : Journal::Account {
   net::SteadyTime due_since_;  ///< When the change that made it due was announced, if one did.
   Instant until_ = never;
   std::size_t grant_key_ = 0;
+  std::uint64_t model_tokens_ = 0;  ///< Its reservation, until it is `settled_`, and then its cost.
   Hook by_grant_;
   Hook by_time_;
   std::optional<Reason> end_;
+  std::uint16_t tokens_leased_ = 0;  ///< A bit for each grant of the chain whose credit they came from.
   // From how many grants of the chain each was taken.
   std::uint8_t connections_taken_ = 0;
   std::uint8_t requests_taken_ = 0;
+  std::uint8_t tokens_taken_ = 0;
+  bool settled_ = false;
   bool raw_ = false;
   bool inspected_ = false;
   bool deferred_ = false;

@@ -10,6 +10,14 @@ constexpr std::size_t max_recent_denials = 20;
 
 std::int64_t cost_ns(std::uint64_t per_second) { return static_cast<std::int64_t>(second_ns / per_second); }
 
+bool draw(std::atomic<std::int64_t>& credit, std::int64_t amount) {
+  std::int64_t left = credit.load();
+  do {
+    if (left < amount) return false;
+  } while (!credit.compare_exchange_weak(left, left - amount));
+  return true;
+}
+
 }  // namespace
 
 bool Usage::take_request(std::uint64_t per_second, Instant now) {
@@ -61,13 +69,7 @@ bool Usage::overrun(Counter counter) { return !overrun_[static_cast<std::size_t>
 bool Usage::is_overrun(Counter counter) const { return overrun_[static_cast<std::size_t>(counter)].load(); }
 
 bool Usage::take(const Budget& budget, bool leased) {
-  if (leased) {
-    std::atomic<std::int64_t>& own = credit(budget);
-    std::int64_t left = own.load();
-    do {
-      if (left <= 0) return false;
-    } while (!own.compare_exchange_weak(left, left - 1));
-  }
+  if (leased && !draw(credit(budget), 1)) return false;
   count(budget, 1);
   return true;
 }
@@ -87,9 +89,28 @@ void Usage::count(const Budget& budget, int step) {
   changed();
 }
 
+bool Usage::reserve_tokens(std::uint64_t amount, bool leased) {
+  if (leased && !draw(credit(Counter::model_tokens), static_cast<std::int64_t>(amount))) return false;
+  reserved_tokens_ += amount;
+  return true;
+}
+
+void Usage::settle_tokens(std::uint64_t reserved, std::uint64_t cost, bool leased) {
+  if (leased) credit(Counter::model_tokens) += static_cast<std::int64_t>(reserved) - static_cast<std::int64_t>(cost);
+  total(Counter::model_tokens) += cost;
+  reserved_tokens_ -= reserved;
+  changed();
+}
+
 Spending Usage::spending() const {
   const std::lock_guard lock(mutex_);
-  return {total(Counter::requests), total(Counter::bytes_up), total(Counter::bytes_down), uses_};
+  return totals();
+}
+
+/// Needs the lock.
+Spending Usage::totals() const {
+  return {total(Counter::requests), total(Counter::bytes_up), total(Counter::bytes_down), uses_,
+          total(Counter::model_tokens)};
 }
 
 /// Needs the lock.
@@ -105,6 +126,7 @@ void Usage::set_elsewhere(const Spending& now) {
   total(Counter::requests) += now.requests - before.requests;
   total(Counter::bytes_up) += now.bytes_up - before.bytes_up;
   total(Counter::bytes_down) += now.bytes_down - before.bytes_down;
+  total(Counter::model_tokens) += now.model_tokens - before.model_tokens;
   for (const auto& [rule, uses] : before.uses) uses_[rule] -= uses;
   for (const auto& [rule, uses] : now.uses) uses_[rule] += uses;
   before = now;
@@ -112,12 +134,13 @@ void Usage::set_elsewhere(const Spending& now) {
 
 Spending Usage::own_spending() const {
   const std::lock_guard lock(mutex_);
-  Spending own{total(Counter::requests), total(Counter::bytes_up), total(Counter::bytes_down), uses_};
+  Spending own = totals();
   if (!shared_) return own;
   const Spending& elsewhere = shared_->elsewhere;
   own.requests -= elsewhere.requests;
   own.bytes_up -= elsewhere.bytes_up;
   own.bytes_down -= elsewhere.bytes_down;
+  own.model_tokens -= elsewhere.model_tokens;
   for (const auto& [rule, uses] : elsewhere.uses) own.uses[rule] -= uses;
   return own;
 }

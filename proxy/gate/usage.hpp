@@ -56,11 +56,18 @@ class Usage {
   bool take(const Budget& budget, bool leased);
   void give_back(const Budget& budget, bool leased);
 
+  /// Sets model tokens aside for a call, all or none. They count as spent only once the call's cost is known.
+  bool reserve_tokens(std::uint64_t amount, bool leased);
+  /// Ends a reservation and counts the cost, which may overdraw the credit.
+  void settle_tokens(std::uint64_t reserved, std::uint64_t cost, bool leased);
+  /// For the calls in flight at this server.
+  std::uint64_t reserved_tokens() const { return reserved_tokens_.load(); }
+
   Spending spending() const;
   /// Takes what other nodes and earlier runs have spent into the totals, in place of the last such figures.
   void set_elsewhere(const Spending& now);
   Spending own_spending() const;
-  /// What is left of this server's leases of a budget. Bytes can overdraw it, and then wait for the next.
+  /// What is left of this server's leases of a budget. Bytes and tokens can overdraw it.
   std::atomic<std::int64_t>& credit(Counter counter) { return credits_[static_cast<std::size_t>(counter)]; }
   std::atomic<std::int64_t>& credit(const Budget& budget);
   void mark_seen() { changed_.store(false); }
@@ -92,14 +99,16 @@ class Usage {
 
   Shared& shared();
   std::atomic<std::uint64_t>& total(Counter counter) const { return totals_[static_cast<std::size_t>(counter)]; }
+  Spending totals() const;
   void count(const Budget& budget, int step);
   void changed();
 
   std::atomic<std::int64_t> bucket_full_at_ns_{0};
   std::atomic<std::uint64_t> connections_{0};
-  mutable std::array<std::atomic<std::uint64_t>, 3> totals_{};
-  std::array<std::atomic<std::int64_t>, 3> credits_{};
-  std::array<std::atomic<bool>, 3> overrun_{};
+  std::atomic<std::uint64_t> reserved_tokens_{0};
+  mutable std::array<std::atomic<std::uint64_t>, counter_count> totals_{};
+  std::array<std::atomic<std::int64_t>, counter_count> credits_{};
+  std::array<std::atomic<bool>, counter_count> overrun_{};
   std::atomic<bool> changed_{false};
   std::function<void()> on_change_;
 

@@ -122,6 +122,7 @@ void Panel::ask_readers(std::string_view content, bool whole) {
       if (found.actions.empty()) readers_[at].reset();
       if (reading_.unreadable.none()) std::ranges::move(found.actions, std::back_inserter(reading_.actions));
       reading_.model_tokens += found.model_tokens;
+      reading_.assumed_tokens += found.assumed_tokens;
       if (found.digested) digested_ = std::move(found.digested);
       if (reading_.actions.size() > max_actions) fail(Protocols().set(at), "It has more than 1,000 actions.");
     }

@@ -40,7 +40,7 @@ void Examination::convene(Protocols protocols) {
   actions::Oversight oversight{
       .may_use = [this](Verb verb,
                         std::string_view name) { return session_.site().gate.may_use(request_.attempt, verb, name); },
-      .settle = [](std::uint64_t) {}};
+      .settle = [this](std::uint64_t tokens) { session_.permit().settle_model_tokens(tokens); }};
   panel_ = std::make_unique<inspect::Panel>(request_.forwarded.substr(0, head_size_), protocols, std::move(oversight));
   session_.recognise(*request_.attempt.credential);
   if (!holding_) holding_.emplace(session_, Weight{*this});

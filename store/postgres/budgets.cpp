@@ -25,7 +25,8 @@ json::object report_row(const std::string& grant, const Spending& spending) {
           {"requests", static_cast<std::int64_t>(spending.requests)},
           {"bytes_up", static_cast<std::int64_t>(spending.bytes_up)},
           {"bytes_down", static_cast<std::int64_t>(spending.bytes_down)},
-          {"uses", store::uses_as_json(spending)}};
+          {"uses", store::uses_as_json(spending)},
+          {"model_tokens", static_cast<std::int64_t>(spending.model_tokens)}};
 }
 
 json::object lease_row(const LeaseRequest& request) {
@@ -41,6 +42,7 @@ Result<void> add_row(Totals& totals, const Rows& row) {
   sum.requests += row.count(0, 2);
   sum.bytes_up += row.count(0, 3);
   sum.bytes_down += row.count(0, 4);
+  sum.model_tokens += row.count(0, 6);
   return store::add_uses(row.text(0, 5), grant, sum);
 }
 
@@ -107,6 +109,7 @@ Result<void> store_earlier_spending(Connection& connection, const Totals& spent)
     add({Counter::requests}, spending.requests);
     add({Counter::bytes_up}, spending.bytes_up);
     add({Counter::bytes_down}, spending.bytes_down);
+    add({Counter::model_tokens}, spending.model_tokens);
     for (const auto& [rule, uses] : spending.uses) add({.rule = rule}, uses);
   }
   const Result<void> reported = outcome(report_as(connection, "", reports));

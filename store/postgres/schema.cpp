@@ -258,10 +258,58 @@ BEGIN
 END $$;
 )sql";
 
+constexpr std::string_view second_version = R"sql(
+ALTER TABLE hallpass_spending ADD COLUMN model_tokens bigint NOT NULL DEFAULT 0;
+
+-- The first version's function stays, and tells the nodes that still call it that they are out of date.
+CREATE FUNCTION hallpass_follow(revisions bigint[], stamps text[], known_version integer)
+RETURNS TABLE (o_kind smallint, o_key text, o_position bigint, o_body text, o_owner text, o_state text,
+               o_ended_ms bigint, o_token_hash text, o_event text, o_actor text, o_node text)
+LANGUAGE plpgsql STABLE)sql" HALLPASS_BY_INDEX R"sql(AS $$
+DECLARE
+  version integer;
+  horizon bigint;
+BEGIN
+  SELECT schema_version, revision, stamp INTO version, o_position, o_body FROM hallpass_head;
+  o_key := CASE WHEN version > known_version THEN 'newer' ELSE 'ok' END;
+  IF o_key = 'newer' OR (cardinality(stamps) = 1 AND stamps[1] = o_body) THEN
+    RETURN NEXT;
+    RETURN;
+  END IF;
+  SELECT min(revision) INTO horizon FROM hallpass_log;
+  IF revisions[1] < horizon THEN o_key := 'gap'; END IF;
+  FOR i IN 1 .. cardinality(stamps) LOOP
+    PERFORM FROM hallpass_log WHERE revision = revisions[i] AND stamp = stamps[i];
+    IF NOT FOUND AND revisions[i] >= horizon THEN o_key := 'rewound'; END IF;
+  END LOOP;
+  RETURN NEXT;
+  IF o_key <> 'ok' THEN RETURN; END IF;
+  RETURN QUERY SELECT kind, key, position, body, owner, state, ended_ms, token_hash, event, actor, node
+                 FROM hallpass_entries WHERE revision > revisions[1];
+END $$;
+
+CREATE OR REPLACE FUNCTION hallpass_report(who text, items json) RETURNS SETOF hallpass_spending
+LANGUAGE plpgsql)sql" HALLPASS_BY_INDEX R"sql(AS $$
+BEGIN
+  INSERT INTO hallpass_spending
+  SELECT i.grant_id, who, i.requests, i.bytes_up, i.bytes_down, i.uses, coalesce(i.model_tokens, 0)
+    FROM json_to_recordset(items)
+      AS i(grant_id text, requests bigint, bytes_up bigint, bytes_down bigint, uses text, model_tokens bigint)
+   WHERE i.uses IS NOT NULL
+     AND EXISTS (SELECT FROM hallpass_entries WHERE kind = 0 AND key = i.grant_id COLLATE "C" AND body <> '')
+  ON CONFLICT (grant_id, holder) DO UPDATE
+    SET (requests, bytes_up, bytes_down, uses, model_tokens) =
+        (excluded.requests, excluded.bytes_up, excluded.bytes_down, excluded.uses, excluded.model_tokens);
+  RETURN QUERY SELECT s.* FROM json_to_recordset(items) AS i(grant_id text)
+                 JOIN hallpass_spending s ON s.grant_id = i.grant_id COLLATE "C" AND s.holder <> who;
+END $$;
+)sql";
+
 #undef HALLPASS_BY_INDEX
 
 /// Each takes the schema from the version of its index to the next. None is changed once it is released.
-constexpr std::array migrations{first_version};
+constexpr std::array migrations{first_version, second_version};
+static_assert(migrations.size() == schema_version);
 
 Result<std::size_t> read_version(Connection& connection) {
   // Not to_regclass, whose cache may not have heard yet of a table that another node has just made.

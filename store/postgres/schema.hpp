@@ -11,6 +11,8 @@ namespace hallpass::postgres {
 inline constexpr std::string_view session_settings =
     "SET default_transaction_isolation = 'read committed'; SET lock_timeout = '1s';";
 
+inline constexpr std::size_t schema_version = 2;
+
 /// Creates or upgrades the tables and functions of the shared state. Nodes that start together take turns.
 /// Refuses the schema of a newer hallpass.
 Result<void> prepare_schema(Connection& connection);

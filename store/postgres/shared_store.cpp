@@ -193,8 +193,9 @@ Result<News> SharedStore::follow() {
   EntryReader reader;
   std::optional<Mark> head;
   std::string verdict;
-  Result<void> read = connection_.stream("SELECT * FROM hallpass_follow($1, $2)",
-                                         {array_of(revisions), array_of(stamps)}, [&](const Rows& row) -> Result<void> {
+  Result<void> read = connection_.stream("SELECT * FROM hallpass_follow($1, $2, $3)",
+                                         {array_of(revisions), array_of(stamps), std::to_string(schema_version)},
+                                         [&](const Rows& row) -> Result<void> {
                                            if (head) return reader.take(row);
                                            verdict = row.text(0, 1);
                                            head = Mark{row.number(0, 2), std::string(row.text(0, 3))};

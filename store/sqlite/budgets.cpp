@@ -10,6 +10,7 @@ namespace {
 Result<void> read_spending(const Row& row, Spending& spending) {
   spending = {static_cast<std::uint64_t>(row.number(1)), static_cast<std::uint64_t>(row.number(2)),
               static_cast<std::uint64_t>(row.number(3))};
+  spending.model_tokens = static_cast<std::uint64_t>(row.number(5));
   return store::add_uses(row.text(4), row.text(0), spending);
 }
 
@@ -31,8 +32,8 @@ Result<LocalBudgets::Account*> LocalBudgets::account_of(const std::string& grant
   if (const auto known = accounts_.find(grant); known != accounts_.end()) return &known->second;
   Account* account = nullptr;
   const Result<void> found = connection_.run(
-      "SELECT id, requests, bytes_up, bytes_down, coalesce(uses, '{}') FROM grants LEFT JOIN spending ON grant_id = id "
-      "WHERE id = ?1",
+      "SELECT id, requests, bytes_up, bytes_down, coalesce(uses, '{}'), model_tokens "
+      "FROM grants LEFT JOIN spending ON grant_id = id WHERE id = ?1",
       {grant}, [&](const Row& row) {
         Spending earlier;
         Result<void> whole = read_spending(row, earlier);
@@ -49,10 +50,11 @@ Result<void> LocalBudgets::write(const std::string& grant, const Account& accoun
   for (const auto& [budget, held] : account.held) sum.of(budget) = held;
   for (const auto& [rule, uses] : account.earlier.uses) sum.uses[rule] += uses;
   const std::string uses = store::uses_as_json(sum);
-  return connection_.run("INSERT OR REPLACE INTO spending VALUES (?1, ?2, ?3, ?4, ?5)",
+  return connection_.run("INSERT OR REPLACE INTO spending VALUES (?1, ?2, ?3, ?4, ?5, ?6)",
                          {grant, static_cast<std::int64_t>(sum.requests + account.earlier.requests),
                           static_cast<std::int64_t>(sum.bytes_up + account.earlier.bytes_up),
-                          static_cast<std::int64_t>(sum.bytes_down + account.earlier.bytes_down), uses});
+                          static_cast<std::int64_t>(sum.bytes_down + account.earlier.bytes_down), uses,
+                          static_cast<std::int64_t>(sum.model_tokens + account.earlier.model_tokens)});
 }
 
 Result<std::vector<store::Lease>> LocalBudgets::lease(const std::vector<store::LeaseRequest>& requests) {

@@ -76,8 +76,10 @@ constexpr std::string_view second_version = R"(
     WHERE ended_ms IS NOT NULL;
 )";
 
+constexpr std::string_view third_version = "ALTER TABLE spending ADD COLUMN model_tokens INTEGER NOT NULL DEFAULT 0;";
+
 /// Each takes the schema from the version of its index to the next. None is changed once it is released.
-constexpr std::array migrations{first_version, second_version};
+constexpr std::array migrations{first_version, second_version, third_version};
 constexpr auto schema_version = static_cast<std::int64_t>(migrations.size());
 
 /// SQLite would create the file under the umask, and gives its side files the mode of this one.

@@ -40,7 +40,7 @@ TEST_F(Containment, BudgetsStaySpentOverARestart) {
   const Reply issued = grant("job", R"(,"limits":{"max_requests":2},"delegation_depth":1)");
   tunnel(child_of(issued));
   start();
-  EXPECT_EQ(show(issued)["used"], R"({"requests":1,"bytes_up":4,"bytes_down":4,"uses":{}})");
+  EXPECT_EQ(show(issued)["used"], R"({"requests":1,"bytes_up":4,"bytes_down":4,"model_tokens":0,"uses":{}})");
   EXPECT_THAT(ask(issued, "GET", "/").body, HasSubstr("1 of 2 requests, 4 bytes sent"));
   EXPECT_EQ(try_connect(issued), "200");
   start();

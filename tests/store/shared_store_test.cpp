@@ -55,7 +55,21 @@ TEST_F(Shared, NodesThatStartTogetherMakeOneSchema) {
     });
   }
   for (auto& start : starts) EXPECT_EQ(start.get(), "");
-  EXPECT_EQ(database->sql("SELECT schema_version FROM hallpass_head"), "1");
+  EXPECT_EQ(database->sql("SELECT schema_version FROM hallpass_head"), "2");
+}
+
+TEST_F(Shared, TheFirstSchemaKeepsItsSpendingAndLearnsToCountTokens) {
+  const auto first = open();
+  ASSERT_TRUE(propose(*first, {entry("a")}));
+  ASSERT_TRUE(first->budgets().report({{"a", Spending{7}}}));
+  database->sql(
+      "ALTER TABLE hallpass_spending DROP COLUMN model_tokens;"
+      "DROP FUNCTION hallpass_follow(bigint[], text[], integer); UPDATE hallpass_head SET schema_version = 1");
+
+  ASSERT_TRUE(open()->budgets().report({{"a", Spending{.model_tokens = 9}}}));
+  EXPECT_TRUE((open()->load(store::Ended::abridged)->spending.at("a") == Spending{.requests = 7, .model_tokens = 9}));
+  // What a node of that version asks.
+  EXPECT_EQ(database->sql("SELECT o_key FROM hallpass_follow('{0}', '{x}')"), "newer");
 }
 
 TEST_F(Shared, ANewerSchemaIsRefusedAtTheStartAndWhileRunning) {

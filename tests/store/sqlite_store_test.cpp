@@ -71,7 +71,8 @@ TEST_F(SqliteStore, UpgradesTheFirstSchema) {
   child.parent = "live";
   ASSERT_TRUE(put(*open(), {ended, make_grant("live"), child}));
   std::string back =
-      "DROP INDEX live_grants; DROP INDEX live_children; DROP INDEX ended_grants; PRAGMA user_version = 1;";
+      "DROP INDEX live_grants; DROP INDEX live_children; DROP INDEX ended_grants; PRAGMA user_version = 1;"
+      "ALTER TABLE spending DROP COLUMN model_tokens;";
   for (const std::string column : {"task", "parent", "state", "created_ms", "expires_ms", "ended_ms"}) {
     back += "ALTER TABLE grants DROP COLUMN " + column + ";";
   }

@@ -81,7 +81,7 @@ TEST_P(AnyStore, RecallsLargeGrantsAFewAtATime) {
 
 TEST_P(AnyStore, KeepsSpendingAndDocumentsUntilTheirGrantGoes) {
   using enum Document::Kind;
-  const Spending spent{7, UINT64_MAX, 0, {{"db.example.com:5432", 2}}};
+  const Spending spent{7, UINT64_MAX, 0, {{"db.example.com:5432", 2}}, 800};
   const auto first = open();
   ASSERT_TRUE(
       put(*first, {make_grant("a"), make_grant("b")},
@@ -158,7 +158,8 @@ TEST_P(AnyStore, ALateExpiryOrPruningSparesAnExtendedGrant) {
 
 TEST_P(AnyStore, WhatOneRunHasLeasedStaysTakenUnlessItIsGivenBack) {
   ASSERT_TRUE(put(*open(), {make_grant("a")}));
-  for (const Budget& budget : {Budget{Counter::bytes_down}, Budget{.rule = "db.example.com:5432"}}) {
+  for (const Budget& budget :
+       {Budget{Counter::bytes_down}, Budget{Counter::model_tokens}, Budget{.rule = "db.example.com:5432"}}) {
     const auto lease = [&](store::Database& run, std::int64_t held, std::int64_t need, std::int64_t wish = 0) {
       return run.budgets().lease({{"a", budget, 1000, held, 0, need, wish}}).value().at(0).held;
     };

@@ -67,9 +67,11 @@ std::string budgets(const Limits& limits, const Spending& spent) {
   const auto of = [](std::uint64_t used, std::uint64_t limit) {
     return limit == 0 ? fmt::format("{}", used) : fmt::format("{} of {}", used, limit);
   };
-  return fmt::format("Used so far: {} requests, {} bytes sent, {} bytes received.\n",
+  const bool has_tokens = spent.model_tokens != 0 || limits.max_model_tokens != 0;
+  return fmt::format("Used so far: {} requests, {} bytes sent, {} bytes received{}.\n",
                      of(spent.requests, limits.max_requests), of(spent.bytes_up, limits.max_bytes_up),
-                     of(spent.bytes_down, limits.max_bytes_down));
+                     of(spent.bytes_down, limits.max_bytes_down),
+                     has_tokens ? ", " + of(spent.model_tokens, limits.max_model_tokens) + " model tokens" : "");
 }
 
 /// How the operator's commands name the grant.
