@@ -11,5 +11,5 @@ endfunction()
 hallpass_bench(load SOURCES load/client.cpp load/loop.cpp load/main.cpp load/origin.cpp LINK fmt::fmt)
 hallpass_bench(relay SOURCES relay.cpp)
 
-hallpass_bench(micro SOURCES micro.cpp samples.cpp LINK hallpass_proxy benchmark::benchmark_main)
+hallpass_bench(micro SOURCES micro.cpp prompt.cpp samples.cpp LINK hallpass_proxy benchmark::benchmark_main)
 hallpass_bench(make_log SOURCES make_log.cpp samples.cpp LINK hallpass_audit hallpass_net)

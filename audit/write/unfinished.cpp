@@ -47,7 +47,8 @@ CloseRecord progress_of(const boost::json::object& close) {
                        .status = static_cast<int>(number("status")),
                        .bytes_up = number("bytes_up"),
                        .bytes_down = number("bytes_down"),
-                       .duration = Duration(number("duration_ms"))};
+                       .duration = Duration(number("duration_ms")),
+                       .model_tokens = number("model_tokens")};
   if (const auto peer = Endpoint::parse(text_field(close, "peer"))) progress.peer = *peer;
   return progress;
 }

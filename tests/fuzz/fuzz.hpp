@@ -29,6 +29,7 @@ Targets graphql_targets();
 Targets git_targets();
 Targets json_targets();
 Targets mcp_targets();
+Targets model_targets();
 Targets grant_targets();
 Targets config_targets();
 Targets audit_targets();

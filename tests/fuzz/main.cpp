@@ -22,7 +22,7 @@ void (*chosen)(std::string_view) = nullptr;
 Targets all_targets() {
   Targets all;
   for (const auto list : {http_targets, handshake_targets, sieve_targets, graphql_targets, git_targets, json_targets,
-                          mcp_targets, grant_targets, config_targets, audit_targets}) {
+                          mcp_targets, model_targets, grant_targets, config_targets, audit_targets}) {
     for (Target& target : list()) all.push_back(std::move(target));
   }
   return all;
