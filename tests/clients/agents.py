@@ -29,13 +29,15 @@ class Tasks(Lab):
             model(exchange, body)
         self.site.routes[route] = answer
 
-    def assert_finishes(self, agent: str, arguments: str, variable: str, key: str) -> None:
+    def assert_finishes(self, agent: str, arguments: str, variable: str, key: str, line: str = "") -> None:
         self.env[variable] = key
         self.output("git init -q")
-        outcome = self.shell(f"{documented_line(agent)} {arguments}", patience=300)
+        outcome = self.shell(f"{line or documented_line(agent)} {arguments}", patience=300)
         told = f"{outcome.stdout}{outcome.stderr}{self.site.requests}"
         self.assertEqual(outcome.returncode, 0, told)
         self.assertIn(model_apis.LAST_WORDS, outcome.stdout, told)
+        self.assertTrue(any("model_tokens" in record for record in self.records()), told)
+        self.assertEqual({record["verdict"] for record in self.records() if "actions" in record}, {"allow"}, told)
         self.assertIn("HALLPASS_TRUST_DIR=", (self.work / "seen").read_text())
         # Whatever the agent or its tool wrote, the private home layer and the log included
         self.assertEqual(self.shell(f"grep -rlF -D skip {key} {self.folder}").stdout, "")
@@ -45,6 +47,13 @@ class Tasks(Lab):
         key = "sk-ant-api03-" + "Aa1" * 32
         self.offer("api.anthropic.com/v1/messages", "x-api-key", key, model_apis.anthropic)
         self.assert_finishes("Claude Code", "-p 'Do the task' --allowedTools Bash", "ANTHROPIC_API_KEY", key)
+
+    def test_claude_code_with_a_rule_on_models_and_a_budget(self) -> None:
+        key = "sk-ant-api03-" + "Aa1" * 32
+        self.offer("api.anthropic.com/v1/messages", "x-api-key", key, model_apis.anthropic)
+        page = (CHECKOUT / "docs/actions-models.md").read_text()
+        line = re.findall(r"^hallpass run .+ claude$", page, re.MULTILINE)[0]
+        self.assert_finishes("Claude Code", "-p 'Do the task' --allowedTools Bash", "ANTHROPIC_API_KEY", key, line)
 
     def test_claude_code_with_a_subscriptions_token(self) -> None:
         key = "sk-ant-oat01-" + "Aa1" * 32
