@@ -423,6 +423,7 @@ components:
         max_requests: {type: integer}
         max_bytes_up: {$ref: "#/components/schemas/Size"}
         max_bytes_down: {$ref: "#/components/schemas/Size"}
+        max_model_tokens: {type: integer}
     GrantRequest:
       additionalProperties: false
       type: object

@@ -25,6 +25,7 @@ struct Tally {
   std::uint64_t errors = 0;
   std::uint64_t bytes_up = 0;
   std::uint64_t bytes_down = 0;
+  std::uint64_t model_tokens = 0;
   bool lower_bound = false;
 
   std::uint64_t requests() const { return allowed + denied + errors; }
@@ -39,6 +40,7 @@ struct Tally {
     }
     bytes_up += number_field(close, "bytes_up").value_or(0);
     bytes_down += number_field(close, "bytes_down").value_or(0);
+    model_tokens += number_field(close, "model_tokens").value_or(0);
     lower_bound = lower_bound || close.contains("lower_bound");
   }
   Record added_to(Record row) const {
@@ -47,6 +49,7 @@ struct Tally {
                 {"errors", errors},
                 {"bytes_up", bytes_up},
                 {"bytes_down", bytes_down}});
+    if (model_tokens > 0) row["model_tokens"] = model_tokens;
     if (lower_bound) row["lower_bound"] = true;
     return row;
   }

@@ -55,7 +55,8 @@ class CallWalk {
 
   Estimate read(const Value& root) {
     read_one(root);
-    if (has_stored_prompt_ && !actions_.names_model()) actions_.fail("Its model is that of a stored prompt. Name it.");
+    if (has_stored_prompt_ && (root.find("model") == nullptr || is_unset(*root.find("model"))))
+      actions_.fail("Its model is that of a stored prompt. Name it.");
     estimate_.input = tokens_in(root.raw().size() - uncounted_);
     return estimate_;
   }

@@ -80,7 +80,7 @@ class Sdks(Providers):
         for text in refused.values():
             self.assertRegex(text, r"^PermissionDeniedError: 403 .*hallpass: ")
         costs = [record["model_tokens"] for record in self.records() if "model_tokens" in record]
-        self.assertIn(f"model tokens: {sum(costs):,}", outcome.stderr)
+        self.assertIn(f"spent {sum(costs)} model tokens", outcome.stderr)
         self.assertEqual(json.loads(self.output("hallpass audit summary --run last --json"))["totals"]["model_tokens"],
                          sum(costs))
         return refused, costs

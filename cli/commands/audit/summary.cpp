@@ -116,6 +116,8 @@ std::vector<std::string> tables(const Record& summary) {
       fmt::format("  bytes:     {}{} up, {} down", totals.contains("lower_bound") ? "at least " : "",
                   size_of(totals, "bytes_up"), size_of(totals, "bytes_down")),
       fmt::format("  alerts:    {}", text_of(totals, "alerts"))};
+  if (totals.contains("model_tokens"))
+    lines.push_back(fmt::format("  models:    {} tokens", text_of(totals, "model_tokens")));
   const auto list = [&](std::string_view key) -> const boost::json::array& { return array_field(summary, key); };
   add_table(lines, "Nodes", list("nodes"), {"NODE", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"}, node_row);
   add_table(lines, "Destinations", list("destinations"), {"DESTINATION", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"},

@@ -177,6 +177,7 @@ class Tally {
     auto entry = open_.extract(std::string(text_field(record, "decision")));
     const std::optional<Reason> end = parse_reason(text_field(record, "end"));
     if (entry.empty() || !end) return;
+    traffic_.model_tokens += number_field(record, "model_tokens").value_or(0);
     if (std::ranges::count(early_ends, *end) > 0) ++entry.mapped().visits->cut[*end];
     const bool failed = std::ranges::count(failures, *end) > 0;
     if (failed) ++entry.mapped().visits->refused[*end];

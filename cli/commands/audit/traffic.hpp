@@ -52,6 +52,7 @@ struct Traffic {
   std::uint64_t unlisted = 0;  ///< Requests without a valid destination, or past the most places that are kept.
   std::map<Reason, std::uint64_t> unread;  ///< Those of `unlisted` that have no valid destination.
   std::string task;                        ///< Of the first record.
+  std::uint64_t model_tokens = 0;
 };
 
 struct TrafficQuery {

@@ -83,6 +83,7 @@ std::string summarise(const Traffic& traffic, Mends mends) {
   if (!flags.empty()) lines.insert(lines.begin(), fmt::format("to let that through, add: {}", fmt::join(flags, " ")));
   if (unlisted > 0) lines.insert(lines.begin(), fmt::format("{} more requests are not listed", unlisted));
   if (!refused.empty()) lines.insert(lines.begin(), shortened(std::move(refused), "\n"));
+  if (traffic.model_tokens > 0) lines.insert(lines.begin(), fmt::format("spent {} model tokens", traffic.model_tokens));
   lines.insert(lines.begin(), "reached " + (reached.empty() ? "nothing" : shortened(std::move(reached), ", ")));
   return fmt::format("{}", fmt::join(lines, "\n"));
 }
