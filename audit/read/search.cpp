@@ -3,6 +3,7 @@
 #include <fmt/core.h>
 
 #include "audit/read/reader.hpp"
+#include "audit/record/held_request.hpp"
 #include "audit/record/json_record.hpp"
 
 namespace hallpass::audit {
@@ -60,6 +61,11 @@ std::string describe_alert(const Record& record) {
 }
 
 std::string describe_approval(const Record& record) {
+  if (record.contains("request")) {
+    return fmt::format("approval {} {} {}{}{}{} {}", text_field(record, "task"), text_field(record, "id"),
+                       text_field(record, "event"), tagged(record, "decided_by", "by"), tagged(record, "for", "for"),
+                       tagged(record, "cause", "cause"), request_in_brief(object_field(record, "request")));
+  }
   std::string text =
       fmt::format("approval {} {} {}{} ttl={}", text_field(record, "task"), text_field(record, "id"),
                   text_field(record, "event"), tagged(record, "decided_by", "by"), text_field(record, "ttl"));

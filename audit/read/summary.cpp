@@ -269,6 +269,7 @@ class Summary {
     }
     Record& row = approvals_[approval_rows_[id]].get_object();
     copy_fields(row, record, {"task", "grant", "allow", "ttl", "why"});
+    if (record.contains("request")) copy_fields(row, record, {"request"});
     const std::string_view event = text_field(record, "event");
     if (event == "requested") {
       row["requested_at"] = until_;

@@ -12,6 +12,7 @@ from typing import Any
 
 from browser import Browser
 from database import ADDRESS, Database, program
+from hosting import GIT, serve_repositories
 from lab import PROGRAM, Lab
 from network import DOMAIN, ORIGIN, Exchange
 from terminal import Terminal
@@ -136,6 +137,8 @@ class Answers(Holding):
         self.assertEqual(sorted("approval_rejected" in reply for reply in replies), [False, True])
         self.assertEqual(len(self.site.requests), 1)
         self.assert_recorded(type="decision", verdict="allow", approval=first["id"])
+        for words in ("summary", "search --type approval"):
+            self.assertIn(f"POST {API}:443/mcp mcp:tool=delete_records", self.output(f"hallpass audit {words}"))
         for file in (self.folder / "state").rglob("*"):
             self.assertFalse(file.is_file() and b"ledger" in file.read_bytes(), file)
 
@@ -215,6 +218,25 @@ class Answers(Holding):
         self.pending(17)
 
 
+class Pushes(Holding):
+    def test_git_waits_with_its_pack_and_only_the_ref_that_asks_is_offered(self) -> None:
+        hosted = self.make("hosted")
+        serve_repositories(self.site, hosted)
+        self.output(f"""git init -q --bare {hosted}/project.git; git init -q -b main; head -c 3000000 /dev/urandom >data
+                        git add data; git -c user.name=a -c user.email=a@{DOMAIN} commit -qm Start""")
+        run = self.start(["env", "-C", self.work, PROGRAM, "run", "--allow", f"git:push {GIT}/project",
+                          "--ask", f"git:push=main {GIT}/project",
+                          "--", "git", "push", f"https://{GIT}/project.git", "main", "main:agent/fix"])
+        self.until("the notice", lambda: "waiting for approval" in (self.folder / "servers.log").read_text())
+        question = self.pending(1, "--run last")[0]
+        self.assertCountEqual(question["request"]["actions"], ["git:push=main", "git:push=agent/fix"])
+        self.assertEqual(question["rules"], [f"git:push=main {GIT}/project"])
+        self.assertEqual(self.output(f"git -C {hosted}/project.git branch"), "")
+        self.answer("approve", question, "--run last")
+        self.assertEqual(run.wait(20), 0)
+        self.assertIn("main", self.output(f"git -C {hosted}/project.git branch"))
+
+
 class Unanswered(Holding):
     def test_the_webhook_is_told_and_the_request_times_out(self) -> None:
         heard: list[Json] = []
@@ -276,11 +298,11 @@ class Watching(Holding):
     def test_a_run_says_how_to_answer(self) -> None:
         script = f"curl -s --noproxy '*' https://{WWW}/; curl -s https://{WWW}/again"
         log = self.folder / "servers.log"
-        for flags in ([], ["--attach"]):
+        for flags in ("", "--attach"):
             if flags:
                 self.serve()
             log.write_text("")
-            run = self.start(["env", "-C", self.work, PROGRAM, "run", *flags, "--quiet", "--unlisted", "ask",
+            run = self.start(["env", "-C", self.work, PROGRAM, "run", *flags.split(), "--quiet", "--unlisted", "ask",
                               "--", "sh", "-ec", script])
             self.until("the notice", lambda: "approval watch" in log.read_text())
             self.assertIn(f"waiting for approval: CONNECT {WWW}:443", log.read_text())
@@ -314,7 +336,7 @@ class InTheConsole(Holding):
             self.browser.click("#confirm")
             self.assert_gets(client)
             self.shows("#approvals li")
-        self.assert_recorded(**{"type": "approval", "for": "10m"})
+        self.assertEqual([item.get("for") for item in self.command("approval list --all")["items"]], [None, "10m"])
         self.assertEqual(self.browser.complaints(), [])
 
 

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <array>
 
+#include "audit/record/held_request.hpp"
 #include "audit/record/json_record.hpp"
 #include "cli/admin_client.hpp"
 #include "cli/commands/audit/audit.hpp"
@@ -91,8 +92,10 @@ Row alert_row(const Record& row) {
 }
 
 Row approval_row(const Record& row) {
-  return {text_of(row, "task"),       rules_of(row),      text_of(row, "state"), time_of(row, "waited_ms"),
-          text_of(row, "decided_by"), text_of(row, "why")};
+  const std::string asked =
+      row.contains("request") ? audit::request_in_brief(object_field(row, "request")) : rules_of(row);
+  return {text_of(row, "task"), asked, text_of(row, "state"), time_of(row, "waited_ms"), text_of(row, "decided_by"),
+          text_of(row, "why")};
 }
 
 Row containment_row(const Record& row) {

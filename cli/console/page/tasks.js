@@ -97,8 +97,8 @@ const origin = approval => (approval.grant === approval.root_grant ? '' : `as a 
 
 // Every rule in full: this is what the operator agrees to.
 function wished(approval) {
-  const terms = [`for ${approval.ttl}`, origin(approval)].filter(Boolean).join(', ');
-  return [element('div.rules', ...codes(approval.allow), element('span.soft', terms)),
+  const span = [`for ${approval.ttl}`, origin(approval)].filter(Boolean).join(', ');
+  return [element('div.rules', ...codes(approval.allow), element('span.soft', span)),
     element('blockquote', approval.why)];
 }
 
@@ -108,7 +108,7 @@ function excerpt({of, text, bytes, cut}) {
     element('pre', text));
 }
 
-function held(approval) {
+function heldRequest(approval) {
   const {method, host, port, path, actions, more_actions: more} = approval.request;
   const notes = [origin(approval),
     approval.arguments === null && `its arguments can be seen only at the node ${approval.node}`,
@@ -121,7 +121,7 @@ function held(approval) {
 
 function approvalRow(approval, act) {
   const path = `/v1/approvals/${encodeURIComponent(approval.id)}`;
-  const asked = () => (approval.request ? held(approval) : wished(approval));
+  const asked = () => (approval.request ? heldRequest(approval) : wished(approval));
   const approve = async () => {
     const title = approval.request ? `Let this request of ${approval.task} pass?` : `Let ${approval.task} reach more?`;
     if (await confirmed(title, asked(), 'Approve', 'primary')) act('POST', `${path}/approve`);
