@@ -29,7 +29,8 @@ std::string_view least_action_at(std::string_view path) {
 std::optional<Rule> rule_for_line(const Destination& destination, const HttpLine& line) {
   // A rule takes a final slash for all that lies below it.
   const bool spans_much = line.path.size() > 1 && line.path.ends_with('/') && std::ranges::count(line.path, '/') < 3;
-  if (spans_much || !lexical::is_word(line.method, "-_")) return std::nullopt;
+  if (spans_much || !lexical::is_word(line.method, "-_") || !lexical::is_word(line.path, "/._-~@+%:="))
+    return std::nullopt;
   return narrowest_rule(destination, line);
 }
 

@@ -30,7 +30,7 @@ TEST(Advice, MakesNoWildcardOfATasksWords) {
   EXPECT_EQ(advised("POST", "/mcp", {"mcp:tool=*"}), R"(mcp:tool=\* a.test/mcp)");
   EXPECT_EQ(advised("POST", "/mcp", {"mcp:tool=a,b"}), R"(mcp:tool="a,b" a.test/mcp)");
   EXPECT_EQ(advised("POST", "/", {"model:tool=_20250305"}), "model:tool=_20250305 a.test");
-  for (const char* path : {"/*", "/a/**", "/v1/", "/a/../b", "/a//b", "/a/%2e%2e"}) {
+  for (const char* path : {"/*", "/a/**", "/v1/", "/a/../b", "/a//b", "/a/$x", "/a/%2e%2e"}) {
     EXPECT_EQ(advised("GET", path), "") << path;
   }
   EXPECT_EQ(advised("GET", "/*/*/info/refs", {"git:fetch"}), "");
