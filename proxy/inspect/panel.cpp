@@ -81,10 +81,12 @@ void Panel::offer(std::string_view sent, bool whole) {
     ask_readers(sent.substr(0, actions::max_content), whole && sent.size() <= actions::max_content);
   }
   if (std::max(sent.size(), unpacked_.size()) > actions::max_content) give_up_for_size();
-  if (!is_done()) return;
-  lags_ = false;
+}
+
+Reading Panel::take_reading() {
   decoder_.reset();
   std::string().swap(unpacked_);
+  return std::move(reading_);
 }
 
 std::size_t Panel::growth() const {
@@ -136,8 +138,8 @@ bool Panel::needs_whole() const {
   return false;
 }
 
-void Panel::give_up_for_size() {
-  if (!is_done()) fail(waiting_, "Its body is over 32 MiB, which is the most that is read.");
+void Panel::give_up(std::string_view fault) {
+  if (!is_done()) fail(waiting_, fault);
 }
 
 void Panel::fail(Protocols protocols, std::string_view fault) {

@@ -23,17 +23,19 @@ class Panel {
   /// `sent` is the body so far without its framing, and `whole` if that is all. Each call has at least what the last
   /// had. It unpacks one bounded step, so it must be called again while it `lags`.
   void offer(std::string_view sent, bool whole);
-  bool lags() const { return lags_; }
+  bool lags() const { return lags_ && !is_done(); }
   /// Whether the reading is final.
   bool is_done() const { return waiting_.none(); }
   /// Whether a reader will go on waiting until it has all of the body.
   bool needs_whole() const;
   /// By how much `held` may grow in the next `offer`.
   std::size_t growth() const;
-  void give_up_for_size();
+  /// Makes it unreadable, unless it is done. `fault` is a literal.
+  void give_up(std::string_view fault);
+  void give_up_for_size() { give_up("Its body is over 32 MiB, which is the most that is read."); }
 
   /// Call it once.
-  Reading take_reading() { return std::move(reading_); }
+  Reading take_reading();
   /// What an approval's digest is taken of, if not the body.
   const std::optional<std::string>& digested() const { return digested_; }
   std::optional<wire::LocalReply> refusal(const actions::Refused& refused) const;

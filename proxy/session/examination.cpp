@@ -18,6 +18,7 @@ constexpr std::size_t most_from_a_read = 2 * net::Buffers::read_size;
 constexpr std::size_t spare_capacity = 4 * net::kibibyte;
 /// While no permit stands for a request, no re-check reaches it, so it looks for itself this often.
 constexpr Duration standing_interval{250};
+constexpr Duration optional_patience{1000};
 
 bool concerns_actions(Reason reason) {
   return reason == Reason::action_not_allowed || reason == Reason::action_unreadable ||
@@ -51,10 +52,23 @@ std::size_t Examination::declared_size() const {
   return framing.kind == wire::Framing::Kind::length ? framing.length : 0;
 }
 
+/// Whether its actions are wanted only for the record.
+bool Examination::passes_unread() const {
+  Attempt unread = request_.attempt;
+  unread.reading =
+      std::make_shared<const Reading>(Reading{.tried = Protocols().set(), .unreadable = Protocols().set()});
+  const Decision decision = session_.site().gate.foresee(unread);
+  return decision.allowed() && !decision.asks;
+}
+
 net::Task<bool> Examination::read(Protocols protocols) {
   if (reading_) protocols |= reading_->tried;
   convene(protocols);
   if (panel_->needs_whole() && declared_size() > actions::max_content) panel_->give_up_for_size();
+  const bool is_optional = !panel_->is_done() && !body_.done() && passes_unread();
+  // A stream's sender may wait for the reply before it sends more.
+  const net::SteadyTime unread_at =
+      is_optional && declared_size() == 0 ? session_.loop().now() + optional_patience : net::SteadyTime::max();
   bool sound = true;
   if (panel_->needs_whole()) sound = co_await reserve(declared_size());
   while (sound && !panel_->is_done()) {
@@ -64,10 +78,18 @@ net::Task<bool> Examination::read(Protocols protocols) {
     if (panel_->lags()) {
       co_await take_turns(net::Buffers::read_size);
     } else if (!panel_->is_done()) {
-      sound = co_await receive(session_.site().settings.request_timeout);
+      const auto left = std::chrono::duration_cast<Duration>(unread_at - session_.loop().now());
+      sound = co_await receive(std::min(left, session_.site().settings.request_timeout));
     }
   }
-  if (!sound) co_return false;
+  if (!sound) {
+    Reason& objection = request_.attempt.objection;
+    const bool only_late =
+        objection == Reason::request_timeout || objection == Reason::rate_limited || objection == Reason::overloaded;
+    if (!is_optional || !only_late) co_return false;
+    objection = Reason::allowed;
+    panel_->give_up("Its body could not be waited for.");
+  }
   reading_ = std::make_shared<Reading>(panel_->take_reading());
   request_.attempt.reading = reading_;
   co_return true;

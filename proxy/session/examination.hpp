@@ -39,6 +39,7 @@ class Examination final : public Examiner {
 
   void convene(Protocols protocols);
   std::size_t declared_size() const;
+  bool passes_unread() const;
   net::Task<bool> make_room(std::size_t bytes);
   net::Task<bool> reserve(std::size_t content_size);
   net::Task<bool> receive(Duration silence);

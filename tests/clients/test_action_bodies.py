@@ -112,6 +112,19 @@ class Bodies(Lab):
         self.assertNotIn(API, self.dns.names)
         self.output("hallpass audit replay")
 
+    def test_a_stream_that_is_read_only_for_the_record_is_not_held_up(self) -> None:
+        def converse(exchange: Exchange) -> None:
+            first = exchange.rfile.read(int(exchange.rfile.readline(), 16))
+            exchange.reply(first)
+        self.site.routes[f"{API}/mcp"] = converse
+        issued = self.output(f"hallpass grant create --task observed --allow {API} --inspect --json")
+        self.hoarder.token = json.loads(issued)["token"]
+        peer = self.begin("Transfer-Encoding: chunked")
+        peer.sendall(b'9\r\n{"a": 1}\n\r\n')
+        self.assertEqual(Hoarder.status(peer), 200)
+        self.assertEqual(peer.recv(100), b'{"a": 1}\n')
+        self.output("hallpass audit replay")
+
     def test_a_revocation_ends_a_request_that_is_being_read(self) -> None:
         peer = self.begin("Content-Length: 1000\r\nExpect: 100-continue")
         self.assertEqual(Hoarder.status(peer), 100)
