@@ -4,6 +4,7 @@
 #include <string_view>
 
 #include "audit/fleet/schema.hpp"
+#include "audit/proof/receipt/gather.hpp"
 
 namespace hallpass::audit::fleet {
 
@@ -15,5 +16,8 @@ struct Receipt {
 
 /// The receipt for a decision of any node. It waits for a decision that is younger than `patience` to arrive.
 Result<Receipt> prove(Connection& database, std::string_view decision_id, Duration patience = Duration());
+
+/// Adds what every node has shipped so far.
+Result<void> add_logs(Connection& database, TaskReceipt& receipt);
 
 }  // namespace hallpass::audit::fleet

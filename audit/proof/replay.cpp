@@ -4,6 +4,7 @@
 
 #include <unordered_map>
 
+#include "audit/proof/receipt/ties.hpp"
 #include "audit/proof/redecide.hpp"
 #include "audit/proof/reissue.hpp"
 #include "audit/read/archive.hpp"
@@ -148,11 +149,13 @@ Result<Replayed> replay(const std::filesystem::path& directory, const Policy* ag
   std::optional<Reissuer> reissuer;
   if (catalog != nullptr) reissuer.emplace(*catalog);
   Replayed result;
+  ApprovalLedger approvals(archive->first() > 0);
   while (const auto line = reader->next()) {
     const auto head = parse_head(*line);
     if (!head) return damaged();
     if (head->type == "policy" || head->type == "grant") cache.remember(head->seq, *line);
     if (head->type == "grant" && reissuer) reissuer->follow(head->seq, parse_record(*line).value_or(Record()));
+    if (head->type == "approval") approvals.note(std::make_shared<Record>(parse_record(*line).value_or(Record())));
     if (head->type != "decision") continue;
     const auto decision = parse_record(*line);
     if (!decision) return damaged();
@@ -160,7 +163,8 @@ Result<Replayed> replay(const std::filesystem::path& directory, const Policy* ag
       ++result.skipped;
       continue;
     }
-    const auto grounds = cache.grounds_of(head->seq, *line);
+    const auto approval = approvals.redeem(*decision);
+    const auto grounds = approval ? cache.grounds_of(head->seq, *line) : std::unexpected(approval.error());
     if (grounds && reissuer) {
       tally_under(result, *decision, *grounds, against, cache.reissue(*reissuer, *line, *grounds));
     } else {

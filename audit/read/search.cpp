@@ -2,20 +2,35 @@
 
 #include <fmt/core.h>
 
+#include <algorithm>
+
 #include "audit/read/reader.hpp"
 #include "audit/record/held_request.hpp"
 #include "audit/record/json_record.hpp"
+#include "grants/rules/glob.hpp"
 
 namespace hallpass::audit {
 namespace {
 
 using Record = boost::json::object;
 
+constexpr std::size_t actions_shown = 3;
+
 bool has_host(const Record& record, const Rule& rule) {
   const auto host = Host::parse(text_field(record, "host"));
   const auto port = static_cast<std::uint16_t>(number_field(record, "port").value_or(0));
   // A gateway's DNS query has no port, and stands for an attempt at any.
   return host && rule.covers_host(*host) && (port == 0 || rule.covers_port(port));
+}
+
+bool has_action(const Record& record, std::string pattern) {
+  std::ranges::replace(pattern, '*', Glob::wildcard);
+  const bool has_name = pattern.contains('=');
+  const Glob wanted(std::move(pattern));
+  return std::ranges::any_of(array_field(record, "actions"), [&](const boost::json::value& action) {
+    const std::string_view text = action.is_string() ? std::string_view(action.get_string()) : "";
+    return wanted.test(Spelling(std::string(has_name ? text : text.substr(0, text.find('='))))) != Truth::no;
+  });
 }
 
 std::string_view or_dash(std::string_view text) { return text.empty() ? "-" : text; }
@@ -27,7 +42,15 @@ std::string describe_decision(const Record& record) {
   if (const auto reason = text_field(record, "reason"); reason != "allowed") text += fmt::format(" {}", reason);
   if (const auto rule = text_field(record, "rule"); !rule.empty()) text += fmt::format(" rule={}", rule);
   if (const auto count = number_field(record, "count")) text += fmt::format(" count={}", *count);
-  return text + fmt::format(" client={} id={}", text_field(record, "client"), text_field(record, "id"));
+  for (const char* key : {"would_deny", "approval", "client", "id"}) {
+    if (const auto value = text_field(record, key); !value.empty()) text += fmt::format(" {}={}", key, value);
+  }
+  // A task chooses these names, so they come last, where they cannot pass for another field.
+  const boost::json::array& actions = array_field(record, "actions");
+  for (std::size_t i = 0; i < std::min(actions.size(), actions_shown); ++i) {
+    if (actions[i].is_string()) text.append(i == 0 ? " actions: " : ", ").append(actions[i].get_string());
+  }
+  return actions.size() > actions_shown ? fmt::format("{} and {} more", text, actions.size() - actions_shown) : text;
 }
 
 std::string describe_close(const Record& record) {
@@ -86,10 +109,12 @@ std::string describe_other(std::string_view type, const Record& record) {
 }  // namespace
 
 bool matches(const Query& query, std::string_view line) {
-  if (query.task.empty() && !query.host && query.verdict.empty() && query.reason.empty()) return true;
+  if (query.task.empty() && !query.host && query.verdict.empty() && query.reason.empty() && query.action.empty())
+    return true;
   // Most lines are ruled out without parsing them.
   if (!line.contains(query.task) || !line.contains(query.verdict) || !line.contains(query.reason)) return false;
   if (query.host && !line.contains(query.host->name())) return false;
+  if (!query.action.empty() && !line.contains(R"("actions":[)")) return false;
   const auto record = parse_record(line);
   if (!record) return false;
   const auto either_is = [&](std::string_view first, std::string_view second, const std::string& wanted) {
@@ -97,7 +122,7 @@ bool matches(const Query& query, std::string_view line) {
   };
   return either_is("task", "root_task", query.task) && either_is("reason", "end", query.reason) &&
          (query.verdict.empty() || text_field(*record, "verdict") == query.verdict) &&
-         (!query.host || has_host(*record, *query.host));
+         (!query.host || has_host(*record, *query.host)) && (query.action.empty() || has_action(*record, query.action));
 }
 
 Result<void> search(const std::filesystem::path& directory, const Query& query, const LineVisitor& visit) {

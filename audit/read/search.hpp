@@ -18,6 +18,7 @@ struct Query {
   std::optional<Rule> host;  ///< As in a deny list: without a port, every port.
   std::string verdict;
   std::string reason;  ///< Of a decision, or the `end` of a connection.
+  std::string action;  ///< Among those of a decision. `*` matches any characters, and no name matches all.
   std::optional<Instant> since;
   std::optional<Instant> until;  ///< The first time that is left out.
 };

@@ -128,7 +128,7 @@ bool is_after_the_end(std::string_view reason) { return reason.starts_with("gran
 
 class Summary {
  public:
-  explicit Summary(std::string task) : task_(std::move(task)) {}
+  Summary(std::string task, std::string unit) : task_(std::move(task)), unit_(std::move(unit)) {}
 
   /// `node` is empty outside a fleet.
   void add(std::string_view node, const Record& record) {
@@ -152,8 +152,8 @@ class Summary {
     Record out{{"v", 1}, {"task", text_or_null(task_)}, {"from", text_or_null(from_)}, {"until", text_or_null(until_)}};
     out["totals"] = totals_.added_to({{"grants", grants_}, {"alerts", alert_count_}});
     if (!nodes_.empty()) {
-      json::array& nodes = out["nodes"].emplace_array();
-      for (const auto& [node, tally] : nodes_) nodes.emplace_back(tally.added_to({{"node", node}}));
+      json::array& nodes = out[unit_ + 's'].emplace_array();
+      for (const auto& [node, tally] : nodes_) nodes.emplace_back(tally.added_to({{unit_, node}}));
     }
     out["destinations"] = std::move(destinations);
     out["actions"] = rows_of(actions_);
@@ -253,7 +253,7 @@ class Summary {
     if (!has_room(alerts_)) return;
     Record& row = alerts_.emplace_back(Record()).get_object();
     copy_fields(row, record, {"time", "when", "action", "task", "grant", "detail"});
-    if (node_ != nullptr) row["node"] = node_->first;
+    if (node_ != nullptr) row[unit_] = node_->first;
   }
 
   void add_approval(const Record& record) {
@@ -286,6 +286,7 @@ class Summary {
   }
 
   const std::string task_;
+  const std::string unit_;
   std::unordered_set<std::string> family_;
   std::string from_;
   std::string until_;
@@ -317,8 +318,8 @@ Result<json::object> summarize(const std::filesystem::path& directory, const std
 }
 
 Result<json::object> summarize_nodes(const std::function<Result<void>(const NodeLineVisitor&)>& read,
-                                     const std::string& task) {
-  Summary summary(task);
+                                     const std::string& task, const std::string& unit) {
+  Summary summary(task, unit);
   std::string fault;
   const Result<void> done = read([&](std::string_view node, std::string_view line) {
     const Result<Record> record = parse_record(line);

@@ -26,8 +26,9 @@ Result<boost::json::object> summarize(const std::filesystem::path& directory, co
 /// Takes a record and the node that it is from, and returns whether to go on.
 using NodeLineVisitor = std::function<bool(std::string_view node, std::string_view line)>;
 
-/// The same for the records of many nodes, which `read` visits in the order of their times. It adds `nodes`.
+/// The same for the records of many nodes, which `read` visits in the order of their times. It adds `nodes`,
+/// or with another `unit` such as "run", `runs`.
 Result<boost::json::object> summarize_nodes(const std::function<Result<void>(const NodeLineVisitor&)>& read,
-                                            const std::string& task);
+                                            const std::string& task, const std::string& unit = "node");
 
 }  // namespace hallpass::audit

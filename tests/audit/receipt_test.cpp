@@ -41,9 +41,9 @@ TEST_F(Evidence, AChangedReceiptIsRefused) {
     return error_of(verify_receipt(boost::json::serialize(changed), key));
   };
   EXPECT_THAT(after([](auto& entries) { entries.pop_back(); }), HasSubstr("it lacks record 1"));
-  EXPECT_THAT(after([](auto& entries) { entries.push_back(entries.back()); }), HasSubstr("does not rely"));
+  EXPECT_THAT(after([](auto& entries) { entries.push_back(entries.back()); }), HasSubstr("twice"));
   EXPECT_THAT(after([](auto& entries) { entries.erase(entries.begin()); }), HasSubstr("not a decision"));
-  EXPECT_THAT(after([](auto& entries) { entries.resize(33); }), HasSubstr("over 32 entries"));
+  EXPECT_THAT(after([](auto& entries) { entries.resize(100'001); }), HasSubstr("over 100000 entries"));
   EXPECT_THAT(after([](auto& entries) { entries.clear(); }), HasSubstr("not a decision"));
   for (std::size_t at = 0; at < text.size(); at += 7) {
     std::string changed = text;

@@ -4,7 +4,9 @@
 #include <boost/json/serialize.hpp>
 #include <memory>
 
-#include "audit/proof/receipt.hpp"
+#include "audit/proof/receipt/gather.hpp"
+#include "audit/proof/receipt/match.hpp"
+#include "audit/proof/receipt/words.hpp"
 #include "audit/proof/redecide.hpp"
 #include "audit/read/archive.hpp"
 #include "audit/read/search.hpp"
@@ -125,34 +127,117 @@ const SigningKey& signing_key() {
   return key;
 }
 
-/// The receipt for the last of three lines.
-std::string receipt_for(const Texts& lines) {
-  const std::array leaves{leaf_hash(lines[0]), leaf_hash(lines[1]), leaf_hash(lines[2])};
-  const Hash left = node_hash(leaves[0], leaves[1]);
-  const auto entry = [&](std::size_t index, const Proof& proof) {
-    json::array hashes;
-    for (const Hash& hash : proof) hashes.emplace_back(to_base64(hash));
-    return json::object{{"index", index}, {"record", lines[index]}, {"proof", hashes}};
+/// A policy, a grant, a held request with its answer, its allow and its close.
+const Texts& held_log() {
+  static const Texts log = [] {
+    Texts lines = lines_of(sample_log());
+    json::object decision = parse_record(lines.back()).value();
+    lines.pop_back();
+    const json::object digests{{"target_sha256", to_hex(sha256("/"))}, {"body_sha256", to_hex(sha256(""))}};
+    json::object request{{"method", "GET"}, {"host", "example.com"}, {"port", 443}, {"path", "/"}};
+    request.insert(digests.begin(), digests.end());
+    const auto enter = [&](std::string_view type, const json::object& fields) {
+      lines.push_back(lines_of(numbered(lines.size(), make_record(type, fields))).front());
+    };
+    for (const char* event : {"requested", "approved"}) {
+      enter("approval", {{"event", event}, {"id", "a"}, {"kind", "request"}, {"grant", "g"}, {"request", request}});
+    }
+    for (const char* key : {"v", "seq", "time", "type"}) decision.erase(key);
+    decision["approval"] = "a";
+    decision["facts"] = digests;
+    enter("decision", decision);
+    enter("close", {{"decision", decision.at("id")}, {"end", "done"}});
+    return lines;
+  }();
+  return log;
+}
+
+/// Signs the lines, which must outlast the view.
+LogView signed_view(const Texts& lines) {
+  const Subtrees subtrees = [&lines](unsigned level, std::uint64_t index) {
+    Frontier part;
+    for (std::uint64_t at = index << level; at < (index + 1) << level; ++at) part.push(leaf_hash(lines.at(at)));
+    return part.root();
   };
-  const json::array entries{entry(2, {left}), entry(0, {leaves[1], leaves[2]}), entry(1, {leaves[0], leaves[2]})};
-  const std::string note = Checkpoint::sign(signing_key(), log_origin, {3, node_hash(left, leaves[2])})->note;
-  return json::serialize(json::object{{"v", 1}, {"checkpoint", note}, {"entries", entries}});
+  const TreeHead head{lines.size(), Frontier::of(subtrees, lines.size())->root()};
+  return {.checkpoint = Checkpoint::sign(signing_key(), log_origin, head).value(),
+          .subtrees = subtrees,
+          .end = lines.size(),
+          .line = [&lines](std::uint64_t seq) -> Result<std::string> {
+            if (seq >= lines.size()) return std::unexpected("missing");
+            return lines[seq];
+          },
+          .scan =
+              [&lines](std::uint64_t from, std::uint64_t below, std::string_view text, const LineVisitor& visit) {
+                while (from < std::min(below, lines.size()) && (!lines[from].contains(text) || visit(lines[from])))
+                  ++from;
+                return Result<void>();
+              }};
+}
+
+/// For each decision of a log, and for its task.
+Texts receipts_for(const Texts& lines) {
+  const LogView view = signed_view(lines);
+  Texts made;
+  for (std::size_t seq = 0; seq < lines.size(); ++seq) {
+    if (lines[seq].contains(R"("type":"decision")")) made.push_back(make_receipt(view, {seq, lines[seq]}).value_or(""));
+  }
+  TaskReceipt of_task({"t"});
+  if (of_task.add(view)) made.push_back(std::move(of_task).finish().value_or(""));
+  return made;
+}
+
+void require_sound(const Proven& proven, const Texts& lines) {
+  for (const ProvenLog& log : proven.logs) {
+    for (const ProvenRecord& record : log.records) {
+      const std::uint64_t seq = number_field(*record, "seq").value_or(0);
+      require(*record == parse_record(lines.at(seq)).value(), "only what was signed verifies");
+    }
+    require(!log.is_whole() || log.records.size() == lines.size(), "only the whole log is complete");
+  }
+  for (const ProvenRequest& request : proven.requests) {
+    const json::object& decision = *request.decision;
+    require(!request.close || text_field(*request.close, "decision") == text_field(decision, "id"),
+            "an outcome is its decision's");
+    require(describe_request(request).at("decision") == decision, "a receipt tells its own decision");
+    if (text_field(decision, "verdict") != "allow" || !decision.contains("approval")) continue;
+    require(request.answer && text_field(*request.answer, "event") == "approved" &&
+                text_field(*request.answer, "grant") == text_field(decision, "grant") &&
+                number_field(*request.answer, "seq") < number_field(decision, "seq"),
+            "an allow that was held was approved before, for its grant");
+  }
+  require(!tell(proven).empty(), "a receipt has a story");
+  for (const ProvenRequest* request : match(proven, {.body = ""}).value_or(std::vector<const ProvenRequest*>())) {
+    require(text_field(object_field(*request->decision, "facts"), "body_sha256") == to_hex(sha256("")),
+            "a body matches by its digest");
+  }
 }
 
 void receipts(std::string_view input) {
   static const VerifierKey key = signing_key().verifier(log_origin);
-  static const Proven genuine = verify_receipt(receipt_for(lines_of(sample_log())), key).value();
-  if (const auto proven = verify_receipt(input, key)) {
-    require(proven->decision == genuine.decision && proven->basis == genuine.basis, "only what was signed verifies");
-  }
+  if (const auto proven = verify_receipt(input, key)) require_sound(*proven, held_log());
   if (const auto other = VerifierKey::parse(input)) require(input.contains(other->text()), "a key has one spelling");
 
   // Whoever holds the key can sign anything, so the input is also taken as a log.
   const Texts lines = lines_of(input);
-  if (lines.size() != 3) return;
-  if (const auto proven = verify_receipt(receipt_for(lines), key)) {
-    require(!tell(*proven).empty() && proven->decision == *parse_record(lines[2]), "a receipt tells its own decision");
+  if (lines.size() < 3 || lines.size() > 16) return;
+  for (const std::string& receipt : receipts_for(lines)) {
+    if (const auto proven = verify_receipt(receipt, key)) require_sound(*proven, lines);
   }
+}
+
+Texts receipt_seeds() {
+  Texts seeds = receipts_for(held_log());
+  // All of a log's records are their own shared proof.
+  json::object shared = parse_record(seeds.back()).value();
+  shared["proof"] = json::array();
+  seeds.push_back(json::serialize(shared));
+  const VerifierKey key = signing_key().verifier(log_origin);
+  for (const std::string& seed : seeds) require(verify_receipt(seed, key).has_value(), "a genuine receipt verifies");
+  std::string log;
+  for (const std::string& line : held_log()) log += line + '\n';
+  seeds.insert(seeds.end(), {log, key.text()});
+  return seeds;
 }
 
 }  // namespace
@@ -170,6 +255,11 @@ Targets audit_targets() {
                     "\u2028",
                     "\\u0000",
                     "18446744073709551615",
+                    R"("until":"2030-01-01T00:00:00.000Z","rules":["example.com"])",
+                    R"("more_logs":[{}])",
+                    R"("proof":[])",
+                    "CONNECT",
+                    "rejected",
                     "null",
                     "close",
                     "alert",
@@ -178,9 +268,8 @@ Targets audit_targets() {
                     "dns",
                     "deny"};
   Texts lines = lines_of(sample_log());
-  const Texts receipt_seeds{receipt_for(lines), sample_log(), signing_key().verifier(log_origin).text()};
   lines.emplace_back("GET|other.example.com:80|/a/hp_0123456789abcdefghijklmn?b");
-  return {{"audit_lines", audit_lines, lines, words}, {"receipts", receipts, receipt_seeds, words}};
+  return {{"audit_lines", audit_lines, lines, words}, {"receipts", receipts, receipt_seeds(), words}};
 }
 
 }  // namespace hallpass::fuzz

@@ -13,6 +13,7 @@
 #include "audit/read/search.hpp"
 #include "base/files/file.hpp"
 #include "base/text/words.hpp"
+#include "cli/commands/audit/receipts.hpp"
 #include "cli/commands/project/locate.hpp"
 #include "cli/commands/run/directory.hpp"
 
@@ -81,6 +82,7 @@ audit::Query query_of(const Arguments& arguments) {
       .task = arguments.get("--task").value_or(""),
       .verdict = choice(arguments, "--verdict", {"allow", "deny", "error"}),
       .reason = arguments.get("--reason").value_or(""),
+      .action = arguments.get("--action").value_or(""),
       .since = time_option(arguments, "--since"),
       .until = time_option(arguments, "--until")};
   if (!query.reason.empty() && !parse_reason(query.reason)) {
@@ -93,6 +95,8 @@ audit::Query query_of(const Arguments& arguments) {
 std::function<int(const Arguments&)> on_log(int (*body)(const AuditCall&)) {
   return [body](const Arguments& arguments) {
     const auto run = arguments.get("--run");
+    if (run == "all")
+      return fail(exit_usage, "this reads one log; name a run that \"hallpass audit runs\" lists, or \"last\"");
     config::Sources sources = config_sources(arguments);
     sources.use_system_file = !run;
     sources.inspect_on_demand = run.has_value();
@@ -163,13 +167,14 @@ std::vector<Command> audit_commands() {
         {"--host", "RULE", "For these hosts: example.com, '*.example.com', example.com:443"},
         {"--verdict", "VERDICT", "allow, deny or error"},
         {"--reason", "REASON", "Decided, or ended, for this reason"},
-        {"--type", "TYPE", "decision, close, grant, policy or server"},
+        {"--action", "ACTION", "With such an action: git:push, 'mcp:tool=delete_*'"},
+        {"--type", "TYPE", "decision, close, grant, approval, alert, policy or server"},
         {"--since", "TIME", "From this RFC 3339 time or date, or this long ago"},
         {"--until", "TIME", "Before this RFC 3339 time or date, or this long ago"},
         json},
        on_log(search)},
   };
-  for (const auto table : {summary_commands, suggest_commands, proof_commands}) {
+  for (const auto table : {summary_commands, suggest_commands, proof_commands, receipt_commands}) {
     std::ranges::move(table(), std::back_inserter(commands));
   }
   for (Command& command : commands) {
@@ -177,6 +182,7 @@ std::vector<Command> audit_commands() {
     command.options.push_back({"--run", "ID", "Read the log of this `hallpass run`, or of the `last`"});
   }
   std::ranges::move(run_log_commands(), std::back_inserter(commands));
+  add_all_runs(commands);
   add_fleet_commands(commands);
   return commands;
 }

@@ -7,10 +7,8 @@
 #include "audit/fleet/search.hpp"
 #include "audit/fleet/verify.hpp"
 #include "audit/read/summary.hpp"
-#include "base/files/file.hpp"
 #include "base/text/json_fields.hpp"
-#include "base/text/words.hpp"
-#include "cli/commands/audit/audit.hpp"
+#include "cli/commands/audit/receipts.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -22,7 +20,6 @@ namespace json = boost::json;
 constexpr Duration shipping_wait = std::chrono::seconds(6);
 /// The database is silent while it sorts or scans.
 constexpr Duration longest_statement = std::chrono::hours(6);
-constexpr std::size_t largest_key_file = std::size_t{16} << 20;
 
 struct FleetCall {
   const Arguments& arguments;
@@ -63,23 +60,6 @@ int summary(const FleetCall& call) {
                          [&](const fleet::Found& found) { return visit(found.node, found.line); });
   };
   return print_summary(call.arguments, audit::summarize_nodes(read, call.arguments.get("--task").value_or("")));
-}
-
-/// One key, or a file with a key on each line and `#` comments.
-std::vector<audit::VerifierKey> keys_option(const std::string& value) {
-  if (auto one = key_option(value); one || !file_exists(value)) return {or_misuse(std::move(one))};
-  const std::string text = or_misuse(read_whole(value, largest_key_file), "--key: ");
-  std::vector<audit::VerifierKey> keys;
-  std::size_t number = 0;
-  for (const std::string_view whole : split(text, '\n')) {
-    ++number;
-    const std::string_view line = whole.substr(0, whole.find('#'));
-    if (line.find_first_not_of(" \t\r") == std::string_view::npos) continue;
-    keys.push_back(or_misuse(audit::VerifierKey::parse(line), fmt::format("--key: {}:{}: ", value, number)));
-  }
-  // No key at all would mean trusting the database.
-  if (keys.empty()) throw Failure(exit_usage, fmt::format("--key: {} holds no key", value));
-  return keys;
 }
 
 void describe(const fleet::VerifiedLog& verified, std::vector<std::string>& lines) {
@@ -149,6 +129,11 @@ int verify_fleet(const FleetCall& call) {
 }
 
 int prove_fleet(const FleetCall& call) {
+  if (const auto query = task_to_prove(call.arguments)) {
+    audit::TaskReceipt whole(*query);
+    or_fail(fleet::add_logs(call.database, whole));
+    return print_receipt(std::move(whole));
+  }
   const auto receipt =
       or_fail(fleet::prove(call.database, call.arguments.get("DECISION_ID").value_or(""), shipping_wait));
   fmt::print(stderr, "{}\n", printable(fmt::format("Decided at the node {} ({}).", receipt.node, receipt.origin)));

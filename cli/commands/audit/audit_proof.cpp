@@ -3,22 +3,17 @@
 #include <thread>
 
 #include "audit/proof/keys.hpp"
-#include "audit/proof/receipt.hpp"
 #include "audit/proof/replay.hpp"
 #include "audit/proof/verify.hpp"
 #include "base/files/file.hpp"
 #include "base/system_clock.hpp"
-#include "cli/commands/audit/audit.hpp"
+#include "cli/commands/audit/receipts.hpp"
 #include "control/state_directory.hpp"
 
 namespace hallpass::cli {
 namespace {
 
 namespace json = boost::json;
-
-/// A running server signs within two seconds.
-constexpr Duration checkpoint_wait = std::chrono::seconds(4);
-constexpr std::size_t largest_receipt = std::size_t{64} << 20;
 
 /// Leaves a new key for the log's writer to take up: the running server, or else this process.
 void rotate_key(const AuditCall& call) {
@@ -91,30 +86,6 @@ int verify(const AuditCall& call) {
   return print_json(answer);
 }
 
-int prove(const AuditCall& call) {
-  const Duration patience = is_being_written(call.directory) ? checkpoint_wait : Duration();
-  const auto receipt = audit::prove(call.directory, call.arguments.get("DECISION_ID").value_or(""), patience);
-  return receipt ? print_text(*receipt + '\n') : fail(exit_failed, receipt.error());
-}
-
-int verify_given_receipt(const Arguments& arguments) {
-  const auto key = or_misuse(key_option(arguments.get("--key").value_or("")));
-  const std::string file = arguments.get("FILE").value_or("");
-  const auto text = read_whole(file == "-" ? "/dev/stdin" : file, largest_receipt);
-  if (!text) return not_verified(arguments, text.error());
-  const auto proven = audit::verify_receipt(*text, key);
-  if (!proven) return not_verified(arguments, file + ": " + proven.error());
-  std::vector<std::string> story = audit::tell(*proven);
-  if (arguments.has("--json")) {
-    return print_json({{"verified", true},
-                       {"decided_again", proven->decided_again},
-                       {"decision", proven->decision},
-                       {"story", json::array(story.begin(), story.end())}});
-  }
-  story.insert(story.begin(), "The receipt is verified.");
-  return print_lines(story);
-}
-
 json::object replay_json(const audit::Replayed& result) {
   json::array differences;
   for (const auto& [group, tally] : result.differences) {
@@ -177,24 +148,11 @@ std::vector<Command> proof_commands() {
         {"--since", "CHECKPOINT_FILE", "Also check that the log extends this earlier checkpoint"},
         as_json},
        on_log(verify)},
-      {"audit prove",
-       "Print the receipt for a decision",
-       "hallpass audit prove 019b5501a2c07f3a9c11d2e4b586 > receipt.json",
-       {{"DECISION_ID", "DECISION_ID", "From the record, or the Hallpass-Decision header", false, true},
-        {"--json", "", "A receipt is JSON either way"}},
-       on_log(prove)},
       {"audit replay",
        "Decide every recorded request again",
        "hallpass audit replay --against stricter.yaml",
        {{"--against", "CONFIG", "Under the policy, profiles and presets of this file"}, as_json},
        on_log(replay)},
-      {"receipt verify",
-       "Check a receipt offline, and tell what it proves",
-       "hallpass receipt verify receipt.json --key hallpass.pub",
-       {{"FILE", "FILE", "The receipt; - for stdin", false, true},
-        {"--key", "KEY", "The log's verifier key, or a file that holds it", false, true},
-        as_json},
-       verify_given_receipt},
   };
 }
 

@@ -73,7 +73,7 @@ Row destination_row(const Record& row) {
 
 Row node_row(const Record& row) {
   Row cells = destination_row(row);
-  cells.front() = text_of(row, "node");
+  cells.front() = text_of(row, row.contains("run") ? "run" : "node");
   return cells;
 }
 
@@ -123,6 +123,7 @@ std::vector<std::string> tables(const Record& summary) {
     lines.push_back(fmt::format("  models:    {} tokens", text_of(totals, "model_tokens")));
   const auto list = [&](std::string_view key) -> const boost::json::array& { return array_field(summary, key); };
   add_table(lines, "Nodes", list("nodes"), {"NODE", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"}, node_row);
+  add_table(lines, "Runs", list("runs"), {"RUN", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"}, node_row);
   add_table(lines, "Destinations", list("destinations"), {"DESTINATION", "ALLOWED", "DENIED", "FAILED", "UP", "DOWN"},
             destination_row);
   add_table(lines, "Actions", list("actions"), {"DESTINATION", "ALLOWED", "DENIED", "WOULD DENY", "ACTION"},
