@@ -1,13 +1,13 @@
 #include "config/load.hpp"
 
 #include <fmt/core.h>
-#include <pwd.h>
 #include <unistd.h>
 
 #include <array>
 #include <system_error>
 #include <utility>
 
+#include "base/account.hpp"
 #include "base/system.hpp"
 #include "config/lists/built_in_presets.hpp"
 #include "config/load_document.hpp"
@@ -99,15 +99,6 @@ std::optional<fs::path> choose_file(const Sources& sources) {
 
 std::optional<fs::path> named_state_dir(const Sources& sources) {
   return sources.state_dir ? sources.state_dir : from_environment("HALLPASS_STATE_DIR");
-}
-
-std::optional<fs::path> home_directory() {
-  if (auto home = from_environment("HOME")) return home;
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4096> buffer{};
-  if (getpwuid_r(getuid(), &entry, buffer.data(), buffer.size(), &found) != 0 || found == nullptr) return std::nullopt;
-  return entry.pw_dir;
 }
 
 Result<fs::path> choose_state_dir(const Sources& sources, const fs::path& configured) {

@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <charconv>
-#include <ranges>
 #include <string>
 #include <vector>
 
 #include "base/files/file.hpp"
+#include "base/files/mount_table.hpp"
 #include "base/system.hpp"
+#include "base/text/words.hpp"
 
 namespace hallpass {
 namespace {
@@ -16,13 +17,7 @@ using Path = std::filesystem::path;
 
 std::string text_at(const Path& file) { return read_whole(file, std::size_t{16} << 20).value_or(""); }
 
-std::vector<std::string_view> pieces_of(std::string_view text, char separator) {
-  std::vector<std::string_view> pieces;
-  for (const auto piece : std::views::split(text, separator)) pieces.emplace_back(piece.begin(), piece.end());
-  return pieces;
-}
-
-bool lists(std::string_view list, std::string_view word) { return std::ranges::count(pieces_of(list, ','), word) > 0; }
+bool lists(std::string_view list, std::string_view word) { return std::ranges::count(split(list, ','), word) > 0; }
 
 /// Nothing for "max" and "-1", which stand for no limit.
 std::optional<std::uint64_t> limit_in(std::string_view text) {
@@ -31,24 +26,10 @@ std::optional<std::uint64_t> limit_in(std::string_view text) {
   return number > 0 ? std::optional(number) : std::nullopt;
 }
 
-/// mountinfo writes blanks and backslashes in octal (proc_pid_mountinfo(5)).
-Path mounted_path(std::string_view text) {
-  std::string path;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    auto byte = static_cast<unsigned char>(text[at]);
-    if (byte == '\\' && at + 3 < text.size()) {
-      std::from_chars(text.data() + at + 1, text.data() + at + 4, byte, 8);
-      at += 3;
-    }
-    path += static_cast<char>(byte);
-  }
-  return path;
-}
-
 /// The process's group in the hierarchy of a controller, which is empty for version 2.
 std::optional<Path> group_in(std::string_view groups, std::string_view controller) {
-  for (const std::string_view line : pieces_of(groups, '\n')) {
-    const auto fields = pieces_of(line, ':');
+  for (const std::string_view line : split(groups, '\n')) {
+    const auto fields = split(line, ':');
     if (fields.size() < 3 || (fields[1] != controller && !lists(fields[1], controller))) continue;
     return line.substr(fields[0].size() + fields[1].size() + 2);
   }
@@ -56,18 +37,16 @@ std::optional<Path> group_in(std::string_view groups, std::string_view controlle
 }
 
 /// The folders of that group and of those above it. A container's mount may begin at any of them.
-std::vector<Path> group_folders(std::string_view mounts, std::string_view groups, std::string_view controller) {
+std::vector<Path> group_folders(const std::vector<MountEntry>& mounts, std::string_view groups,
+                                std::string_view controller) {
   std::vector<Path> folders;
   const std::optional<Path> group = group_in(groups, controller);
   if (!group) return folders;
-  for (const std::string_view line : pieces_of(mounts, '\n')) {
-    if (!line.contains(controller.empty() ? " - cgroup2 " : " - cgroup ")) continue;
-    const auto fields = pieces_of(line, ' ');
-    if (fields.size() < 5 || (!controller.empty() && !lists(fields.back(), controller))) continue;
-    const Path top = mounted_path(fields[3]);
-    if (!is_within(*group, top)) continue;
-    folders.push_back(mounted_path(fields[4]));
-    for (const Path& step : group->lexically_relative(top)) {
+  for (const MountEntry& mount : mounts) {
+    if (mount.type != (controller.empty() ? "cgroup2" : "cgroup")) continue;
+    if ((!controller.empty() && !lists(mount.options, controller)) || !is_within(*group, mount.root)) continue;
+    folders.emplace_back(mount.point);
+    for (const Path& step : group->lexically_relative(mount.root)) {
       if (step != ".") folders.push_back(folders.back() / step);
     }
   }
@@ -87,7 +66,7 @@ std::optional<unsigned> cores_for(std::optional<std::uint64_t> quota, std::optio
 }  // namespace
 
 CgroupLimits read_cgroup_limits(const std::filesystem::path& process) {
-  const std::string mounts = text_at(process / "mountinfo");
+  const auto mounts = read_mount_table(process / "mountinfo").value_or(std::vector<MountEntry>());
   const std::string groups = text_at(process / "cgroup");
   CgroupLimits limits;
   for (const Path& folder : group_folders(mounts, groups, "")) {

@@ -4,18 +4,14 @@
 
 #include "cli/commands/project/ledger.hpp"
 #include "config/load_document.hpp"
-#include "sandbox/files/plan/places.hpp"
+#include "sandbox/files/plan/working_tree.hpp"
 
 namespace hallpass::cli {
 
 namespace fs = std::filesystem;
 
 std::optional<fs::path> repository_root(const fs::path& folder) {
-  const fs::path home = sandbox::home_folder();
-  for (fs::path root = folder; root.has_relative_path() && !is_within(home, root); root = root.parent_path()) {
-    if (sandbox::status_of(root / ".git")) return root;
-  }
-  return std::nullopt;
+  return sandbox::working_tree_of(folder, sandbox::home_folder());
 }
 
 bool is_in_project_of(const fs::path& folder, const fs::path& path) {

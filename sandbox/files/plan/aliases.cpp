@@ -4,10 +4,8 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
-#include <fstream>
 
-#include "base/text/words.hpp"
+#include "base/files/mount_table.hpp"
 
 namespace hallpass::sandbox {
 namespace {
@@ -18,35 +16,17 @@ constexpr auto kernel_types =
     std::to_array<std::string_view>({"proc", "sysfs", "cgroup", "cgroup2", "debugfs", "tracefs", "securityfs",
                                      "configfs", "binfmt_misc", "bpf", "efivarfs"});
 
-/// mountinfo writes a space as \040.
-std::string unescaped(std::string_view text) {
-  std::string plain;
-  for (std::size_t at = 0; at < text.size(); ++at) {
-    unsigned code = static_cast<unsigned char>(text[at]);
-    if (code == '\\' && at + 3 < text.size()) {
-      std::from_chars(text.data() + at + 1, text.data() + at + 4, code, 8);
-      at += 3;
-    }
-    plain += static_cast<char>(code);
-  }
-  return plain;
-}
-
 }  // namespace
 
 Result<Aliases> Aliases::read() {
-  std::ifstream table("/proc/self/mountinfo");
-  if (!table) return system_fault("read", "/proc/self/mountinfo");
+  const auto table = read_mount_table("/proc/self/mountinfo");
+  if (!table) return std::unexpected(table.error());
   Aliases aliases;
-  for (std::string line; std::getline(table, line);) {
-    const std::vector<std::string_view> fields = split(line, ' ');
-    if (fields.size() < 5) continue;
-    const Source source{std::string(fields[2]), unescaped(fields[3])};
-    aliases.by_point_[unescaped(fields[4])] = source;
-    aliases.by_source_.emplace(source, unescaped(fields[4]));
-    // Optional fields stand before the type, the source and the options.
-    const std::string_view type = fields[fields.size() - 3];
-    if (std::ranges::count(kernel_types, type) > 0) aliases.kernel_mounts_[unescaped(fields[4])] = type;
+  for (const MountEntry& mount : *table) {
+    const Source source{mount.device, mount.root};
+    aliases.by_point_[mount.point] = source;
+    aliases.by_source_.emplace(source, mount.point);
+    if (std::ranges::count(kernel_types, mount.type) > 0) aliases.kernel_mounts_[mount.point] = mount.type;
   }
   return aliases;
 }

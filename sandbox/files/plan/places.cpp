@@ -1,10 +1,12 @@
 #include "sandbox/files/plan/places.hpp"
 
 #include <fmt/core.h>
-#include <pwd.h>
 
 #include <algorithm>
 #include <array>
+
+#include "base/account.hpp"
+#include "sandbox/files/plan/working_tree.hpp"
 
 namespace hallpass::sandbox {
 namespace {
@@ -19,25 +21,8 @@ fs::path usable_home(const fs::path& named) {
   return real.has_relative_path() && is_folder(real) ? real : fs::path();
 }
 
-fs::path account_home() {
-  passwd entry{};
-  passwd* found = nullptr;
-  std::array<char, 4096> buffer{};
-  ::getpwuid_r(::geteuid(), &entry, buffer.data(), buffer.size(), &found);
-  return found == nullptr ? fs::path() : usable_home(entry.pw_dir);
-}
-
 void set_access(MountPlan& plan, const fs::path& path, Access access) {
   if (!path.empty() && plan.access_at(path) != access) plan.places[path] = access;
-}
-
-/// A repository of the home folder holds its dot-files, and is not the project of whatever lies below.
-std::optional<Repository> repository_around(const MountPlan& plan) {
-  for (fs::path root = plan.working_directory; root.has_relative_path() && !is_within(plan.home, root);
-       root = root.parent_path()) {
-    if (status_of(root / ".git")) return Repository::at(root);
-  }
-  return std::nullopt;
 }
 
 /// Such as /etc or ~/.config, where working in one folder is no reason to open the rest.
@@ -108,10 +93,7 @@ Result<void> open_named(const FileWishes& wishes, Places& places) {
 
 }  // namespace
 
-fs::path home_folder() {
-  const std::string named = environment_variable("HOME");
-  return named.empty() ? account_home() : usable_home(named);
-}
+fs::path home_folder() { return usable_home(home_directory().value_or("")); }
 
 std::vector<fs::path> linked_dot_files(const fs::path& home) {
   std::vector<fs::path> links = entries_of(home);
@@ -125,7 +107,7 @@ std::vector<fs::path> linked_dot_files(const fs::path& home) {
 }
 
 Paths home_folders() {
-  Paths homes{home_folder(), account_home()};
+  Paths homes{home_folder(), usable_home(account_home().value_or(""))};
   homes.erase(fs::path());
   return homes;
 }
@@ -154,7 +136,7 @@ Result<Places> choose_places(const FileWishes& wishes) {
   plan.working_directory = fs::current_path(error);
   if (error) return std::unexpected("the working directory is gone; change to another");
   plan.home = home_folder();
-  places.repository = repository_around(plan);
+  if (const auto root = working_tree_of(plan.working_directory, plan.home)) places.repository = Repository::at(*root);
   open_defaults(places, wishes.keep_root);
   if (const Result<void> opened = open_named(wishes, places); !opened) return std::unexpected(opened.error());
   if (plan.access_at(plan.home) != Access::layered) {

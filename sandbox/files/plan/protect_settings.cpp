@@ -1,4 +1,5 @@
 #include "sandbox/files/plan/steps.hpp"
+#include "sandbox/files/plan/working_tree.hpp"
 
 namespace hallpass::sandbox {
 namespace {
@@ -51,14 +52,6 @@ void protect_repositories(GitControls& git, Covers& all) {
   }
 }
 
-/// git must find all of a working tree writable, or none.
-fs::path with_its_repository(const fs::path& path, const fs::path& home) {
-  for (fs::path root = path; root != home; root = root.parent_path()) {
-    if (status_of(root / ".git")) return root;
-  }
-  return path;
-}
-
 void protect_home(Covers& all) {
   MountPlan& plan = all.plan;
   all.pin_way_to(plan.home);
@@ -75,8 +68,10 @@ void protect_home(Covers& all) {
     if (plan.access_at(real) == Access::real || all.is_published(real)) links[link] = real;
   }
   for (const auto& [link, real] : links) {
-    if (all.places.works_in_home && is_within(real, plan.home))
-      protect_firmly(with_its_repository(real, plan.home), all);
+    if (all.places.works_in_home && is_within(real, plan.home)) {
+      // git must find all of a working tree writable, or none.
+      protect_firmly(working_tree_of(real, plan.home).value_or(real), all);
+    }
     // The command could make that a link in turn, to have a hidden file copied for it.
     if (covers(plan.credentials, link) || covers(plan.hidden, real) || covers(plan.credentials, real)) continue;
     const auto cleaned = plan.written.find(real);
