@@ -57,6 +57,8 @@ class AllRuns(Lab):
     def test_a_task_is_proved_across_runs(self) -> None:
         for task, host in (("job", WWW), ("other", WWW), ("job", API)):
             self.fetch(task, host)
+        suggested = json.loads(self.output("hallpass audit suggest --run all --task job --json"))
+        self.assertEqual((suggested["allow"], suggested["denied"]), ([f"http://{WWW}"], [f"http://{API}"]))
         self.output("hallpass audit prove --run all --task job > receipt; hallpass audit key --run all > keys")
         told = json.loads(self.output("hallpass receipt verify receipt --key keys --json"))
         self.assertEqual([request["decision"]["host"] for request in told["requests"]], [WWW, API])

@@ -60,7 +60,7 @@ class Receipts(Holding):
         self.assertEqual(self.command("audit replay")["differing"], 0)
 
     def test_a_transfer_that_is_cut(self) -> None:
-        self.site.publish(f"{WWW}/large", bytes(4 << 20))
+        self.site.publish(f"{WWW}/*", bytes(4 << 20))
         self.send(self.grant(f"--allow {WWW} --max-bytes-down 100kB"), f"https://{WWW}/large", "-o", "/dev/null").wait()
         self.assert_recorded(type="close", end="quota_exceeded")
         self.receipt_of("--verdict allow")

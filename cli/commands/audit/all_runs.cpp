@@ -9,6 +9,7 @@
 #include "audit/read/summary.hpp"
 #include "base/files/file.hpp"
 #include "cli/commands/audit/receipts.hpp"
+#include "cli/commands/audit/traffic.hpp"
 #include "cli/commands/project/locate.hpp"
 #include "cli/commands/run/directory.hpp"
 
@@ -85,6 +86,13 @@ int summarize_runs(EveryRun& runs) {
   return print_summary(runs.arguments, summary);
 }
 
+int suggest_for_runs(EveryRun& runs) {
+  const auto read = [&](const audit::LineVisitor& visit) {
+    runs.faults = audit::search_merged(runs.logs, {}, [&](std::size_t, std::string_view line) { return visit(line); });
+  };
+  return print_suggestion(runs.arguments, tally_traffic(read, {.task = runs.arguments.get("--task").value_or("")}));
+}
+
 int prove_in_runs(EveryRun& runs) {
   if (const auto query = task_to_prove(runs.arguments)) {
     audit::TaskReceipt receipt(*query);
@@ -138,6 +146,7 @@ void add_all_runs(std::vector<Command>& commands) {
   for (Command& command : commands) {
     if (command.path == "audit search") offer_all_runs(command, search_runs);
     if (command.path == "audit summary") offer_all_runs(command, summarize_runs);
+    if (command.path == "audit suggest") offer_all_runs(command, suggest_for_runs);
     if (command.path == "audit prove") offer_all_runs(command, prove_in_runs);
     if (command.path == "audit key") offer_all_runs(command, keys_of_runs);
   }

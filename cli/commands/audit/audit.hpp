@@ -10,6 +10,8 @@
 
 namespace hallpass::cli {
 
+struct Traffic;
+
 /// What an audit command works on.
 struct AuditCall {
   const Arguments& arguments;
@@ -34,6 +36,7 @@ int print_text(std::string_view text);
 int print_lines(const std::vector<std::string>& lines);
 int print_json(const boost::json::object& value);
 int print_summary(const Arguments& arguments, const Result<boost::json::object>& summary);
+int print_suggestion(const Arguments& arguments, const Traffic& traffic);
 int not_verified(const Arguments& arguments, const std::string& fault);
 
 /// Whether a server or a run has the log in `directory` open.

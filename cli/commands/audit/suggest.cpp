@@ -102,23 +102,7 @@ std::vector<LeftOut> left_out_of(const Traffic& traffic) {
 int suggest(const AuditCall& call) {
   const std::string task = call.arguments.get("--task").value_or("");
   if (task.empty() && !call.arguments.has("--run")) return fail(exit_usage, "name a --task, or a --run");
-  const auto traffic = or_fail(read_traffic(call.directory, {.task = task}));
-  if (traffic.places.empty()) {
-    return fail(exit_failed, task.empty() ? "the run made no request" : "the log has no request of the task " + task);
-  }
-  const std::string& name = task.empty() ? traffic.task : task;
-  if (!call.arguments.has("--json")) return print_text(profile_yaml(name, traffic));
-  const auto allow = needed_rules(traffic);
-  const auto denied = lacking_rules(traffic, allow);
-  json::array left_out;
-  for (const auto& [place, reason] : left_out_of(traffic)) {
-    left_out.emplace_back(json::object{{"destination", place.text()}, {"reason", info(reason).name}});
-  }
-  return print_json({{"task", name},
-                     {"allow", json::array(allow.begin(), allow.end())},
-                     {"denied", json::array(denied.begin(), denied.end())},
-                     {"left_out", std::move(left_out)},
-                     {"unlisted", unlisted_in(traffic)}});
+  return print_suggestion(call.arguments, or_fail(read_traffic(call.directory, {.task = task})));
 }
 
 }  // namespace
@@ -165,6 +149,26 @@ std::string profile_yaml(const std::string& task, const Traffic& traffic) {
   }
   if (const auto more = unlisted_in(traffic)) yaml += fmt::format("      # {} more requests are not listed.\n", more);
   return yaml;
+}
+
+int print_suggestion(const Arguments& arguments, const Traffic& traffic) {
+  const std::string task = arguments.get("--task").value_or("");
+  if (traffic.places.empty()) {
+    return fail(exit_failed, task.empty() ? "the run made no request" : "the log has no request of the task " + task);
+  }
+  const std::string& name = task.empty() ? traffic.task : task;
+  if (!arguments.has("--json")) return print_text(profile_yaml(name, traffic));
+  const auto allow = needed_rules(traffic);
+  const auto denied = lacking_rules(traffic, allow);
+  json::array left_out;
+  for (const auto& [place, reason] : left_out_of(traffic)) {
+    left_out.emplace_back(json::object{{"destination", place.text()}, {"reason", info(reason).name}});
+  }
+  return print_json({{"task", name},
+                     {"allow", json::array(allow.begin(), allow.end())},
+                     {"denied", json::array(denied.begin(), denied.end())},
+                     {"left_out", std::move(left_out)},
+                     {"unlisted", unlisted_in(traffic)}});
 }
 
 std::vector<Command> suggest_commands() {

@@ -205,16 +205,23 @@ std::string Place::rule() const {
 
 Destination Place::destination() const { return {*Host::parse(host), port}; }
 
-Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query) {
+Traffic tally_traffic(const std::function<void(const audit::LineVisitor&)>& read, const TrafficQuery& query) {
   Tally tally(query);
-  const auto read = audit::read_from(log, query.first_record, [&](std::string_view line) {
+  read([&](std::string_view line) {
     // Parsing is the cost, and most of a server's log is about other tasks.
     if (!line.contains(query.task) && !line.contains(R"("type":"close")") && query.grant.empty()) return true;
     if (const auto record = audit::parse_record(line)) tally.add(*record);
     return true;
   });
-  if (!read) return std::unexpected(read.error());
   return std::move(tally).finish();
+}
+
+Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query) {
+  Result<std::uint64_t> read;
+  Traffic traffic =
+      tally_traffic([&](const auto& visit) { read = audit::read_from(log, query.first_record, visit); }, query);
+  if (!read) return std::unexpected(read.error());
+  return traffic;
 }
 
 }  // namespace hallpass::cli

@@ -8,6 +8,7 @@
 #include <string>
 #include <vector>
 
+#include "audit/read/search.hpp"
 #include "base/units.hpp"
 #include "cli/commands/audit/needs.hpp"
 #include "grants/reason.hpp"
@@ -63,6 +64,8 @@ struct TrafficQuery {
 };
 
 Result<Traffic> read_traffic(const std::filesystem::path& log, const TrafficQuery& query);
+/// The same for the records that `read` visits.
+Traffic tally_traffic(const std::function<void(const audit::LineVisitor&)>& read, const TrafficQuery& query);
 
 /// Whether one more allow rule would have let the request through.
 bool is_for_want_of_a_rule(Reason reason);
