@@ -17,7 +17,8 @@ class AllRuns(Lab):
 
     def decisions(self, text: str) -> list[tuple[str, str, str]]:
         records: list[dict[str, Any]] = [json.loads(line) for line in text.splitlines()]
-        self.assertEqual(records, sorted(records, key=lambda record: record["time"]))
+        times = [record["time"] for record in records]
+        self.assertEqual(times, sorted(times))
         return [(record["run"], record["task"], record["host"]) for record in records if record["type"] == "decision"]
 
     def test_runs_that_overlap_are_merged_by_time_and_a_live_one_is_named(self) -> None:

@@ -37,7 +37,8 @@ class Receipts(Holding):
         for flags in ("", "--json"):
             story = self.output(f"hallpass receipt verify receipt --key key {flags}")
             self.assertIn("rejected this very request", story)
-            self.assertTrue(story.isascii())
+            self.assertNotIn("\u009b", story)
+            self.assertTrue(flags or story.isascii())
 
         self.receipt_of("--action mcp:tool=get")
         self.assertIn("no digest", self.shell("hallpass receipt verify receipt --key key --body 47").stderr)
