@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "audit/record/json_record.hpp"
+#include "grants/advice.hpp"
 #include "grants/judge.hpp"
 #include "grants/terms/json.hpp"
 
@@ -80,12 +81,9 @@ bool parse_protocols(const boost::json::array& names, Protocols& into) {
 
 bool parse_reading(const Record& record, const Record& facts, Reading& into) {
   for (const boost::json::value& item : array_field(record, "actions")) {
-    const std::string_view text = item.is_string() ? std::string_view(item.get_string()) : "";
-    const std::string_view verb = text.substr(0, text.find('='));
-    const auto* found = std::ranges::find(verb_table, verb, &VerbInfo::text);
-    if (found == verb_table.end()) return false;
-    into.actions.push_back({static_cast<Verb>(found - verb_table.begin()),
-                            std::string(text.substr(std::min(verb.size() + 1, text.size())))});
+    std::optional<Action> action = item.is_string() ? action_of(item.get_string()) : std::nullopt;
+    if (!action) return false;
+    into.actions.push_back(std::move(*action));
   }
   const Record& conditions = object_field(facts, "conditions");
   for (const auto& entry : conditions) into.conditions.emplace(entry.key(), text_field(conditions, entry.key()));

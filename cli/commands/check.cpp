@@ -6,17 +6,22 @@
 #include <boost/json/serialize.hpp>
 #include <utility>
 
+#include "base/text/terminal.hpp"
 #include "base/text/words.hpp"
+#include "cli/commands/check_actions.hpp"
 #include "cli/commands/grants/grant_flags.hpp"
 #include "cli/commands/project/admit.hpp"
 #include "cli/commands/project/locate.hpp"
 #include "cli/commands/project/run_policy.hpp"
 #include "cli/commands/project/run_section.hpp"
 #include "cli/internal_flag.hpp"
+#include "config/credentials/services.hpp"
 #include "control/server_settings.hpp"
+#include "grants/action_rules.hpp"
 #include "grants/host_ports.hpp"
 #include "grants/issue.hpp"
 #include "grants/judge.hpp"
+#include "grants/rules/narrowest.hpp"
 #include "grants/what_if.hpp"
 #include "sandbox/secrets.hpp"
 
@@ -31,6 +36,9 @@ struct Finding {
   std::string mend;
   std::optional<std::vector<Address>> passed;  ///< Set once the address guard has run.
   bool inspected = false;                      ///< A tunnel to the destination would be.
+  bool asks = false;
+  Reason would_deny = Reason::allowed;
+  bool lacks_actions = false;  ///< Rules on actions apply, and it was taken to have none.
 };
 
 std::optional<Destination> parse_destination(std::string_view text) {
@@ -82,6 +90,8 @@ std::string mend_for(Reason reason, const Destination& destination) {
       return "add the method, in capitals, to a rule for this path";
     case Reason::path_not_allowed:
       return "add a rule that covers the path however an origin reads it; no rule with a path covers one with ..";
+    case Reason::action_not_allowed:
+      return "only rules on actions cover this path; name the request's with --action";
     case Reason::denied_by_rule:
       return "remove or narrow that rule in --deny, the profile or policy.deny; deny beats allow";
     case Reason::exceeds_policy:
@@ -102,17 +112,36 @@ std::string mend_for(Reason reason, const Destination& destination) {
   }
 }
 
+/// The flags that would allow the actions which are refused.
+std::string mend_for_actions(const Policy& policy, Chain chain, const Evidence& evidence) {
+  const std::vector<std::string> refused = explain_actions(policy, chain, evidence).refused;
+  std::vector<std::string> flags;
+  for (const Action& action : evidence.reading->actions) {
+    if (std::ranges::count(refused, action.text()) == 0) continue;
+    const std::optional<Rule> rule = narrowest_rule(action, evidence.destination, evidence.http->path);
+    if (rule) flags.push_back("--allow " + shell_quote(rule->text()));
+  }
+  return flags.empty() ? "" : fmt::format("add {}", fmt::join(flags, " "));
+}
+
 /// Judges as the live proxy would a grant that has used nothing, with `answers` in place of DNS.
 Finding try_out(const config::Settings& settings, const Grant& grant, const Destination& destination,
-                const std::optional<HttpLine>& line, std::vector<Address> answers) {
+                const std::optional<HttpLine>& line, const Reading& reading, std::vector<Address> answers) {
   const std::array<const Grant*, 1> chain{&grant};
   Evidence evidence{.destination = destination,
                     .client = grant.sources.empty() ? Address() : grant.sources.front().base(),
                     .now = grant.created_at,
+                    .model_api = config::is_model_api(destination.host.text()),
+                    .approval = Reason::allowed,
                     .limits = Reason::allowed};
   Finding finding{.inspected = judge(settings.policy, chain, evidence).decision.inspect};
   evidence.http = line;
+  const ActionRules on_actions(settings.policy, chain, evidence.request());
+  finding.lacks_actions = reading.actions.empty() && on_actions.any();
+  evidence.reading = &reading;
   Verdict judged = judge(settings.policy, chain, evidence);
+  finding.asks = judged.decision.asks || judged.decision.deferred;
+  finding.would_deny = judged.decision.would_deny;
 
   if (const auto& literal = destination.host.address()) answers = {*literal};
   if (destination.host == localhost()) answers.assign(loopback_addresses().begin(), loopback_addresses().end());
@@ -128,7 +157,10 @@ Finding try_out(const config::Settings& settings, const Grant& grant, const Dest
   finding.reason = judged.decision.reason;
   if (judged.decision.rule != nullptr) finding.rule = judged.decision.rule->text();
   finding.mend = mend_for(finding.reason, destination);
-  if (finding.reason == Reason::host_not_allowed || finding.reason == Reason::port_not_allowed) {
+  const bool lacks_host = finding.reason == Reason::host_not_allowed || finding.reason == Reason::port_not_allowed;
+  if (!reading.actions.empty() && (lacks_host || finding.reason == Reason::action_not_allowed)) {
+    finding.mend = mend_for_actions(settings.policy, chain, evidence);
+  } else if (lacks_host) {
     const Reason next = decide_with_rule_for(settings.policy, grant, destination);
     if (next == Reason::exceeds_policy) finding.mend += ", and widen policy.ceiling";
     if (next == Reason::address_blocked) finding.mend += ", and " + mend_for(next, destination);
@@ -143,7 +175,10 @@ std::vector<std::string> texts(const std::vector<Address>& addresses) {
   return out;
 }
 
-std::string_view verdict(const Finding& finding) { return finding.reason == Reason::allowed ? "allow" : "deny"; }
+std::string_view verdict(const Finding& finding) {
+  if (finding.reason != Reason::allowed) return "deny";
+  return finding.asks ? "ask" : "allow";
+}
 
 void print_json(const Finding& finding, const std::optional<Destination>& destination) {
   json::object out{
@@ -153,6 +188,8 @@ void print_json(const Finding& finding, const std::optional<Destination>& destin
     out["port"] = destination->port;
   }
   if (!finding.rule.empty()) out["rule"] = finding.rule;
+  if (finding.reason == Reason::allowed && finding.would_deny != Reason::allowed)
+    out["would_deny"] = name(finding.would_deny);
   if (finding.inspected) out["inspected"] = true;
   if (finding.passed) {
     const auto passed = texts(*finding.passed);
@@ -168,6 +205,9 @@ void print_text(const Finding& finding, std::string subject) {
   fmt::print("{} {}\n", verdict(finding), printable(subject));
   if (!allowed) fmt::print("  reason:    {}\n", name(finding.reason));
   if (!finding.rule.empty()) fmt::print("  rule:      {}\n", finding.rule);
+  if (allowed && finding.would_deny != Reason::allowed)
+    fmt::print("  unlisted:  it would be {}\n", name(finding.would_deny));
+  if (allowed && finding.lacks_actions) fmt::print("  actions:   not judged; give --action to try one\n");
   if (!finding.mend.empty()) fmt::print("  mend:      {}\n", printable(finding.mend));
   if (allowed && finding.inspected) fmt::print("  tunnel:    inspected; each request inside is decided\n");
   if (allowed && finding.passed) fmt::print("  addresses: {}\n", fmt::join(texts(*finding.passed), ", "));
@@ -219,7 +259,12 @@ int check(const Arguments& typed) {
   take_internal_rules(arguments, settings, spec);
   if (project) widen_as_run_does(spec, settings);
   const auto answers = read_addresses(arguments);
-  const std::optional<std::string> method = arguments.get("--method");
+  const Reading reading{.tried = Protocols().set(),
+                        .actions = or_misuse(parse_actions(arguments.all("--action")), "--action: ")};
+  std::optional<std::string> method = arguments.get("--method");
+  if (!reading.actions.empty() && method == "CONNECT")
+    return fail(exit_usage, "--action: a tunnel has none; name another method");
+  if (!reading.actions.empty() && !method) method = "POST";
   // RFC 9110, section 9.1: a method is a token.
   if (!lexical::is_word(method.value_or("GET"), "!#$%&'*+-.^_`|~")) {
     return fail(exit_usage, "--method: this is not an HTTP method; write one such as GET");
@@ -237,7 +282,10 @@ int check(const Arguments& typed) {
     finding.reason = grant.error().reason;
     finding.mend = "the server would not issue this grant: " + grant.error().detail;
   } else {
-    finding = try_out(settings, *grant, *destination, parse_line(trimmed(text), method), answers);
+    std::optional<HttpLine> line = parse_line(trimmed(text), method);
+    const std::string path = line ? path_for(reading.actions, line->path) : "";
+    if (line) line->path = path;
+    finding = try_out(settings, *grant, *destination, line, reading, answers);
   }
 
   if (arguments.has("--json")) {
@@ -245,7 +293,7 @@ int check(const Arguments& typed) {
   } else {
     print_text(finding, destination ? destination->text() : text);
   }
-  return finding.reason == Reason::allowed ? exit_done : exit_failed;
+  return verdict(finding) == "allow" ? exit_done : exit_failed;
 }
 
 }  // namespace
@@ -256,7 +304,9 @@ std::vector<Command> check_commands() {
       {"--internal", "RULE", "As for run: allow this, also at addresses that are not public; repeats", true});
   options.push_back(
       {"--address", "IP", "Stands in for the DNS answer; without it only the name is judged; repeats", true});
-  options.push_back({"--method", "METHOD", "The request's method (default: GET for a URL, a tunnel for HOST:PORT)"});
+  options.push_back({"--method", "METHOD",
+                     "The request's method (default: GET for a URL, POST with --action, a tunnel for HOST:PORT)"});
+  options.push_back({"--action", "ACTION", "What the request does, such as git:push=main; repeats", true});
   options.push_back({"--json", "", "Print the verdict as JSON"});
   options.push_back({.name = "DEST", .value_name = "DEST", .help = "HOST:PORT or a URL", .required = true});
   return {{"check", "Decide offline whether a grant would reach a destination",

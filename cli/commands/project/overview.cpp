@@ -104,6 +104,7 @@ class Lister {
       return key == row.first || key.starts_with(std::string(row.first) + '.');
     });
     if (note != consequences.end() && text != "false") shown += fmt::format("  ({})", note->second);
+    if (key.ends_with(".unlisted") && text == "report") shown += "  (EVERY public host is allowed)";
     return overview_line("  ", fmt::format("{}: {}", key, shown)) + rules;
   }
 

@@ -59,6 +59,18 @@ std::string reach(const Grant& grant, const Spending& spent, Instant now) {
   std::string text = "\nYou may reach (ports 443 and 80, unless a rule says otherwise):\n";
   text += rule_list(grant.allow, grant, spent, now);
   if (!grant.deny.empty()) text += "Except:\n" + rule_list(grant.deny, grant, spent, now);
+  if (!grant.ask.empty()) {
+    text += "These wait until your operator approves them, so allow them minutes:\n" +
+            rule_list(grant.ask, grant, spent, now);
+  }
+  if (grant.unlisted == Unlisted::ask) text += "Any other request waits until your operator approves it.\n";
+  if (grant.unlisted == Unlisted::report)
+    text += "Any other request passes for now, and is reported to your operator.\n";
+  if (grant.allow.has_actions() || grant.deny.has_actions() || grant.ask.has_actions()) {
+    text +=
+        "A rule such as git:push=agent/* HOST/PATH covers only that action, and {ARGUMENT=VALUE} only those "
+        "arguments.\n";
+  }
   if (!grant.parent.empty()) text += "This grant was delegated, so it reaches only what the grants above it do.\n";
   return text + "The operator's policy applies on top of this list.\n";
 }
