@@ -230,12 +230,13 @@ void Leases::settle(const Key& key, Account& account, const store::LeaseRequest&
     return;
   }
   if (!account.starved_since || others_moved) account.starved_since = now;
-  answer(account, Reason::quota_exceeded, account.total - lease.others_spent - asked.spent);
+  const std::int64_t unspent = account.total - lease.others_spent - asked.spent;
+  answer(account, Reason::quota_exceeded, unspent);
   const bool all_spent = account.waiters.empty();
   if (!all_spent && now - *account.starved_since < longest_starvation) return;
   if (all_spent) account.starved_since.reset();
-  // A smaller call may still fit.
-  if (key.second.counter != Counter::model_tokens) account.used_up_at = now;
+  // A smaller call or batch may still fit.
+  if (key.second.counter != Counter::model_tokens && (!all_spent || unspent <= 0)) account.used_up_at = now;
   answer(account, Reason::quota_exceeded);
 }
 

@@ -24,6 +24,17 @@ std::uint64_t tokens_left(const PublishedGrant& published) {
   return limit - std::min(limit, published.usage->spent(Counter::model_tokens));
 }
 
+/// How many uses of the rule with this text a request may take.
+std::uint64_t uses_wanted(std::span<const Reliance> all, std::string_view text) {
+  const auto is_for_each = [&](const TimedRule* rule) {
+    return rule->rule.action() != nullptr && rule->rule.text() == text;
+  };
+  const auto takes_one = [&](const Reliance& one) {
+    return one.free == nullptr && std::ranges::any_of(one.counted, is_for_each);
+  };
+  return std::max<std::uint64_t>(std::ranges::count_if(all, takes_one), 1);
+}
+
 }  // namespace
 
 std::string Link::authority(const Destination& destination) const {
@@ -176,9 +187,13 @@ Reason Permit::take_uses(Shortfall& shortfall) {
   const auto& grants = ruling_.authority.grants;
   for (std::size_t i = 0; i < grants.size() && takes_uses(); ++i) {
     if (!grants[i]->grant.allow.has_counted()) continue;
-    for (const Reliance& relied_on : rests_on(ruling_.authority, grants[i]->grant, ruling_.decided_at)) {
+    const std::vector<Reliance> all = rests_on(ruling_.authority, grants[i]->grant, ruling_.decided_at);
+    for (const Reliance& relied_on : all) {
       const Reason taken = take_use(i, relied_on, shortfall);
-      if (taken != Reason::allowed) return refuse_for(taken, "max_uses");
+      if (taken == Reason::allowed) continue;
+      // What was taken goes back while the store is asked, so only credit for all at once is of use.
+      if (shortfall.wanted) shortfall.wanted->amount = uses_wanted(all, shortfall.wanted->budget.rule);
+      return refuse_for(taken, "max_uses");
     }
   }
   return Reason::allowed;
@@ -251,7 +266,10 @@ Reason Permit::take_one(const PublishedGrant& payer, const Budget& budget, std::
 
 Reason Permit::lack(Want want, Shortfall& shortfall) {
   const Budget budget = want.budget;
-  const bool used_up = std::ranges::find(shortfall.used_up, want) != shortfall.used_up.end();
+  const bool used_up = std::ranges::any_of(shortfall.used_up, [&](const Want& refused) {
+    return budget.rule.empty() ? refused == want
+                               : refused.grant == want.grant && refused.budget == budget && refused.limit == want.limit;
+  });
   if (!used_up && !shortfall.unreachable) shortfall.wanted = std::move(want);
   const Reason reason = used_up ? Reason::quota_exceeded : Reason::store_unavailable;
   // Another rule may still have a use, so those are refused by the caller.

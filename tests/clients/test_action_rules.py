@@ -55,7 +55,7 @@ class Calling(Lab):
 
     def curl(self, body: object, url: str = f"https://{API}/mcp") -> str:
         """Prints the reason for which it was refused, or else the status."""
-        return (f"curl -s -o /dev/null -w '%header{{hallpass-reason}} %{{http_code}}' {url} "
+        return (f"curl -s -m 20 -o /dev/null -w '%header{{hallpass-reason}} %{{http_code}}' {url} "
                 f"--json {shlex.quote(json.dumps(body))}")
 
 
@@ -128,7 +128,8 @@ class Served(Calling):
 
     def test_the_task_is_told_what_waits(self) -> None:
         self.issue(f"--ask 'git:push {API}' --unlisted ask")
-        self.assertRegex(self.output("curl -s http://hallpass.internal/"), f"approves them.*\n  git:push {API}\nAny other")
+        briefing = self.output("curl -s http://hallpass.internal/")
+        self.assertRegex(briefing, f"approves them.*\n  git:push {API}\nAny other")
 
 
 class Run(Calling):
