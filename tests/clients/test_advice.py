@@ -104,6 +104,8 @@ class Advice(GitHost):
         self.assertEqual(self.ran(tool("delete"), *flags).returncode, 1)
 
     def test_learning_saves_actions_once(self) -> None:
+        # The second run makes the same commit, so its push names no branch.
+        self.env |= dict.fromkeys(("GIT_AUTHOR_DATE", "GIT_COMMITTER_DATE"), "2020-01-01T00:00:00Z")
         self.assert_passes(self.ran(WORK, "--learn", "--save", "--inspect"))
         saved = (self.work / ".hallpass.yaml").read_text()
         self.assertCountEqual([rule.strip("\"'") for rule in re.findall("- (.*)", saved)], LEARNT)

@@ -13,6 +13,8 @@
 #include "config/lists/built_in_presets.hpp"
 #include "config/lists/rule_file.hpp"
 #include "config/yaml/append.hpp"
+#include "grants/advice.hpp"
+#include "grants/rules/action_pattern.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -61,13 +63,24 @@ RuleSet allowed_by(PolicyFile& file) {
   return expanded(texts, catalog);
 }
 
+/// A push that named no branch comes with any rule for pushes to its repository.
+bool is_served(const std::string& text, const RuleSet& allowed) {
+  const auto is_covered = [&allowed](const std::string& wanted) {
+    const Result<Rule> rule = Rule::parse(wanted, ListKind::allow);
+    return rule && allowed.covers(*rule, Instant());
+  };
+  if (!text.starts_with(fmt::format("git:push={} ", unknown_branch))) return is_covered(text);
+  return std::ranges::any_of(allowed.rules(), [&](const TimedRule& timed) {
+    const ActionPattern* pattern = timed.rule.action();
+    return pattern != nullptr && pattern->brings(Verb::git_push) &&
+           is_covered(pattern->text + text.substr(text.find(' ')));
+  });
+}
+
 /// A host that the file allows only for some methods or paths counts as covered: its whole would undo those limits.
 std::vector<std::string> missing_rules(Traffic traffic, const RuleSet& allowed) {
   std::vector<std::string> narrow = needed_requests(traffic);
-  std::erase_if(narrow, [&allowed](const std::string& text) {
-    const Result<Rule> rule = Rule::parse(text, ListKind::allow);
-    return rule && allowed.covers(*rule, Instant());
-  });
+  std::erase_if(narrow, [&allowed](const std::string& text) { return is_served(text, allowed); });
   std::erase_if(traffic.places, [&](const auto& entry) {
     const auto& [place, visits] = entry;
     const auto host = Host::parse(place.host);
