@@ -16,6 +16,8 @@ constexpr Duration room_look{10};
 /// Transfers must end for there to be memory. Anything else comes from closing idle connections, which is quick.
 constexpr Duration memory_patience{3000};
 constexpr Duration closing_patience{500};
+/// A large body that is ahead frees nothing until all of it has come and gone.
+constexpr Duration body_patience{30'000};
 
 bool can_spare_a_tunnel(const Authority& authority) {
   return std::ranges::any_of(authority.grants, [](const auto& published) {
@@ -24,15 +26,16 @@ bool can_spare_a_tunnel(const Authority& authority) {
   });
 }
 
+/// With a `standstill`, it waits for as long as transfers end within that.
 template <class Test>
-net::Task<bool> wait_while(net::Fiber& fiber, const Test& is_short, const net::Account& account, bool of_memory,
-                           net::Capacity& capacity) {
+net::Task<bool> wait_while(net::Fiber& fiber, const Test& is_short, const net::Account& account,
+                           std::optional<Duration> standstill, net::Capacity& capacity) {
   const net::SteadyTime start = fiber.loop().now();
-  net::Patience patience(account, start, memory_patience);
+  net::Patience patience(account, start, standstill.value_or(Duration()));
   net::Timer timer(fiber);
   while (is_short()) {
     const net::SteadyTime now = fiber.loop().now();
-    if (of_memory ? !patience.lasts(account, now) : now >= start + closing_patience) co_return false;
+    if (standstill ? !patience.lasts(account, now) : now >= start + closing_patience) co_return false;
     capacity.alert();
     timer.start(fiber.loop(), room_look);
     co_await fiber.woken();
@@ -62,13 +65,15 @@ net::Task<bool> await_room(net::Fiber& fiber, const Authority& authority, std::s
   const auto is_short = [&] {
     return for_connection ? can_spare_a_tunnel(authority) : account->shortage().has_value();
   };
-  co_return co_await wait_while(fiber, is_short, *account, limit == "memory", capacity);
+  const std::optional<Duration> standstill = limit == "memory" ? std::optional(memory_patience) : std::nullopt;
+  co_return co_await wait_while(fiber, is_short, *account, standstill, capacity);
 }
 
 net::Task<bool> await_memory(net::Fiber& fiber, const net::Account& account, std::size_t bytes,
                              net::Capacity& capacity) {
   const auto is_short = [&] { return account.fill(bytes) > net::Account::full; };
-  co_return co_await wait_while(fiber, is_short, account, true, capacity);
+  const std::optional<Duration> standstill = body_patience;
+  co_return co_await wait_while(fiber, is_short, account, standstill, capacity);
 }
 
 }  // namespace hallpass

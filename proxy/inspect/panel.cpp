@@ -90,7 +90,8 @@ Reading Panel::take_reading() {
 }
 
 std::size_t Panel::growth() const {
-  const bool fits = !decoder_ || unpacked_.size() + unpacking_step <= unpacked_.capacity();
+  const bool fits =
+      !decoder_ || std::min(unpacked_.size() + unpacking_step, actions::max_content) <= unpacked_.capacity();
   return fits ? 0 : std::max(unpacked_.capacity(), unpacking_step);
 }
 
