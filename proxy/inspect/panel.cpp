@@ -92,7 +92,7 @@ Reading Panel::take_reading() {
 std::size_t Panel::growth() const {
   const bool fits =
       !decoder_ || std::min(unpacked_.size() + unpacking_step, actions::max_content) <= unpacked_.capacity();
-  return fits ? 0 : std::max(unpacked_.capacity(), unpacking_step);
+  return fits ? 0 : std::max(room_after(unpacked_.capacity()) - unpacked_.capacity(), unpacking_step);
 }
 
 void Panel::unpack(std::string_view sent, bool whole) {
@@ -104,7 +104,7 @@ void Panel::unpack(std::string_view sent, bool whole) {
   const auto text = decoder_->step(input, room);
   if (!text) return fail(waiting_, "Its compressed content is damaged.");
   if (unpacked_.size() + text->size() > actions::max_content) return give_up_for_size();
-  if (unpacked_.empty()) unpacked_.reserve(unpacking_step);
+  if (unpacked_.size() + text->size() > unpacked_.capacity()) unpacked_.reserve(unpacked_.capacity() + growth());
   unpacked_ += *text;
   taken_ = sent.size() - input.size();
   lags_ = !input.empty() || text->size() == room.size();

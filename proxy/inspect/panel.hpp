@@ -10,6 +10,13 @@
 
 namespace hallpass::inspect {
 
+/// The room for content of unknown length that has outgrown `size`. Once it is large it gets all that it may ever need,
+/// so that several such bodies cannot each get a part and none the whole.
+inline std::size_t room_after(std::size_t size) {
+  constexpr std::size_t large = std::size_t{512} * 1024;
+  return size < large ? 2 * size : actions::max_content;
+}
+
 /// The readers of one request. They see it as its origin will: the head that is forwarded, and the content unpacked.
 class Panel {
  public:
@@ -30,6 +37,7 @@ class Panel {
   bool needs_whole() const;
   /// By how much `held` may grow in the next `offer`.
   std::size_t growth() const;
+  bool unpacks_request() const { return decoder_ != nullptr; }
   /// Makes it unreadable, unless it is done. `fault` is a literal.
   void give_up(std::string_view fault);
   void give_up_for_size() { give_up("Its body is over 32 MiB, which is the most that is read."); }

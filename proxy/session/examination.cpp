@@ -92,6 +92,7 @@ net::Task<bool> Examination::read(Protocols protocols) {
   }
   reading_ = std::make_shared<Reading>(panel_->take_reading());
   request_.attempt.reading = reading_;
+  trim();
   co_return true;
 }
 
@@ -110,6 +111,7 @@ net::Task<bool> Examination::digest() {
     request_.attempt.approval = Reason::action_unreadable;
     co_return false;
   }
+  trim();
   reading_->target_sha256 = to_hex(sha256(target()));
   reading_->body_sha256 = to_hex(sha256(needs_body ? content() : *panel_->digested()));
   co_return true;
@@ -133,12 +135,22 @@ net::Task<bool> Examination::reserve(std::size_t content_size) {
   const std::size_t capacity = head_size_ + content_size + spare_capacity;
   const bool has_room = co_await make_room(capacity - forwarded.capacity());
   if (!has_room) co_return false;
-  // `reserve` on a string in use would at least double it.
-  std::string larger;
-  larger.reserve(capacity);
-  forwarded = std::move(larger.append(forwarded));
-  session_.book();
+  move_to_capacity(capacity);
   co_return true;
+}
+
+/// `reserve` on a string in use would at least double it, and never shrink it.
+void Examination::move_to_capacity(std::size_t capacity) {
+  std::string moved;
+  moved.reserve(capacity);
+  request_.forwarded = std::move(moved.append(request_.forwarded));
+  session_.book();
+}
+
+/// Gives back what a body of unknown length has not needed.
+void Examination::trim() {
+  const std::size_t needed = request_.forwarded.size() + spare_capacity;
+  if (body_.done() && request_.forwarded.capacity() > needed + net::mebibyte) move_to_capacity(needed);
 }
 
 /// Adds one read to the content.
@@ -149,7 +161,9 @@ net::Task<bool> Examination::receive(Duration silence) {
   }
   const std::size_t declared = declared_size() > 0 ? declared_size() : SIZE_MAX;
   if (head_size_ + std::min(declared, content().size() + most_from_a_read) > request_.forwarded.capacity()) {
-    const std::size_t wanted = std::min(2 * content().size(), actions::max_content) + most_from_a_read;
+    // Packed content is small beside what it unpacks to, and both cannot have the most.
+    const std::size_t size = content().size();
+    const std::size_t wanted = (panel_->unpacks_request() ? 2 * size : inspect::room_after(size)) + most_from_a_read;
     const bool has_room = co_await reserve(std::min(declared, wanted));
     if (!has_room) co_return false;
   }

@@ -42,6 +42,8 @@ class Examination final : public Examiner {
   bool passes_unread() const;
   net::Task<bool> make_room(std::size_t bytes);
   net::Task<bool> reserve(std::size_t content_size);
+  void move_to_capacity(std::size_t capacity);
+  void trim();
   net::Task<bool> receive(Duration silence);
   net::Task<bool> take_turns(std::size_t bytes);
   bool object(Reason reason);

@@ -94,6 +94,13 @@ class Bodies(Lab):
         self.assertIn(b"action_unreadable", self.begin(f"Content-Length: {32 * MIB + 1}").recv(4096))
         self.assert_got(*[largest] * 4)
 
+    def test_large_bodies_of_unknown_length_take_turns_too(self) -> None:
+        large = call("get_file", 17 * MIB)
+        for body, flag in ((large, "Transfer-Encoding: chunked"), (gzip.compress(large), "Content-Encoding: gzip")):
+            self.assertEqual(self.post(body, f"-H '{flag}'"), "200")
+            with ThreadPoolExecutor() as pool:
+                self.assertEqual(list(pool.map(self.post, [body] * 4, [f"-H '{flag}'"] * 4)), ["200"] * 4)
+
     def test_bodies_that_are_announced_count_against_the_familys_memory(self) -> None:
         peers = [self.begin(f"Content-Length: {25 * MIB}\r\nExpect: 100-continue") for _ in range(2)]
         self.assertEqual([Hoarder.status(peer) for peer in peers], [100, 100])
