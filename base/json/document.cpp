@@ -247,18 +247,19 @@ class TreeBuilder {
 
     const std::string_view token = source.raw_json_token();
     if (token.empty()) return false;
-    const char* end = token.data() + token.size();
+    const char* const start = token.data();
+    const char* end = start + token.size();
     Value& value = level.values.emplace_back();
     value.level_ = &level;
-    value.start_ = offset(token.data());
-    if (key != nullptr && !set_key(value, {key, before_blanks(before_blanks(token.data()) - 1) - 1})) return false;
+    value.start_ = offset(start);
+    if (key != nullptr && !set_key(value, {key, before_blanks(before_blanks(start) - 1) - 1})) return false;
 
     if (token.front() == '[' || token.front() == '{') {
       if (!fill(value, source, level) || document_.current_location().get(end)) return false;
     } else if (token.front() == '"') {
       // Left unread before a colon, it would be skipped as a key, with all that follows.
       if (source.get_raw_json_string().error()) return false;
-    } else if (const std::string_view word(token.data(), before_blanks(end));
+    } else if (const std::string_view word(start, before_blanks(end));
                !is_number(word) && word != "true" && word != "false" && word != "null") {
       return false;
     }
@@ -268,7 +269,7 @@ class TreeBuilder {
   // NOLINTEND(misc-no-recursion)
 
   bool set_key(Value& value, std::string_view key) {
-    value.key_start_ = offset(key.data());
+    value.key_start_ = offset(std::to_address(key.begin()));
     value.key_size_ = static_cast<std::uint32_t>(key.size());
     if (!key.contains('\\')) return true;
     const std::size_t start = tree_.escaped_keys.size();

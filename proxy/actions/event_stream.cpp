@@ -83,7 +83,7 @@ void append_event_with(std::string& out, std::string_view event, std::string_vie
     if (!line.data) out.append(line.text);
     if (!line.data || written) continue;
     written = true;
-    out.append(line.text.data(), line.data->data());
+    out.append(line.text.begin(), line.data->begin());
     for (const char c : data) {
       if (c == '\n') {
         out.append(line.ending).append("data: ");

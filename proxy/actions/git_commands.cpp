@@ -74,8 +74,8 @@ Outcome Commands::read(std::string_view content, bool whole) {
   while (part_ != Part::pack && part_ != Part::nothing && content.size() - taken_ >= length_size) {
     const std::string_view rest = content.substr(taken_);
     std::size_t size = 0;
-    const char* const end = rest.data() + length_size;
-    if (std::from_chars(rest.data(), end, size, 16).ptr != end) return out_of_order;
+    const char* const end = rest.begin() + length_size;
+    if (std::from_chars(rest.begin(), end, size, 16).ptr != end) return out_of_order;
     if (size > longest_packet || (size > 0 && size <= length_size)) return out_of_order;
     if (size > rest.size()) break;
     const Step step = size == 0 ? take_flush() : take_line(rest.substr(length_size, size - length_size));

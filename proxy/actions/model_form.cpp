@@ -19,7 +19,7 @@ bool take_any_case(std::string_view& text, std::string_view prefix) {
 std::optional<std::string_view> take_through(std::string_view& text, std::string_view end) {
   const auto* found = static_cast<const char*>(::memmem(text.data(), text.size(), end.data(), end.size()));
   if (found == nullptr) return std::nullopt;
-  const std::string_view before(text.data(), found);
+  const std::string_view before = text.substr(0, static_cast<std::size_t>(found - text.data()));
   text.remove_prefix(before.size() + end.size());
   return before;
 }

@@ -16,7 +16,8 @@ function anthropic() {
   const client = new Anthropic({apiKey: 'made-up'});
   const call = {model: 'claude-small', max_tokens: 400, messages};
   const image = {type: 'image', source: {type: 'url', url: picture}};
-  const batch = params => client.messages.batches.create({requests: [{custom_id: 'a', params: call}, {custom_id: 'b', params}]});
+  const batch = params =>
+    client.messages.batches.create({requests: [{custom_id: 'a', params: call}, {custom_id: 'b', params}]});
   return {
     list: () => client.models.list(),
     count: () => client.messages.countTokens({model: call.model, messages}),
@@ -24,7 +25,8 @@ function anthropic() {
     stream: () => client.messages.stream(call).finalMessage(),
     batch: async () => client.messages.batches.retrieve((await batch(call)).id),
     other_model: () => client.messages.create({...call, model: 'claude-large'}),
-    fetch: () => lastOf(client.messages.create({...call, stream: true, tools: [{type: 'web_fetch_20250910', name: 'web_fetch'}]})),
+    fetch: () =>
+      lastOf(client.messages.create({...call, stream: true, tools: [{type: 'web_fetch_20250910', name: 'web_fetch'}]})),
     mcp: () => client.beta.messages.create({...call, mcp_servers: [{type: 'url', name: 'a', url: picture}]}),
     url_in_batch: () => batch({...call, messages: [{role: 'user', content: [image]}]}),
     too_long: () => client.messages.create({...call, max_tokens: 20000}),
@@ -35,18 +37,21 @@ function openai() {
   const client = new OpenAI({apiKey: 'made-up'});
   const chat = {model: 'gpt-small', messages};
   const call = {model: 'gpt-small', input: 'hi'};
-  const transcribe = async model => client.audio.transcriptions.create({model, file: await toFile(Buffer.from('RIFF'), 'a.wav')});
+  const transcribe = async model =>
+    client.audio.transcriptions.create({model, file: await toFile(Buffer.from('RIFF'), 'a.wav')});
   return {
     list: () => client.models.list(),
     chat: () => client.chat.completions.create(chat),
-    chat_stream: () => lastOf(client.chat.completions.create({...chat, stream: true, stream_options: {include_usage: true}})),
+    chat_stream: () =>
+      lastOf(client.chat.completions.create({...chat, stream: true, stream_options: {include_usage: true}})),
     silent_stream: () => lastOf(client.chat.completions.create({...chat, stream: true, max_completion_tokens: 400})),
     response: () => client.responses.create({...call, tools: [{type: 'function', name: 'f', parameters: {}}]}),
     response_stream: () => lastOf(client.responses.create({...call, stream: true})),
     audio: () => transcribe('gpt-small-transcribe'),
     other_model: () => transcribe('whisper-1'),
     search: () => client.responses.create({...call, tools: [{type: 'web_search'}]}),
-    url: () => client.responses.create({...call, input: [{role: 'user', content: [{type: 'input_image', image_url: picture}]}]}),
+    url: () =>
+      client.responses.create({...call, input: [{role: 'user', content: [{type: 'input_image', image_url: picture}]}]}),
     file_batch: () => client.batches.create({input_file_id: 'f', endpoint: '/v1/responses', completion_window: '24h'}),
   };
 }
