@@ -18,7 +18,7 @@ target_link_options(hallpass_fuzz PRIVATE -fsanitize=fuzzer)
 
 # The parsers that face the sandbox get several times the runs. Optimising the other layers costs more than it gains.
 if(HALLPASS_SANITIZE)
-  foreach(target hallpass_grants hallpass_wire hallpass_actions hallpass_fuzzed hallpass_fuzz)
+  foreach(target hallpass_base hallpass_grants hallpass_wire hallpass_actions hallpass_fuzzed hallpass_fuzz)
     target_compile_options(${target} PRIVATE -O1)
   endforeach()
 endif()

@@ -81,7 +81,7 @@ struct Forwarded {
 };
 
 /// A field that is ours to write, or meant for us, must never come from the peer.
-void require_nothing_smuggled(const strict::Message& message) {
+void require_nothing_smuggled(const pedant::Message& message) {
   for (const auto& [name, value] : message.fields) {
     require(!name.starts_with("proxy-") && !name.starts_with("hallpass-"), "no field for or of the proxy passes");
     require(name != "upgrade" || value == "websocket", "no upgrade but WebSocket passes");
@@ -92,12 +92,12 @@ void require_nothing_smuggled(const strict::Message& message) {
   }
 }
 
-void require_read_as_decided(const Forwarded& forwarded, const strict::Stream& read) {
+void require_read_as_decided(const Forwarded& forwarded, const pedant::Stream& read) {
   require(!read.malformed, "a strict reader accepts what is forwarded");
   require(read.messages.size() == forwarded.whole.size() && read.cut_short == forwarded.broke_off,
           "it finds as many messages as were decided");
   for (std::size_t i = 0; i < read.messages.size(); ++i) {
-    const strict::Message& message = read.messages[i];
+    const pedant::Message& message = read.messages[i];
     const Decided& decided = forwarded.whole[i];
     require(message.start == decided.start && message.body == decided.body, "each is the one that was decided");
     require(!decided.destination ||
@@ -107,7 +107,7 @@ void require_read_as_decided(const Forwarded& forwarded, const strict::Stream& r
   }
 }
 
-void require_same_bodies(const Forwarded& ours, const strict::Stream& theirs) {
+void require_same_bodies(const Forwarded& ours, const pedant::Stream& theirs) {
   for (std::size_t i = 0; i < std::min(ours.whole.size(), theirs.messages.size()); ++i) {
     require(ours.whole[i].body == theirs.messages[i].body, "where a strict reader accepts the input, it agrees");
   }
@@ -140,7 +140,7 @@ Forwarded forward_requests(Source client, const Destination* tunnel) {
 
     std::string refusal;
     wire::append_refusal(refusal, Reason::host_not_allowed, &target->destination, "0", {});
-    require(strict::read_replies(refusal, false, false).messages.size() == 1, "a refusal is one reply");
+    require(pedant::read_replies(refusal, false, false).messages.size() == 1, "a refusal is one reply");
   }
 }
 
@@ -148,12 +148,12 @@ void requests(std::string_view input) {
   static const Destination tunnel = *Destination::parse("example.com:80");
   for (const Destination* inside : {static_cast<const Destination*>(nullptr), &tunnel}) {
     const Forwarded forwarded = forward_requests(Source({input}), inside);
-    const strict::Stream read = strict::read_requests(forwarded.bytes);
+    const pedant::Stream read = pedant::read_requests(forwarded.bytes);
     require_read_as_decided(forwarded, read);
-    for (const strict::Message& message : read.messages) {
+    for (const pedant::Message& message : read.messages) {
       require(message.values("authorization") == Texts{"Bearer set-by-the-proxy"}, "a secret's field stands alone");
     }
-    require_same_bodies(forwarded, strict::read_requests(input));
+    require_same_bodies(forwarded, pedant::read_requests(input));
     const Forwarded split = forward_requests(Source(in_pieces(input)), inside);
     require(split.whole == forwarded.whole && split.bytes == forwarded.bytes, "the reads' sizes change nothing");
   }
@@ -179,8 +179,8 @@ Forwarded forward_replies(Source origin, bool to_head_request, int client_minor_
 void replies(std::string_view input) {
   for (const auto& [to_head, minor_version] : {std::pair(false, 1), std::pair(false, 0), std::pair(true, 1)}) {
     const Forwarded split = forward_replies(Source(in_pieces(input)), to_head, minor_version);
-    require_read_as_decided(split, strict::read_replies(split.bytes, to_head, !split.broke_off));
-    require_same_bodies(split, strict::read_replies(input, to_head, true));
+    require_read_as_decided(split, pedant::read_replies(split.bytes, to_head, !split.broke_off));
+    require_same_bodies(split, pedant::read_replies(input, to_head, true));
     require(forward_replies(Source({input}), to_head, minor_version).whole == split.whole,
             "the reads' sizes change nothing");
   }
@@ -207,17 +207,17 @@ void chunks(std::string_view input) {
     Decided decided{.start = "PUT /"};
     out.broke_off = !Source(std::move(pieces)).body({Kind::chunked}, true, filter, out.bytes, decided.body);
     if (!out.broke_off) out.whole.push_back(std::move(decided));
-    require_read_as_decided(out, strict::read_requests(out.bytes));
+    require_read_as_decided(out, pedant::read_requests(out.bytes));
     return out;
   };
   PassAll filter;
   const Forwarded forwarded = forward({input}, nullptr);
-  require_same_bodies(forwarded, strict::read_requests(head + std::string(input)));
+  require_same_bodies(forwarded, pedant::read_requests(head + std::string(input)));
   require(forward(in_pieces(input), nullptr).bytes == forwarded.bytes, "the reads' sizes change nothing");
   require(forward(in_pieces(input), &filter).whole == forwarded.whole, "a filter that passes all changes nothing");
 }
 
-strict::Message only_message(const strict::Stream& read) {
+pedant::Message only_message(const pedant::Stream& read) {
   require(read.messages.size() == 1 && !read.malformed && !read.cut_short, "a list of fields becomes one message");
   require(read.messages.front().values("content-length").empty(), "its framing is left to us");
   return read.messages.front();
@@ -232,7 +232,7 @@ void http2_fields(std::string_view input) {
   }
   if (const auto request = http2::request_text(fields)) {
     const std::string text = request->text + "\r\n";
-    const strict::Message read = only_message(strict::read_requests(text));
+    const pedant::Message read = only_message(pedant::read_requests(text));
     require(read.start == std::string(*fields.find(":method")).append(" ").append(*fields.find(":path")),
             "the request line is the pseudo-headers'");
     require(read.values("host").front() == fields.find(":authority").value_or(fields.find("host").value_or("")),
@@ -246,7 +246,7 @@ void http2_fields(std::string_view input) {
   }
   if (const auto reply = http2::reply_text(fields)) {
     const std::string text = reply->text + "\r\n";
-    require(only_message(strict::read_replies(text, false, true)).start == fields.find(":status"),
+    require(only_message(pedant::read_replies(text, false, true)).start == fields.find(":status"),
             "the status is kept");
     wire::ReplyHead head;
     if (wire::parse_reply_head(text, false, head)) {
@@ -255,8 +255,8 @@ void http2_fields(std::string_view input) {
   }
   if (const auto trailers = http2::trailer_text(fields)) {
     const std::string end = "0\r\n" + *trailers + "\r\n";
-    const strict::Message read =
-        only_message(strict::read_replies("HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n\r\n" + end, false, false));
+    const pedant::Message read =
+        only_message(pedant::read_replies("HTTP/1.1 200 \r\nTransfer-Encoding: chunked\r\n\r\n" + end, false, false));
     require(http2::trailer_fields(end).size() == read.trailers.size(), "trailers keep their number");
   }
 }

@@ -4,7 +4,7 @@
 #include <cctype>
 #include <cstdint>
 
-namespace hallpass::fuzz::strict {
+namespace hallpass::fuzz::pedant {
 namespace {
 
 bool is_token(std::string_view text) {
@@ -137,4 +137,4 @@ Stream read_replies(std::string_view bytes, bool to_head_request, bool closed) {
   return reader.all([&] { return reader.reply(to_head_request, closed); });
 }
 
-}  // namespace hallpass::fuzz::strict
+}  // namespace hallpass::fuzz::pedant

@@ -7,7 +7,7 @@
 
 // A reader of HTTP/1.1 that shares no code with proxy/wire, and accepts only what has one reading under RFC 9112:
 // no folded line, bare CR or LF, chunk extension, repeated length, or length beside a coding.
-namespace hallpass::fuzz::strict {
+namespace hallpass::fuzz::pedant {
 
 using Fields = std::vector<std::pair<std::string, std::string>>;
 
@@ -31,4 +31,4 @@ Stream read_requests(std::string_view bytes);
 /// A body without framing is whole only if the sender has `closed`.
 Stream read_replies(std::string_view bytes, bool to_head_request, bool closed);
 
-}  // namespace hallpass::fuzz::strict
+}  // namespace hallpass::fuzz::pedant
