@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "audit/record/deferred.hpp"
 #include "audit/record/json_record.hpp"
 #include "grants/advice.hpp"
 #include "grants/judge.hpp"
@@ -122,7 +123,8 @@ std::optional<Recorded> parse_decision(const Record& record) {
   if (!parse_list(array_field(record, "addresses"), recorded.addresses) ||
       !parse_list(array_field(facts, "own_addresses"), recorded.machine.addresses) ||
       !parse_list(array_field(facts, "listeners"), recorded.machine.listeners) ||
-      !parse_finding(facts, "objection", recorded.objection) || !parse_finding(facts, "lookup", recorded.lookup)) {
+      !parse_finding(facts, "objection", recorded.objection) ||
+      (!is_deferred(record) && !parse_finding(facts, "lookup", recorded.lookup))) {
     return std::nullopt;
   }
   if (!parse_reading(record, facts, recorded.reading)) return std::nullopt;

@@ -8,6 +8,7 @@
 
 #include "audit/read/incidents.hpp"
 #include "audit/read/search.hpp"
+#include "audit/record/deferred.hpp"
 #include "audit/record/json_record.hpp"
 
 namespace hallpass::audit {
@@ -195,9 +196,11 @@ class Summary {
     const std::uint64_t times = number_field(record, "count").value_or(1);
     const Place place{text_field(record, "host"), number_field(record, "port").value_or(0)};
     Tally* tally = place.first.empty() ? nullptr : slot(places_, place);
-    totals_.count(verdict, times);
-    if (node_ != nullptr) node_->second.count(verdict, times);
-    if (tally != nullptr) tally->count(verdict, times);
+    if (!is_deferred(record)) {
+      totals_.count(verdict, times);
+      if (node_ != nullptr) node_->second.count(verdict, times);
+      if (tally != nullptr) tally->count(verdict, times);
+    }
     if (verdict == "allow" && has_room(open_, max_followed)) open_.emplace(text_field(record, "id"), tally);
     const std::string_view would_deny = verdict == "allow" ? text_field(record, "would_deny") : "";
     if (!would_deny.empty()) add_repeat(passed_over_, record, place, would_deny);

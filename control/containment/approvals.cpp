@@ -211,7 +211,7 @@ std::expected<std::string, Reason> Approvals::hold(const Question& question, Dur
       .root_task = chain.back()->task,
       .wish = {.allow = question.rules, .ttl = Duration::zero()},
       .requested_at = now,
-      .expires_at = now + std::min(timeout, chain.front()->expires_at - now),
+      .expires_at = now + timeout,
       .held = Approval::Held{.request = question.request, .node = node_, .arguments = to_json(question.arguments)}};
   Document document = asked.document();
   // It is recorded as it begins and as it ends.

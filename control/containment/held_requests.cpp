@@ -81,7 +81,18 @@ void HeldRequests::place(Ticket ticket) {
     waiting.approval = earlier->id;
     return follow(ticket);
   }
-  const auto asked = approvals_.hold(question, timeout_);
+  auto asked = approvals_.hold(question, timeout_);
+  if (!asked && asked.error() == Reason::rate_limited) {
+    // The family's oldest question that nobody waits for gives way.
+    const auto pending = approvals_.list({.state = ApprovalState::pending, .limit = SIZE_MAX}).items;
+    const auto abandoned = std::ranges::find_if(pending, [&](const Approval* other) {
+      return other->root == waiting.root && other->held && other->held->client_left && waiting_for(other->id).empty();
+    });
+    if (abandoned != pending.end()) {
+      approvals_.withdraw(std::string((*abandoned)->id), Reason::rate_limited);
+      asked = approvals_.hold(question, timeout_);
+    }
+  }
   if (!asked) return answer(ticket, asked.error());
   waiting.approval = *asked;
 }

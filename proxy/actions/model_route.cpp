@@ -7,6 +7,7 @@
 #include "grants/rules/path.hpp"
 #include "proxy/actions/model_actions.hpp"
 #include "proxy/wire/http_syntax.hpp"
+#include "proxy/wire/method_override.hpp"
 
 namespace hallpass::actions::model {
 namespace {
@@ -130,10 +131,7 @@ bool is_overridden(const Message& message) {
     if (key == "$alt" || key == "%24alt") continue;
     if (key.starts_with('$') || key.starts_with('%') || key.contains("method")) return true;
   }
-  return std::ranges::any_of(message.head.fields, [](const wire::Field& field) {
-    return is_among(field.name,
-                    std::array<std::string_view, 3>{"X-HTTP-Method-Override", "X-HTTP-Method", "X-Method-Override"});
-  });
+  return wire::overrides_method(message.head);
 }
 
 bool query_adds_fields(std::string_view query) {

@@ -33,7 +33,11 @@ Verdict pronounce(Ruling& ruling, const Evidence& evidence, const SoFar&... so_f
   Verdict verdict = judge(ruling.authority.policy->policy, view(ruling.authority.chain()), evidence, so_far...);
   ruling.reason = verdict.decision.reason;
   ruling.rule = verdict.decision.rule;
-  ruling.would_deny = verdict.decision.would_deny;
+  // What is unlisted and put to an operator is not also reported.
+  const auto asks_if_unlisted = [](const auto& published) { return published->grant.unlisted == Unlisted::ask; };
+  const bool is_asked = (verdict.decision.asks || verdict.decision.deferred) &&
+                        std::ranges::any_of(ruling.authority.grants, asks_if_unlisted);
+  ruling.would_deny = is_asked ? Reason::allowed : verdict.decision.would_deny;
   return verdict;
 }
 

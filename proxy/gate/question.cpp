@@ -6,7 +6,9 @@
 
 #include "base/text/escape.hpp"
 #include "base/text/terminal.hpp"
+#include "grants/advice.hpp"
 #include "grants/rules/narrowest.hpp"
+#include "proxy/gate/outline.hpp"
 #include "proxy/inspect/inspection.hpp"
 
 namespace hallpass {
@@ -16,7 +18,7 @@ constexpr std::size_t room_for_path = 1024;
 constexpr std::size_t room_for_actions = 8 * std::size_t{1024};
 constexpr std::size_t room_for_rules = 8 * std::size_t{1024};
 constexpr std::size_t room_for_arguments = 16 * std::size_t{1024};
-/// Of each string in arguments that do not fit, so that one long value cannot push the others out of sight.
+/// Of each string and array in arguments that do not fit, so that one long value cannot push the others out of sight.
 constexpr std::size_t room_for_value = 512;
 /// So much beyond a cut is masked too, because the front of a secret would no longer be recognised.
 constexpr std::size_t masked_beyond_cut = 8 * std::size_t{1024};
@@ -30,30 +32,21 @@ std::string masked_front(const Attempt& attempt, std::string_view text, std::siz
   return front;
 }
 
-/// The length of the JSON string with which `json` begins, quotes included.
-std::size_t quoted_length(std::string_view json) {
-  std::size_t at = 1;
-  while (at < json.size() && json[at] != '"') at += json[at] == '\\' ? 2U : 1U;
-  return std::min(at + 1, json.size());
+/// JSON without its blanks, which could hide the rest, and shortened until it fits.
+std::string compacted(const Attempt& attempt, std::string_view json, std::size_t room, bool& cut) {
+  const auto front = [&](std::string_view text, std::size_t longest) { return masked_front(attempt, text, longest); };
+  Outline outline;
+  for (const std::size_t each : {room, room_for_value, room_for_value / 8, std::size_t{0}}) {
+    if (each == room && json.size() > room) continue;
+    outline = outline_of(json, each, room + masked_beyond_cut, front);
+    if (printable(outline.text).size() <= room) break;
+  }
+  cut = outline.cut;
+  return std::move(outline.text);
 }
 
-/// The front of a JSON text without its blanks, which could hide the rest.
-std::string compacted(const Attempt& attempt, std::string_view json, std::size_t room, bool& cut) {
-  const bool fits = json.size() <= room;
-  std::string out;
-  while (!json.empty() && out.size() <= room + masked_beyond_cut) {
-    const std::size_t length = json.front() == '"' ? quoted_length(json) : 1;
-    const std::string_view piece = json.substr(0, length);
-    json.remove_prefix(length);
-    if (!fits && length > room_for_value) {
-      out += fmt::format("{}\"[cut: {} more bytes]", masked_front(attempt, piece, room_for_value),
-                         length - room_for_value - 1);
-      cut = true;
-    } else if (length > 1 || !std::string_view(" \t\r\n").contains(piece)) {
-      out += piece;
-    }
-  }
-  return out;
+std::string_view packing_of(std::string_view body) {
+  return body.starts_with("\x1f\x8b") ? "gzip" : body.starts_with("\x28\xb5\x2f\xfd") ? "zstd" : "";
 }
 
 struct Source {
@@ -64,8 +57,14 @@ struct Source {
 
 Excerpt excerpt_of(const Attempt& attempt, const Source& source, std::size_t room) {
   Excerpt excerpt{.of = source.of, .bytes = source.text.size()};
-  const std::string compact = source.is_json ? compacted(attempt, source.text, room, excerpt.cut) : "";
-  const std::string_view whole = source.is_json ? compact : source.text;
+  std::string shortened;
+  if (source.is_json) {
+    shortened = compacted(attempt, source.text, room, excerpt.cut);
+  } else if (const std::string_view packing = packing_of(source.text); !packing.empty()) {
+    shortened = fmt::format("[compressed with {}, and not shown]", packing);
+    excerpt.cut = true;
+  }
+  const std::string_view whole = shortened.empty() ? source.text : shortened;
   excerpt.text = printable(masked_front(attempt, whole, room));
   excerpt.cut = excerpt.cut || whole.size() > room || excerpt.text.size() > room;
   if (excerpt.text.size() > room) excerpt.text.resize(front_within(excerpt.text, room).size());
@@ -84,7 +83,11 @@ std::vector<Excerpt> arguments_of(const Attempt& attempt, const HeldRequest& req
   if (const std::size_t mark = target.find('?'); mark != std::string_view::npos) {
     sources.push_back({"query", target.substr(mark + 1)});
   }
-  if (shows_body) sources.push_back({"body", body});
+  if (shows_body) {
+    const std::size_t first = body.find_first_not_of(" \t\r\n");
+    const bool is_long = body.size() > room_for_arguments / (sources.size() + 1);
+    sources.push_back({"body", body, is_long && first != std::string_view::npos && first == body.find_first_of("{[")});
+  }
   std::vector<Excerpt> excerpts;
   std::size_t room = room_for_arguments;
   for (const Source& source : sources) {
@@ -151,7 +154,7 @@ std::vector<std::string> rules_for(const Ruling& ruling) {
   std::size_t taken = 0;
   for (const std::optional<Rule>& rule : narrowest_rules(ruling)) {
     if (!rule) return {};
-    const std::string& text = rule->text();
+    const std::string text = on_one_port(*rule, *ruling.attempt.destination);
     if (masked_front(ruling.attempt, text, text.size()) != text) return {};
     if (std::ranges::count(rules, text) == 0) taken += rules.emplace_back(text).size();
     if (rules.size() > most_rules_offered || taken > room_for_rules) return {};

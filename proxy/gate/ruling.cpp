@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "audit/record/deferred.hpp"
 #include "proxy/inspect/inspection.hpp"
 
 namespace hallpass {
@@ -130,6 +131,8 @@ void add_record(audit::Batch& batch, const Ruling& ruling, audit::Log& log) {
   record.facts.claimed_host = attempt.claimed_host;
   if (attempt.objection != Reason::allowed) record.facts.objection = name(attempt.objection);
   if (ruling.answer && ruling.answer->reason != Reason::allowed) record.facts.lookup = name(ruling.answer->reason);
+  if (!ruling.answer && attempt.path.empty() && ruling.reason == Reason::allowed && attempt.via != Via::dns)
+    record.facts.lookup = audit::deferred_lookup;
   if (attempt.tunnel) record.facts.tunnel = attempt.tunnel->text();
   if (ruling.upstream) record.facts.upstream = ruling.upstream->send_name ? "name" : "address";
   std::string secrets;

@@ -8,6 +8,7 @@
 #include "base/text/token.hpp"
 #include "proxy/gate/room.hpp"
 #include "proxy/wire/http_forward.hpp"
+#include "proxy/wire/method_override.hpp"
 
 namespace hallpass {
 namespace {
@@ -99,6 +100,11 @@ net::Task<bool> Examination::read(Protocols protocols) {
 net::Task<bool> Examination::digest() {
   bool sound = true;
   if (!reading_) sound = co_await read({});
+  if (sound && wire::overrides_method(panel_->head())) {
+    reading_->fault = "A header overrides its method, which an approver would not see. Send it with the method itself.";
+    request_.attempt.approval = Reason::action_unreadable;
+    co_return false;
+  }
   const bool needs_body = sound && !panel_->digested();
   const auto fits = [this] { return std::max(declared_size(), content().size()) <= actions::max_content; };
   if (needs_body && fits()) sound = co_await reserve(declared_size());

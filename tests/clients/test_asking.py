@@ -1,4 +1,5 @@
 """Requests that wait for an operator: by every way in, on a terminal, in the console, under `run` and in a fleet."""
+import gzip
 import hashlib
 import http.server
 import json
@@ -183,7 +184,7 @@ class Answers(Holding):
         for client in (*clients, self.call(grant, tool_call("delete_records", count=3))):
             self.assert_gets(client)
         self.assertEqual(self.pending(1)[0]["request"]["actions"], ["mcp:tool=delete_all"])
-        self.assertIn(f"mcp:tool=delete_records {API}/mcp", self.output(f"hallpass grant show {grant['id']}"))
+        self.assertIn(f"mcp:tool=delete_records {MCP}", self.output(f"hallpass grant show {grant['id']}"))
 
     def test_what_no_rule_can_name_is_approved_only_once(self) -> None:
         self.send(self.grant(f"--allow {WWW} --ask 'DELETE {WWW}'"), f"http://{WWW}/*", "-X", "DELETE")
@@ -217,6 +218,92 @@ class Answers(Holding):
         self.send(self.grant("--unlisted ask"), f"http://{WWW}/")
         self.pending(17)
 
+    def test_an_abandoned_question_gives_way(self) -> None:
+        grant = self.grant("--unlisted ask")
+        oldest = self.hang_up(self.send(grant, f"http://{WWW}/0"))
+        self.send(grant, f"http://{WWW}/[1-15]", "--parallel", "--parallel-immediate")
+        self.pending(16)
+        self.send(grant, f"http://{WWW}/more")
+        self.until("the new question", lambda: "/more" in self.output("hallpass approval list"))
+        self.assert_recorded(type="approval", id=oldest["id"], event="expired", cause="rate_limited")
+
+    def test_a_question_outlasts_the_first_deadline_of_an_extended_grant(self) -> None:
+        grant = self.grant("--unlisted ask --ttl 2s")
+        client = self.send(grant, f"http://{WWW}/")
+        question = self.pending(1)[0]
+        self.command(f"grant extend {grant['id']} --ttl 10m")
+        time.sleep(2.2)
+        self.answer("approve", question)
+        self.assert_gets(client)
+
+    def test_an_approval_for_a_time_opens_one_port(self) -> None:
+        grant = self.grant("--unlisted ask")
+        client = self.send(grant, f"http://{WWW}/z")
+        self.answer("approve", self.pending(1)[0], "--for 5m")
+        self.assert_gets(client)
+        self.send(grant, f"https://{WWW}/z")
+        self.assertEqual(self.pending(1)[0]["rules"], [f"https://{WWW}"])
+
+    def test_no_other_method_rides_on_an_approval(self) -> None:
+        grant = self.grant("--unlisted ask")
+        url = f"http://{WWW}/item"
+        self.answer("approve", self.hang_up(self.send(grant, url, "-d", "1")))
+        for name in ("X-HTTP-Method-Override", "x-http-method", "X-Method-Override"):
+            self.assert_gets(self.send(grant, url, "-d", "1", "-H", f"{name}: DELETE"), "overrides its method")
+        self.assertEqual(self.site.requests, [])
+        self.assert_gets(self.send(grant, url, "-d", "1"))
+        self.output("hallpass audit replay")
+
+    def test_no_long_value_hides_a_key(self) -> None:
+        grant = self.grant(f"{ASK_TO_DELETE} --unlisted ask")
+        ids = list(range(10000, 14000))
+        file = self.work / "body"
+
+        def shown(client: Client) -> str:
+            question = self.pending(1)[0]
+            self.answer("reject", question)
+            self.assert_gets(client, "approval_rejected")
+            self.assertTrue(question["arguments"][0]["cut"])
+            return str(question["arguments"][0]["text"])
+
+        self.assertRegex(shown(self.call(grant, tool_call("delete_records", ids=ids, table="prod"))),
+                         r'^{"ids":\[10000,.*,\[cut: \d+ of 4000 items\]\],"table":"prod"}$')
+        for padding in ({"ids": ids}, {"a": {str(n): n for n in ids}}, {f"k{n}": "x" * 600 for n in range(100)},
+                        {"a": [[ids]]}, {"a": 10 ** 4000, "b": ["]"] * 9000}):
+            file.write_text(json.dumps({**padding, "table": "prod"}))
+            self.assertIn('"table":"prod"}', shown(self.send(grant, f"http://{WWW}/", "--data-binary", f"@{file}")))
+        file.write_bytes(gzip.compress(b"{}"))
+        self.assertIn("compressed with gzip", shown(self.send(grant, f"http://{WWW}/", "--data-binary", f"@{file}")))
+
+
+class Afterwards(Holding):
+    def test_what_was_asked_about_is_not_told_as_reported(self) -> None:
+        grant = self.grant("--unlisted ask --inspect")
+        for verb, host, reply in (("approve", WWW, "hello"), ("reject", API, "approval_rejected")):
+            client = self.send(grant, f"https://{host}/a", "-d", "1")
+            self.answer(verb, self.pending(1)[0])
+            self.assert_gets(client, reply)
+        self.assert_recorded(type="decision", reason="approval_rejected")
+        self.assertEqual([record for record in self.records() if "would_deny" in record], [])
+        self.assertEqual(self.command("audit suggest --task agent")["allow"], [f"POST https://{WWW}/a"])
+        self.output("hallpass audit replay; hallpass audit key >key; hallpass audit prove --task agent >receipt")
+        story = self.output("hallpass receipt verify receipt --key key")
+        self.assertIn(f"{WWW}:443 with POST /a", story)
+        self.assertRegex(story, f"{API}:443 .*nothing was dialled")
+        self.assertNotIn("unlisted:", story)
+
+    def test_what_a_rule_held_is_suggested_as_asked(self) -> None:
+        grant = self.grant(ASK_TO_DELETE)
+        self.assert_gets(self.call(grant, tool_call("list")))
+        client = self.call(grant, tool_call("delete_records"))
+        self.answer("approve", self.pending(1)[0])
+        self.assert_gets(client)
+        self.assert_recorded(type="decision", actions=["mcp:tool=delete_records"])
+        allow, ask = self.output("hallpass audit suggest --task agent").split("    ask:\n")
+        self.assertIn("mcp:tool=list", allow)
+        self.assertNotIn("delete", allow)
+        self.assertEqual(ask.strip(), f'- "mcp:tool=delete_* {API}/mcp"')
+
 
 class Pushes(Holding):
     def test_git_waits_with_its_pack_and_only_the_ref_that_asks_is_offered(self) -> None:
@@ -230,7 +317,7 @@ class Pushes(Holding):
         self.until("the notice", lambda: "waiting for approval" in (self.folder / "servers.log").read_text())
         question = self.pending(1, "--run last")[0]
         self.assertCountEqual(question["request"]["actions"], ["git:push=main", "git:push=agent/fix"])
-        self.assertEqual(question["rules"], [f"git:push=main {GIT}/project"])
+        self.assertEqual(question["rules"], [f"git:push=main https://{GIT}/project"])
         self.assertEqual(self.output(f"git -C {hosted}/project.git branch"), "")
         self.answer("approve", question, "--run last")
         self.assertEqual(run.wait(20), 0)

@@ -2,6 +2,7 @@
 
 #include "audit/proof/receipt/ties.hpp"
 #include "audit/proof/receipt/words.hpp"
+#include "audit/record/deferred.hpp"
 #include "audit/record/json_record.hpp"
 #include "grants/via.hpp"
 
@@ -90,8 +91,17 @@ std::string tell_verdict(const Record& decision) {
   if (where.empty()) where = "a destination that was not read";
   const std::string actions = listed(array_field(decision, "actions"));
   if (!actions.empty()) where = fmt::format("{} at {}{}", actions, where, text_field(decision, "path"));
+  if (const auto path = text_field(decision, "path");
+      actions.empty() && !path.empty() && decision.contains("approval")) {
+    where += fmt::format(" with {} {}", text_field(decision, "method"), path);
+  }
   const std::string_view verdict = text_field(decision, "verdict");
   const std::string_view time = text_field(decision, "decided_at");
+  if (is_deferred(decision)) {
+    return fmt::format(
+        "At {}, {} opened a tunnel for {}. Nothing was dialled for it: each request inside has its own decision.", time,
+        who, where);
+  }
   if (verdict == "allow") {
     const std::string_view what = !port ? "look up" : actions.empty() ? "reach" : "do";
     const std::string_view unlisted = text_field(decision, "would_deny");

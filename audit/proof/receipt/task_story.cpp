@@ -5,6 +5,7 @@
 #include <set>
 
 #include "audit/proof/receipt/words.hpp"
+#include "audit/record/deferred.hpp"
 #include "base/text/json_fields.hpp"
 
 namespace hallpass::audit {
@@ -92,6 +93,7 @@ std::vector<Lines> kinds_of_request(const Proven& proven, bool allowed) {
     if (const auto port = number_field(decision, "port")) where += fmt::format(":{}", *port);
     std::string why(allowed ? text_field(decision, "would_deny") : text_field(decision, "reason"));
     if (!why.empty()) why = fmt::format(" ({}{})", allowed ? "unlisted: " : "", why);
+    if (is_deferred(decision)) why = " (only a tunnel to the proxy: nothing was dialled for it)";
     const std::uint64_t times = number_field(decision, "count").value_or(1);
     const boost::json::array& actions = array_field(decision, "actions");
     if (actions.empty()) counts[where + why] += times;

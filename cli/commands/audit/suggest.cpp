@@ -50,6 +50,12 @@ std::vector<std::string> needed_rules(const Traffic& traffic) {
   return rules;
 }
 
+std::set<std::string> ask_rules(const Traffic& traffic) {
+  std::set<std::string> rules;
+  for (const auto& [place, visits] : traffic.places) rules.insert(visits.asked.begin(), visits.asked.end());
+  return rules;
+}
+
 /// The rules for what was asked for and denied, without those of `allow`.
 std::vector<std::string> lacking_rules(const Traffic& traffic, const std::vector<std::string>& allow) {
   std::vector<std::string> rules = rules_for(traffic, lacked_a_rule);
@@ -148,6 +154,9 @@ std::string profile_yaml(const std::string& task, const Traffic& traffic) {
                         reason == Reason::address_blocked ? "; besides a rule, its address needs policy.internal" : "");
   }
   if (const auto more = unlisted_in(traffic)) yaml += fmt::format("      # {} more requests are not listed.\n", more);
+  const auto ask = ask_rules(traffic);
+  if (!ask.empty()) yaml += "    ask:\n";
+  for (const std::string& rule : ask) yaml += fmt::format("      - {}\n", in_yaml(rule));
   return yaml;
 }
 
@@ -160,12 +169,14 @@ int print_suggestion(const Arguments& arguments, const Traffic& traffic) {
   if (!arguments.has("--json")) return print_text(profile_yaml(name, traffic));
   const auto allow = needed_rules(traffic);
   const auto denied = lacking_rules(traffic, allow);
+  const auto ask = ask_rules(traffic);
   json::array left_out;
   for (const auto& [place, reason] : left_out_of(traffic)) {
     left_out.emplace_back(json::object{{"destination", place.text()}, {"reason", info(reason).name}});
   }
   return print_json({{"task", name},
                      {"allow", json::array(allow.begin(), allow.end())},
+                     {"ask", json::array(ask.begin(), ask.end())},
                      {"denied", json::array(denied.begin(), denied.end())},
                      {"left_out", std::move(left_out)},
                      {"unlisted", unlisted_in(traffic)}});

@@ -8,8 +8,11 @@
 
 #include "audit/read/search.hpp"
 #include "audit/read/summary.hpp"
+#include "audit/record/deferred.hpp"
 #include "audit/record/json_record.hpp"
+#include "grants/advice.hpp"
 #include "grants/rules/host.hpp"
+#include "grants/rules/rule_set.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -18,6 +21,7 @@ namespace json = boost::json;
 
 constexpr std::size_t most_places = 10'000;
 constexpr std::size_t most_open = 100'000;
+constexpr std::size_t most_asked = 1000;
 constexpr std::size_t most_lines = 12;
 
 using audit::failures;
@@ -50,6 +54,10 @@ Deed deed_of(const json::object& record) {
 
 std::uint16_t port_of(const json::object& record) {
   return static_cast<std::uint16_t>(number_field(record, "port").value_or(0));
+}
+
+bool was_held_by_a_rule(const json::object& record) {
+  return record.contains("approval") && !text_field(record, "rule").empty();
 }
 
 class Tally {
@@ -113,10 +121,12 @@ class Tally {
       if (outer != open_.end() && outer->second.tunnel) outer->second.give_way();
     }
     Visits* visits = reason ? visits_of(record) : nullptr;
+    if (visits != nullptr && was_held_by_a_rule(record)) add_asked(record, *visits);
     if (!reason || visits == nullptr) {
       traffic_.unlisted += count;
       if (reason && !Host::parse(text_field(record, "host"))) traffic_.unread[*reason] += count;
     } else if (*reason == Reason::allowed) {
+      if (audit::is_deferred(record)) return follow(record, {.visits = visits, .counted = false});
       ++visits->reached;
       visits->raw = visits->raw || text_field(record, "rule").starts_with("tcp://");
       const std::optional<Reason> would_deny = parse_reason(text_field(record, "would_deny"));
@@ -125,8 +135,7 @@ class Tally {
         ++visits->would_deny[*would_deny];
         add_lack(record, *would_deny, *visits);
       }
-      const Open open{.visits = visits, .tunnel = !is_request, .needs_host = needs_host, .would_deny = would_deny};
-      if (open_.size() < most_open) open_.emplace(text_field(record, "id"), open);
+      follow(record, {.visits = visits, .tunnel = !is_request, .needs_host = needs_host, .would_deny = would_deny});
     } else {
       visits->refused[*reason] += count;
       add_refusal(record, *reason, *visits);
@@ -134,14 +143,34 @@ class Tally {
     }
   }
 
+  void follow(const json::object& record, const Open& open) {
+    if (open_.size() < most_open) open_.emplace(text_field(record, "id"), open);
+  }
+
+  /// The record names one rule. Another may have asked about the actions that this does not cover, so they ask too.
+  static void add_asked(const json::object& record, Visits& visits) {
+    const Result<Rule> rule = Rule::parse(text_field(record, "rule"), ListKind::deny);
+    if (!rule || visits.asked.size() >= most_asked) return;
+    visits.asked.insert(rule->text());
+    if (rule->action() == nullptr || text_field(record, "verdict") == "deny") return;
+    const Destination destination{*Host::parse(text_field(record, "host")), port_of(record)};
+    const RuleSet asking(std::vector<TimedRule>{{*rule}});
+    const Deed deed = deed_of(record);
+    if (deed.actions.size() == 1) return;
+    for (const std::string& action : deed.actions) {
+      const std::optional<Rule> own = rule_for_action(action, destination, deed.path);
+      if (own && !asking.covers(*own, Instant())) visits.asked.insert(on_one_port(*own, destination));
+    }
+  }
+
   /// True for a tunnel that needs the whole host.
   static bool add_need(const json::object& record, bool is_request, std::optional<Reason> would_deny, Visits& visits) {
-    // An approval is for one request, and its record names the rule that asked.
+    if (was_held_by_a_rule(record)) return false;
+    // An approval is for one request, and not for its host.
     const bool was_approved = record.contains("approval");
-    const std::string_view rule = was_approved ? "" : text_field(record, "rule");
-    const bool among_narrow = would_deny
-                                  ? is_for_want_of_a_narrow_rule(*would_deny) || would_deny == Reason::action_unreadable
-                                  : was_approved;
+    const std::string_view rule = text_field(record, "rule");
+    const bool among_narrow = was_approved || would_deny == Reason::action_unreadable ||
+                              (would_deny && is_for_want_of_a_narrow_rule(*would_deny));
     const Needs::Basis basis{.rule = rule, .among_narrow = among_narrow && rule.empty()};
     if (!is_request) return visits.needs.add_tunnel(basis);
     visits.needs.add_request({*Host::parse(text_field(record, "host")), port_of(record)}, deed_of(record), basis);

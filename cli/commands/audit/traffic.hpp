@@ -43,6 +43,7 @@ struct Visits {
   std::set<Deed> lacking;
   std::string narrow_rule;  ///< One with methods, a path or actions that has expired, or whose address was blocked.
   Needs needs;
+  std::set<std::string> asked;  ///< The ask rules that held requests, which are not among the `needs`.
 
   /// The grant allowed it, whether or not the other side answered.
   bool was_allowed() const;

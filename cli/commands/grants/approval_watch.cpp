@@ -93,11 +93,12 @@ class Dialogue {
         current_.reset();
         answer_is_owed_ = true;
       }
-      if (!current_ && (current_ = pending_.next())) {
-        show_now('\n' + approval_details(*current_));
-        std::this_thread::sleep_for(pause_before_prompt);
-        prompt();
-      }
+      if (current_) continue;
+      current_ = pending_.next();
+      if (!current_) continue;
+      show_now('\n' + approval_details(*current_));
+      std::this_thread::sleep_for(pause_before_prompt);
+      prompt();
     } while (listen() && pending_.refresh());
   }
 
