@@ -69,7 +69,7 @@ class Writer:
 
 
 class GraphqlJsOrigin(Lab):
-    settings = {"inspect": {"enabled": True, "upstream_ca_file": "root.pem"}}
+    settings = {"inspect": {"enabled": True, "upstream_ca_file": "root.pem"}, "audit": {"denials_per_second": 0}}
 
     def setUp(self) -> None:
         super().setUp()

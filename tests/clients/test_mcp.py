@@ -19,7 +19,7 @@ FIELDS = {"Content-Type": "application/json", "Accept": "application/json, text/
 
 
 class Servers(Lab):
-    settings = {"inspect": {"enabled": True, "upstream_ca_file": "root.pem"}}
+    settings = {"inspect": {"enabled": True, "upstream_ca_file": "root.pem"}, "audit": {"denials_per_second": 0}}
 
     def setUp(self) -> None:
         super().setUp()
