@@ -18,6 +18,11 @@ char letter_in(const Conditions& conditions, std::string_view text, std::size_t 
   return found != conditions.end() && action < found->second.size() ? found->second[action] : not_weighed;
 }
 
+/// Whoever holds back changes to a ref means its deletion too.
+bool restricts_verb(const ActionPattern& pattern, Verb verb) {
+  return pattern.verb == verb || (pattern.verb == Verb::git_push && verb == Verb::git_delete);
+}
+
 }  // namespace
 
 ActionRules::ActionRules(const Policy& policy, Chain chain, const Request& request)
@@ -96,9 +101,9 @@ Protocols ActionRules::protocols_of(const RuleSet& list) const {
   return protocols;
 }
 
-/// For an action that has a name.
+/// For an action that has a name, and a verb that the pattern concerns.
 Truth ActionRules::test(const ActionPattern& pattern, std::size_t action) const {
-  const Truth by_name = pattern.verb == actions_[action].verb ? pattern.test_name(subjects_[action]) : Truth::no;
+  const Truth by_name = pattern.test_name(subjects_[action]);
   if (by_name == Truth::no || pattern.conditions.empty() || request_.any_arguments) return by_name;
   const auto by_arguments = static_cast<Truth>(letter_in(conditions_, pattern.conditions_text, action));
   if (by_arguments == Truth::no) return Truth::no;
@@ -107,7 +112,8 @@ Truth ActionRules::test(const ActionPattern& pattern, std::size_t action) const 
 
 bool ActionRules::allows(const Rule& rule, std::size_t action) const {
   const ActionPattern& pattern = *rule.action();
-  return actions_[action].name.empty() ? pattern.brings(actions_[action].verb) : test(pattern, action) == Truth::yes;
+  if (actions_[action].name.empty()) return pattern.brings(actions_[action].verb);
+  return pattern.verb == actions_[action].verb && test(pattern, action) == Truth::yes;
 }
 
 const TimedRule* ActionRules::allowing(const RuleSet& list, std::size_t action) const {
@@ -122,7 +128,8 @@ const TimedRule* ActionRules::restricting(const RuleSet& list, std::size_t actio
   const Rules rules = of(list);
   const auto found = std::ranges::find_if(rules, [&](const TimedRule* timed) {
     const ActionPattern& pattern = *timed->rule.action();
-    if (actions_[action].name.empty()) return pattern.verb == actions_[action].verb && pattern.is_unconditional();
+    if (!restricts_verb(pattern, actions_[action].verb)) return false;
+    if (actions_[action].name.empty()) return pattern.is_unconditional();
     return (!request_.any_arguments || pattern.conditions.empty()) && test(pattern, action) != Truth::no;
   });
   return found == rules.end() ? nullptr : *found;

@@ -1,9 +1,13 @@
 #include "grants/advice.hpp"
 
 #include <algorithm>
+#include <utility>
 
 #include "base/text/lexical.hpp"
+#include "grants/rules/action_pattern.hpp"
 #include "grants/rules/git_endpoint.hpp"
+#include "grants/rules/graphql_endpoint.hpp"
+#include "grants/rules/path.hpp"
 
 namespace hallpass {
 namespace {
@@ -22,19 +26,70 @@ std::string_view least_action_at(std::string_view path) {
     return git->service == GitService::receive ? "git:push" : "git:fetch";
   }
   if (path.ends_with('/')) path.remove_suffix(1);
-  if (path.ends_with("/graphql")) return "graphql:query";
+  if (is_graphql_endpoint(path)) return "graphql:query";
   return path.ends_with("/mcp") ? "mcp:session" : "";
 }
 
 std::optional<Rule> rule_for_line(const Destination& destination, const HttpLine& line) {
-  // A rule takes a final slash for all that lies below it.
-  const bool spans_much = line.path.size() > 1 && line.path.ends_with('/') && std::ranges::count(line.path, '/') < 3;
+  // A rule takes a final slash for all that lies below it. That is near enough only for reading a deep folder.
+  const bool reads = line.method == "GET" || line.method == "HEAD";
+  const bool spans_much =
+      line.path.size() > 1 && line.path.ends_with('/') && (!reads || std::ranges::count(line.path, '/') < 3);
   if (spans_much || !lexical::is_word(line.method, "-_") || !lexical::is_word(line.path, "/._-~@+%:="))
     return std::nullopt;
   return narrowest_rule(destination, line);
 }
 
+/// `text` as a key or a value that stands for itself alone.
+std::string literal_word(const std::string& text) {
+  const std::string pattern = pattern_for({Verb::mcp_tool, text});
+  const std::string word = text.empty() ? "" : pattern.substr(pattern.find('=') + 1);
+  return word.starts_with('"') ? word : '"' + word + '"';
+}
+
+std::string_view longest_with(std::string_view letters, std::size_t action, const Conditions& weighed) {
+  std::string_view longest;
+  for (const auto& [text, truths] : weighed) {
+    if (action < truths.size() && letters.contains(truths[action]) && text.size() > longest.size()) longest = text;
+  }
+  return longest;
+}
+
 }  // namespace
+
+Provisos provisos_of(std::span<const std::string> actions, const Conditions& weighed) {
+  Provisos provisos;
+  for (std::size_t at = 0; at < actions.size(); ++at) {
+    if (const std::string_view text = longest_with("yn?", at, weighed); !text.empty())
+      provisos.emplace(actions[at], text);
+  }
+  return provisos;
+}
+
+std::string_view conditions_met_by(std::size_t action, const Conditions& weighed) {
+  return longest_with("y", action, weighed);
+}
+
+std::optional<Rule> with_conditions(const Rule& rule, std::string_view conditions) {
+  Result<Rule> narrowed =
+      Rule::parse(std::string(rule.text()).insert(rule.action()->text.size(), conditions), ListKind::allow);
+  return narrowed ? std::optional(std::move(*narrowed)) : std::nullopt;
+}
+
+std::optional<Rule> with_keys_of(const Rule& rule, std::string_view conditions, const ValueAt& value_at) {
+  const Result<ActionPattern> pattern = ActionPattern::parse(std::string(info(Verb::mcp_tool).text).append(conditions));
+  if (!pattern) return std::nullopt;
+  std::string text;
+  for (const Condition& condition : pattern->conditions) {
+    char mark = text.empty() ? '{' : ',';
+    for (const std::string& key : condition.keys) text.append(1, std::exchange(mark, '.')).append(literal_word(key));
+    const std::optional<std::string> value = value_at ? value_at(condition.keys) : std::nullopt;
+    text.append("=").append(literal_word(value.value_or(in_capitals(condition.keys.back()))));
+  }
+  return with_conditions(rule, text.empty() ? text : text + '}');
+}
+
+bool is_action_endpoint(std::string_view path) { return !least_action_at(path).empty(); }
 
 std::optional<Action> action_of(std::string_view text) {
   const std::string_view verb = text.substr(0, text.find('='));
@@ -59,12 +114,16 @@ std::optional<Rule> rule_for_action(std::string_view text, const Destination& de
 }
 
 std::vector<Rule> rules_for_refused(const Destination& destination, const HttpLine& line,
-                                    std::span<const std::string> actions) {
+                                    std::span<const std::string> actions, const Provisos& provisos) {
   std::vector<Rule> rules;
   const auto add = [&rules](std::optional<Rule> rule) {
     if (rule && std::ranges::count(rules, rule->text(), &Rule::text) == 0) rules.push_back(std::move(*rule));
   };
-  for (const std::string& action : actions) add(rule_for_action(action, destination, line.path));
+  for (const std::string& action : actions) {
+    const std::optional<Rule> rule = rule_for_action(action, destination, line.path);
+    const auto proviso = provisos.find(action);
+    add(rule && proviso != provisos.end() ? with_keys_of(*rule, proviso->second) : rule);
+  }
   if (!actions.empty()) return rules;
   const std::string_view least = least_action_at(line.path);
   if (least == "graphql:query") {

@@ -41,6 +41,16 @@ std::string_view why_refused(Reason reason) {
   }
 }
 
+/// Whether one of the task's own rules would cover the action, were it not for its conditions.
+bool lacks_only_arguments(const ActionRules& rules, const Grant& grant, const Action& action, Instant now) {
+  const Spelling subject(subject_of(action.verb, action.name));
+  return !action.name.empty() && std::ranges::any_of(rules.of(grant.allow), [&](const TimedRule* timed) {
+    const ActionPattern& pattern = *timed->rule.action();
+    return is_live(timed, now) && pattern.verb == action.verb && !pattern.conditions.empty() &&
+           pattern.test_name(subject) == Truth::yes;
+  });
+}
+
 /// By the task's own rules alone, which it can read anyway. Those for `verb` come first.
 std::string what_is_allowed(const ActionRules& rules, const Grant& grant, const Evidence& evidence,
                             std::optional<Verb> verb) {
@@ -95,13 +105,16 @@ Explanation explain_actions(const Policy& policy, Chain chain, const Evidence& e
     return {.sentence = "The request is none of the actions that the rules name." +
                         what_is_allowed(rules, *chain.front(), evidence, std::nullopt)};
   }
-  std::string& sentence = explanation.sentence = fmt::format("{} {}", listed({first->text()}), why_refused(reason));
+  const bool by_arguments =
+      reason == Reason::action_not_allowed && lacks_only_arguments(rules, *chain.front(), *first, evidence.now);
+  const std::string_view why = by_arguments ? "is allowed, but not with these arguments" : why_refused(reason);
+  std::string& sentence = explanation.sentence = fmt::format("{} {}", listed({first->text()}), why);
   const auto is_another = [text = first->text()](const std::string& other) { return other != text; };
   if (const auto others = std::ranges::count_if(explanation.refused, is_another); others > 0) {
     sentence += fmt::format(", and {} more refused", others);
   }
   sentence += "." + what_is_allowed(rules, *chain.front(), evidence, first->verb);
-  if (first->verb == Verb::model_tool && reason == Reason::action_not_allowed) {
+  if (first->verb == Verb::model_tool && reason == Reason::action_not_allowed && !by_arguments) {
     const std::optional<Rule> rule = narrowest_rule(*first, evidence.destination, evidence.http->path);
     if (rule)
       sentence +=

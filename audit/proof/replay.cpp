@@ -108,7 +108,7 @@ void add_difference(Replayed& result, const Record& decision, std::string_view r
   entry->second.requests += number_field(decision, "count").value_or(1);
 }
 
-void tally(Replayed& result, const Record& decision, const Result<std::optional<Reason>>& outcome,
+void tally(Replayed& result, const Record& decision, const Result<std::optional<Reason>>& outcome, bool by_other_rules,
            const std::string& detail = {}) {
   if (!outcome) {
     ++result.replayed;
@@ -117,7 +117,7 @@ void tally(Replayed& result, const Record& decision, const Result<std::optional<
     ++result.replayed;
     if (name(*reason) != text_field(decision, "reason")) add_difference(result, decision, name(*reason), detail);
   } else {
-    ++result.skipped;
+    ++(by_other_rules ? result.unjudged : result.skipped);
   }
 }
 
@@ -132,7 +132,7 @@ void tally_under(Replayed& result, const Record& decision, const Grounds& ground
     assumed = assumed || version->assumed;
   }
   if (assumed) ++result.assumed;
-  tally(result, decision, decide_again(decision, grounds, against, chain), fault);
+  tally(result, decision, decide_again(decision, grounds, against, chain), true, fault);
 }
 
 }  // namespace
@@ -168,7 +168,8 @@ Result<Replayed> replay(const std::filesystem::path& directory, const Policy* ag
     if (grounds && reissuer) {
       tally_under(result, *decision, *grounds, against, cache.reissue(*reissuer, *line, *grounds));
     } else {
-      tally(result, *decision, grounds ? decide_again(*decision, *grounds, against) : std::unexpected(grounds.error()));
+      tally(result, *decision, grounds ? decide_again(*decision, *grounds, against) : std::unexpected(grounds.error()),
+            against != nullptr);
     }
   }
   if (!reader->error().empty()) return std::unexpected(reader->error());

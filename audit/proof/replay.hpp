@@ -25,6 +25,7 @@ struct Replayed {
   std::uint64_t replayed = 0;
   std::uint64_t differing = 0;
   std::uint64_t skipped = 0;   ///< Records with nothing to decide.
+  std::uint64_t unjudged = 0;  ///< Records that lack what other rules than their own need to know.
   std::uint64_t unlisted = 0;  ///< Differing records beyond `most_groups`.
   std::uint64_t assumed = 0;   ///< Replayed records with a grant that is Reissued::assumed.
   std::map<Group, Tally> differences;

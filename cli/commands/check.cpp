@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <boost/json/object.hpp>
+#include <boost/json/parse.hpp>
 #include <boost/json/serialize.hpp>
 #include <utility>
 
@@ -18,6 +19,7 @@
 #include "config/credentials/services.hpp"
 #include "control/server_settings.hpp"
 #include "grants/action_rules.hpp"
+#include "grants/advice.hpp"
 #include "grants/host_ports.hpp"
 #include "grants/issue.hpp"
 #include "grants/judge.hpp"
@@ -112,16 +114,42 @@ std::string mend_for(Reason reason, const Destination& destination) {
   }
 }
 
+/// What --action gave for one argument.
+std::optional<std::string> given_value(const Action& action, std::span<const std::string> keys) {
+  const json::value root = action.arguments.empty() ? json::value() : json::parse(action.arguments);
+  const json::value* value = &root;
+  for (const std::string& key : keys) {
+    value = value->is_object() ? value->get_object().if_contains(key) : nullptr;
+    if (value == nullptr) return std::nullopt;
+  }
+  return value->is_string() ? std::string(value->get_string()) : json::serialize(*value);
+}
+
 /// The flags that would allow the actions which are refused.
 std::string mend_for_actions(const Policy& policy, Chain chain, const Evidence& evidence) {
   const std::vector<std::string> refused = explain_actions(policy, chain, evidence).refused;
+  std::vector<std::string> all;
+  for (const Action& action : evidence.reading->actions) all.push_back(action.text());
+  const Provisos provisos = provisos_of(all, conditions_met(policy, chain, evidence.request()));
   std::vector<std::string> flags;
   for (const Action& action : evidence.reading->actions) {
     if (std::ranges::count(refused, action.text()) == 0) continue;
-    const std::optional<Rule> rule = narrowest_rule(action, evidence.destination, evidence.http->path);
+    std::optional<Rule> rule = narrowest_rule(action, evidence.destination, evidence.http->path);
+    if (const auto proviso = provisos.find(action.text()); rule && proviso != provisos.end()) {
+      rule = with_keys_of(*rule, proviso->second,
+                          [&](std::span<const std::string> keys) { return given_value(action, keys); });
+    }
     if (rule) flags.push_back("--allow " + shell_quote(rule->text()));
   }
   return flags.empty() ? "" : fmt::format("add {}", fmt::join(flags, " "));
+}
+
+bool is_repository_in(const Grant& grant, const Destination& destination, std::string_view path) {
+  std::vector<const TimedRule*> rules;
+  grant.allow.add_action_rules(destination.host, destination.port, path_for(std::array{Action{Verb::git_fetch}}, path),
+                               rules);
+  return std::ranges::any_of(rules,
+                             [](const TimedRule* timed) { return timed->rule.action()->protocol() == Protocol::git; });
 }
 
 /// Judges as the live proxy would a grant that has used nothing, with `answers` in place of DNS.
@@ -160,6 +188,9 @@ Finding try_out(const config::Settings& settings, const Grant& grant, const Dest
   const bool lacks_host = finding.reason == Reason::host_not_allowed || finding.reason == Reason::port_not_allowed;
   if (!reading.actions.empty() && (lacks_host || finding.reason == Reason::action_not_allowed)) {
     finding.mend = mend_for_actions(settings.policy, chain, evidence);
+  } else if (line && reading.actions.empty() && finding.reason == Reason::path_not_allowed &&
+             is_repository_in(grant, destination, line->path)) {
+    finding.mend = "rules on git's actions cover this repository, but not its web page; try --action git:fetch";
   } else if (lacks_host) {
     const Reason next = decide_with_rule_for(settings.policy, grant, destination);
     if (next == Reason::exceeds_policy) finding.mend += ", and widen policy.ceiling";

@@ -95,7 +95,13 @@ bool fetches_file(const Message& message, Pieces pieces) {
     const auto path = piece.may_end || &piece == &pieces.back() ? split_git_path(plain) : std::nullopt;
     if (path && path->service == GitService::files && is_object_file(path->below)) return true;
   }
-  return message.path.ends_with("/HEAD");
+  // REST APIs have paths such as /commits/HEAD.
+  const auto names_git = [](const wire::Field& field) {
+    return wire::equals_any_case(field.name, "user-agent") &&
+           (field.value.starts_with("git/") || field.value.starts_with("JGit/"));
+  };
+  return message.path.ends_with(".git/HEAD") ||
+         (message.path.ends_with("/HEAD") && std::ranges::any_of(message.head.fields, names_git));
 }
 
 std::unique_ptr<Reader> read_advertisement(const Message& message) {

@@ -3,6 +3,7 @@
 #include "base/text/escape.hpp"
 #include "base/text/lexical.hpp"
 #include "base/text/url.hpp"
+#include "grants/rules/graphql_endpoint.hpp"
 #include "proxy/actions/charset.hpp"
 #include "proxy/actions/graphql_form.hpp"
 #include "proxy/actions/graphql_lexer.hpp"
@@ -45,15 +46,6 @@ Declared declared_by(const wire::RequestHead& head) {
   return declared;
 }
 
-/// Whatever is sent to such a path is meant as GraphQL, be it in a form that we do not know.
-bool is_endpoint(std::string_view path) {
-  const std::string text = lexical::lowered(percent_decoded(path).value_or(std::string(path)));
-  std::string_view last = std::string_view(text).substr(0, text.find_last_not_of('/') + 1);
-  last.remove_prefix(last.rfind('/') + 1);
-  last = last.substr(0, last.find_first_of(".;"));
-  return last == "graphql" || last == "gql";
-}
-
 /// A URL's query or a form, as the JSON request that it stands for.
 class Parameters {
  public:
@@ -75,7 +67,7 @@ class HttpReader final : public Reader {
  public:
   explicit HttpReader(const Message& message)
       : message_(message), declared_(declared_by(message.head)), url_(message.query) {
-    is_graphql_ = is_endpoint(message.path) || url_.resembles();
+    is_graphql_ = is_graphql_endpoint(message.path) || url_.resembles();
   }
 
   bool streams() const override { return declared_.kind == BodyKind::other && !is_graphql_; }

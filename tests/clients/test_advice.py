@@ -83,6 +83,54 @@ class Advice(GitHost):
                          [f"git:{what} https://{REPOSITORY}" for what in ("fetch", "push=BRANCH")])
         self.assertIn(f"git:push=main https://{REPOSITORY}", suggested["denied"])
 
+    def test_a_rule_against_pushes_stops_deletions(self) -> None:
+        for flag, verdict in (("--deny", "deny"), ("--ask", "ask")):
+            for branch, expected in (("release", verdict), ("other", "allow")):
+                said = self.shell(f"hallpass check --allow {GIT} {flag} 'git:push=release {REPOSITORY}' "
+                                  f"--action git:delete={branch} https://{REPOSITORY}").stdout
+                self.assertEqual(said.split()[0], expected)
+
+    def test_conditions_are_kept(self) -> None:
+        rules = [f"graphql:query={field} {API}/graphql" for field in ("repository{owner=acme}", "node{id=PR_*}")]
+        flags = [word for rule in rules for word in ("--allow", rule)]
+        query = '{repository(owner:"acme"){id} node(id:"PR_1"){id}}'
+        self.assert_passes(self.ran(post(f"{API}/graphql", {"query": query}), *flags))
+        allow = json.loads(self.output("hallpass audit suggest --run last --json"))["allow"]
+        self.assertCountEqual([rule.replace("https://", "") for rule in allow], rules)
+
+        body = shlex.quote(json.dumps({"query": '{repository(owner:"other"){id}}'}))
+        refused = self.ran(f"curl -sS --json {body} https://{API}/graphql; curl -sS http://hallpass.internal/v1/denials"
+                           "; false", *flags)
+        advice = f"graphql:query=repository{{owner=OWNER}} {API}/graphql"
+        self.assertEqual(self.advised(refused), [advice], refused.stderr)
+        self.assertIn("not with these arguments", refused.stdout)
+        self.assertIn(advice, refused.stdout)
+        self.assertIn("{owner=OWNER}", self.output("hallpass audit suggest --run last"))
+        checked = self.shell(shlex.join(["hallpass", "check", *flags, "--action", "graphql:query=repository{owner=b}",
+                                         f"https://{API}/graphql"]))
+        self.assertIn(f"repository{{owner=b}} {API}/graphql", checked.stdout)
+
+    def test_check_points_to_actions_at_a_repository(self) -> None:
+        checked = self.shell("hallpass check --allow github:acme/app https://github.com/acme/app")
+        self.assertIn("--action", checked.stdout)
+
+    def test_an_unreadable_query_is_not_learnt(self) -> None:
+        hashed = post(f"{API}/graphql", {"extensions": {"persistedQuery": {"version": 1, "sha256Hash": "ab"}}})
+        self.assert_passes(self.ran(hashed + tool("get_issue"), "--learn", "--inspect"))
+        suggested = self.output("hallpass audit suggest --run last")
+        self.assertEqual(re.findall('- "(.*)"', suggested), [f"mcp:tool=get_issue https://{API}/mcp"])
+        self.assertIn(f"# Left out: a request to https://{API}/graphql", suggested)
+
+    def test_replay_counts_what_it_cannot_judge(self) -> None:
+        self.assert_passes(self.confined(tool("get_issue"), f"mcp:tool {API}/mcp"))
+        config = self.folder / "stricter.yaml"
+        settings = json.loads(self.configure().read_text())
+        settings.setdefault("inspect", {})["enabled"] = True
+        settings.setdefault("policy", {}).update(deny=[f"mcp:tool{{repo=x}} {API}/mcp"])
+        config.write_text(json.dumps(settings))
+        replayed = self.shell(f"hallpass audit replay --run last --against {config}")
+        self.assertIn("1 decisions could not be judged", replayed.stdout, replayed.stderr)
+
     def test_what_was_reported_becomes_a_profile(self) -> None:
         observed = self.ran(WORK, "--task", "job", "--unlisted", "report", "--inspect")
         self.assert_passes(observed)

@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <random>
 
+#include "grants/advice.hpp"
 #include "tests/grants/fixtures.hpp"
 
 namespace hallpass::test::action_model {
@@ -33,6 +34,11 @@ bool names(const List& list, const Deed& deed) {
   });
 }
 
+/// For deny and ask lists, where a rule on pushes covers deletions too.
+bool restricts(const List& list, const Deed& deed) {
+  return names(list, deed) || (deed.verb == "git:delete" && names(list, {deed.host, deed.path, "git:push", deed.name}));
+}
+
 struct Party {
   List allow, deny, ask;
   Unlisted unlisted = Unlisted::deny;
@@ -41,8 +47,8 @@ struct Party {
 enum class Outcome : std::uint8_t { pass, report, ask, refuse };
 
 Outcome expected_of(const Party& party, const Deed& deed) {
-  if (names(party.deny, deed)) return Outcome::refuse;
-  if (names(party.ask, deed)) return Outcome::ask;
+  if (restricts(party.deny, deed)) return Outcome::refuse;
+  if (restricts(party.ask, deed)) return Outcome::ask;
   if (names(party.allow, deed)) return Outcome::pass;
   return std::array{Outcome::refuse, Outcome::ask, Outcome::report}[static_cast<std::size_t>(party.unlisted)];
 }
@@ -55,6 +61,8 @@ RuleSet set_of(const List& list, ListKind kind) {
 
 class ActionModel : public testing::Test {
  protected:
+  bool of_git = false;
+
   std::string pick(const Lines& choices) { return choices[random_() % choices.size()]; }
 
   Written some_rule() {
@@ -63,6 +71,7 @@ class ActionModel : public testing::Test {
     if (rule.verb.empty()) return rule;
     rule.name = pick({"", "", "a", "ab", "a*", "*b", "*a*b*", "a*a"});
     rule.value = pick({"", "", "", "a", "a*", "*"});
+    if (of_git) return {{rule.host, "", pick({"git:push", "git:delete"}), rule.name}};
     return rule;
   }
   List some_list(unsigned most) {
@@ -79,6 +88,7 @@ class ActionModel : public testing::Test {
       deed.verb = pick({"mcp:tool", "mcp:tool", "graphql:query"});
       deed.name = pick({"a", "b", "ab", "ba", "aba", "bab"});
       deed.value = pick({"", "a", "ab", "b"});
+      if (of_git) deed = {deed.host, deed.path, pick({"git:push", "git:delete"}), deed.name};
     }
     return deeds;
   }
@@ -94,8 +104,8 @@ class ActionModel : public testing::Test {
   static Outcome decided(const Policy& policy, const std::vector<const Grant*>& chain, const std::vector<Deed>& deeds) {
     Reading reading{.tried = Protocols().set()};
     for (const Deed& deed : deeds) {
-      reading.actions.push_back({deed.verb == "mcp:tool" ? Verb::mcp_tool : Verb::graphql_query, deed.name,
-                                 deed.value.empty() ? "" : R"({"x":")" + deed.value + R"("})"});
+      reading.actions.push_back(
+          {action_of(deed.verb).value().verb, deed.name, deed.value.empty() ? "" : R"({"x":")" + deed.value + R"("})"});
     }
     const Request request{to(deeds[0].host + ":443"), {}, HttpLine{"POST", deeds[0].path}, &reading};
     const Decision decision = decide(policy, chain, request, start);
@@ -113,7 +123,8 @@ class ActionModel : public testing::Test {
 
 TEST_F(ActionModel, ARequestFaresAsItsWorstActionUnderItsStrictestList) {
   std::array<int, 4> seen{};
-  for (int round = 0; round < 400; ++round) {
+  for (int round = 0; round < 600; ++round) {
+    of_git = round >= 400;
     const Party own = some_party();
     const Party above = some_party();
     const Party operators{.allow = round % 3 == 0 ? some_list(12) : List{{{"*"}}}, .deny = some_list(round % 2)};

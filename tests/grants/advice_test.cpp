@@ -25,6 +25,13 @@ TEST(Advice, GivesNoEndpointWithAllItsActions) {
   EXPECT_EQ(advised("POST", "/mcp"), "mcp:session a.test/mcp");
 }
 
+TEST(Advice, KnowsEveryEndpointThatTheReaderDoes) {
+  EXPECT_EQ(advised("POST", "/gql"), "graphql:query a.test/gql");
+  EXPECT_EQ(advised("POST", "/admin/api/graphql.json"), "graphql:query a.test/admin/api/graphql.json");
+}
+
+TEST(Advice, OpensNoFolderToWrites) { EXPECT_EQ(advised("DELETE", "/v1/users/"), ""); }
+
 TEST(Advice, MakesNoWildcardOfATasksWords) {
   EXPECT_EQ(advised("POST", "/mcp", {"mcp:tool"}), "");
   EXPECT_EQ(advised("POST", "/mcp", {"mcp:tool=*"}), R"(mcp:tool=\* a.test/mcp)");

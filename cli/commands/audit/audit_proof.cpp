@@ -94,8 +94,9 @@ json::object replay_json(const audit::Replayed& result) {
     if (!tally.detail.empty()) entry["detail"] = tally.detail;
     differences.emplace_back(std::move(entry));
   }
-  return {{"replayed", result.replayed}, {"differing", result.differing}, {"skipped", result.skipped},
-          {"unlisted", result.unlisted}, {"assumed", result.assumed},     {"differences", std::move(differences)}};
+  return {{"replayed", result.replayed},          {"differing", result.differing}, {"skipped", result.skipped},
+          {"unjudged", result.unjudged},          {"unlisted", result.unlisted},   {"assumed", result.assumed},
+          {"differences", std::move(differences)}};
 }
 
 std::vector<std::string> replay_lines(const audit::Replayed& result) {
@@ -113,6 +114,12 @@ std::vector<std::string> replay_lines(const audit::Replayed& result) {
         fmt::format("For {} decisions this log does not say which rules came from a profile; all that their "
                     "grants began with were taken as the profile's.",
                     result.assumed));
+  }
+  if (result.unjudged > 0) {
+    lines.push_back(
+        fmt::format("{} decisions could not be judged, and may differ: the new rules need an argument, a body, "
+                    "a whole path or an approval that their records lack.",
+                    result.unjudged));
   }
   lines.push_back(fmt::format("{} decisions replayed, {} differ; {} had nothing to decide.", result.replayed,
                               result.differing, result.skipped));

@@ -1,10 +1,12 @@
 #include "cli/commands/audit/needs.hpp"
 
+#include <fmt/core.h>
+
 #include <algorithm>
 
 #include "base/text/lexical.hpp"
 #include "grants/advice.hpp"
-#include "grants/rules/action.hpp"
+#include "grants/rules/action_pattern.hpp"
 #include "grants/rules/path.hpp"
 
 namespace hallpass::cli {
@@ -46,6 +48,27 @@ std::string common_folder(const std::set<std::string>& paths) {
 /// What a rule on actions has after its verb and names.
 std::string_view target_of(std::string_view rule) { return rule.substr(rule.rfind(' ') + 1); }
 
+/// The rule for the action at that index, under the conditions that it has met.
+std::optional<std::string> rule_to_keep(const Destination& destination, const Deed& deed, std::size_t at,
+                                        std::string_view basis) {
+  const std::optional<Rule> bare = rule_for_action(deed.actions[at], destination, deed.path);
+  if (!bare) return std::nullopt;
+  const std::string_view met = conditions_met_by(at, deed.conditions);
+  if (met.empty()) return on_one_port(*bare, destination);
+  // A record names one rule, however many actions it has.
+  if (const Result<Rule> written = Rule::parse(basis, ListKind::allow); written && written->action()) {
+    const ActionPattern& pattern = *written->action();
+    const auto truths = deed.conditions.find(pattern.conditions_text);
+    const Action action = action_of(deed.actions[at]).value_or(Action{});
+    if (truths != deed.conditions.end() && at < truths->second.size() && truths->second[at] == 'y' &&
+        pattern.verb == action.verb && pattern.test_name(Spelling(action.name)) == Truth::yes) {
+      return written->text();
+    }
+  }
+  const std::optional<Rule> rule = with_conditions(*bare, met);
+  return rule ? std::optional(on_one_port(*rule, destination)) : std::nullopt;
+}
+
 }  // namespace
 
 bool is_narrow_rule(std::string_view rule) {
@@ -65,10 +88,11 @@ void Needs::add_request(const Destination& destination, const Deed& deed, const 
   // A model API is read whatever the rules are. Whoever has named no model does not want to be held to one.
   const bool names_models = basis.among_narrow || basis.rule.starts_with("model:");
   bool is_covered = false;
-  for (const std::string& action : deed.actions) {
+  for (std::size_t at = 0; at < deed.actions.size(); ++at) {
+    const std::string& action = deed.actions[at];
     if (!is_hosted_tool(action) && (by_line || (action.starts_with("model:") && !names_models))) continue;
-    if (const std::optional<Rule> rule = rule_for_action(action, destination, deed.path)) {
-      keep(on_one_port(*rule, destination));
+    if (const std::optional<std::string> rule = rule_to_keep(destination, deed, at, basis.rule)) {
+      keep(*rule);
     } else {
       ++left_out_;
     }
@@ -78,8 +102,20 @@ void Needs::add_request(const Destination& destination, const Deed& deed, const 
   if (is_covered) return;
   // The operator's own rule says better than a list of paths what the work may touch.
   if (by_line || (deed.actions.empty() && is_action_rule(basis.rule))) return keep(std::string(basis.rule));
+  if (deed.unreadable && is_action_endpoint(deed.path)) {
+    has_actions_ = true;
+    if (unread_.size() < most_paths_of_a_method) unread_.insert(path_pattern(deed.path));
+    return;
+  }
   has_plain_requests_ = has_plain_requests_ || !basis.among_narrow;
   add_line(deed);
+}
+
+std::vector<std::string> Needs::unread(const std::string& site) const {
+  std::vector<std::string> found;
+  if (whole_host()) return found;
+  for (const std::string& path : unread_) found.push_back(site + path);
+  return found;
 }
 
 void Needs::keep(const std::string& rule) {
@@ -119,7 +155,8 @@ std::vector<std::string> Needs::rules(const std::string& site) const {
   }
   if (whole_host()) return found;
   for (const auto& [method, paths] : paths_) {
-    for (const std::string& path : paths) found.push_back(method + " " + site + (path == "/**" ? "" : path));
+    for (const std::string& path : paths)
+      found.push_back(fmt::format("{} {}{}", method, site, path == "/**" ? "" : path));
   }
   return found;
 }

@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "grants/rules/action.hpp"
 #include "grants/rules/host.hpp"
 
 namespace hallpass::cli {
@@ -16,6 +17,8 @@ struct Deed {
   std::string method;
   std::string path;
   std::vector<std::string> actions;
+  Conditions conditions;
+  bool unreadable = false;
   auto operator<=>(const Deed&) const = default;
 };
 
@@ -38,6 +41,8 @@ class Needs {
   std::vector<std::string> rules(const std::string& site) const;
   /// Actions that no rule could be written for, or that were too many.
   std::uint64_t left_out() const { return left_out_; }
+  /// The URLs at `site` of requests that could not be read, and for which a rule would allow every action.
+  std::vector<std::string> unread(const std::string& site) const;
 
  private:
   void add_line(const Deed& deed);
@@ -48,6 +53,7 @@ class Needs {
   bool has_plain_requests_ = false;  ///< Some without actions, which a rule for the whole host let through or would.
   bool has_actions_ = false;
   std::set<std::string> rules_;
+  std::set<std::string> unread_;                        ///< Paths, as rules have them.
   std::map<std::string, std::set<std::string>> paths_;  ///< By method, as rules have them.
 };
 

@@ -67,7 +67,9 @@ std::vector<std::string> lacking_rules(const Traffic& traffic, const std::vector
     }
     if (visits.refused.empty()) continue;
     for (const Deed& deed : visits.lacking) {
-      for (const Rule& lacked : rules_for_refused(place.destination(), {deed.method, deed.path}, deed.actions)) {
+      const Provisos provisos = provisos_of(deed.actions, deed.conditions);
+      for (const Rule& lacked :
+           rules_for_refused(place.destination(), {deed.method, deed.path}, deed.actions, provisos)) {
         std::string rule = on_one_port(lacked, place.destination());
         if (visits.needs.whole_host() && !rule.starts_with("model:tool")) continue;
         if (known.insert(rule).second) rules.push_back(std::move(rule));
@@ -153,6 +155,12 @@ std::string profile_yaml(const std::string& task, const Traffic& traffic) {
     yaml += fmt::format("      # Left out: {} ({}){}\n", place.text(), info(reason).name,
                         reason == Reason::address_blocked ? "; besides a rule, its address needs policy.internal" : "");
   }
+  for (const auto& [place, visits] : traffic.places) {
+    for (const std::string& url : visits.needs.unread(place.rule())) {
+      yaml += fmt::format(
+          "      # Left out: a request to {} that cannot be read; a rule for it would allow every action\n", url);
+    }
+  }
   if (const auto more = unlisted_in(traffic)) yaml += fmt::format("      # {} more requests are not listed.\n", more);
   const auto ask = ask_rules(traffic);
   if (!ask.empty()) yaml += "    ask:\n";
@@ -173,6 +181,12 @@ int print_suggestion(const Arguments& arguments, const Traffic& traffic) {
   json::array left_out;
   for (const auto& [place, reason] : left_out_of(traffic)) {
     left_out.emplace_back(json::object{{"destination", place.text()}, {"reason", info(reason).name}});
+  }
+  for (const auto& [place, visits] : traffic.places) {
+    for (const std::string& url : visits.needs.unread(place.rule())) {
+      left_out.emplace_back(
+          json::object{{"destination", place.text()}, {"reason", info(Reason::action_unreadable).name}, {"url", url}});
+    }
   }
   return print_json({{"task", name},
                      {"allow", json::array(allow.begin(), allow.end())},

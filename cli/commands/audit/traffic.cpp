@@ -49,6 +49,10 @@ Deed deed_of(const json::object& record) {
   for (const json::value& action : array_field(record, "actions")) {
     if (action.is_string()) deed.actions.emplace_back(action.get_string());
   }
+  const json::object& facts = object_field(record, "facts");
+  const json::object& conditions = object_field(facts, "conditions");
+  for (const auto& entry : conditions) deed.conditions.emplace(entry.key(), text_field(conditions, entry.key()));
+  deed.unreadable = !array_field(facts, "unreadable").empty();
   return deed;
 }
 

@@ -9,6 +9,7 @@
 #include "control/server_settings.hpp"
 #include "grants/advice.hpp"
 #include "grants/host_ports.hpp"
+#include "grants/rules/action_pattern.hpp"
 #include "grants/rules/address_class.hpp"
 #include "grants/what_if.hpp"
 #include "sandbox/network/own_hosts.hpp"
@@ -124,15 +125,21 @@ Mend Mends::for_place(const Place& place, const Visits& visits, Reason reason) {
 std::vector<Mend> Mends::for_request(const Place& place, const Deed& deed) {
   const HttpLine line{deed.method, deed.path};
   std::vector<Mend> mends;
+  const Provisos provisos = provisos_of(deed.actions, deed.conditions);
   const auto mend = [&](std::span<const std::string> actions) {
-    const std::vector<Rule> rules = rules_for_refused(place.destination(), line, actions);
+    const std::vector<Rule> rules = rules_for_refused(place.destination(), line, actions, provisos);
     if (rules.empty()) return;
     const Rule& rule = rules.front();
     // A request that was not read may yet get a rule on actions.
     const std::string front = rule.text().substr(0, rule.text().find(' '));
-    const Reading reading = reading_of(actions.empty() ? front : actions.front());
+    Reading reading = reading_of(actions.empty() ? front : actions.front());
+    const bool has_placeholders = !actions.empty() && provisos.contains(actions.front());
+    if (has_placeholders) reading.conditions.emplace(rule.action()->conditions_text, "y");
     mends.push_back(first_that_helps({.place = place, .line = line, .reading = &reading},
                                      {rule.text(), on_one_port(rule, place.destination())}));
+    if (has_placeholders && !mends.back().flag.empty()) {
+      mends.push_back({.remark = "arguments are not recorded; write the values to allow in place of the capitals"});
+    }
     if (front == "git:push=" + std::string(unknown_branch) && !mends.back().flag.empty()) {
       mends.push_back({.remark = "git was stopped before it named its branch; write that in place of BRANCH"});
     }

@@ -27,11 +27,13 @@ std::string asked(const std::string& line, const std::string& fields = "") {
 }
 
 TEST(GitReader, KnowsFetchesAndAdvertisementsByTheHead) {
-  for (const char* line : {"GET /a/b.git/info/refs?service=git-upload-pack", "GET /a/b/info/refs", "GET /a/b/HEAD",
+  for (const char* line : {"GET /a/b.git/info/refs?service=git-upload-pack", "GET /a/b/info/refs", "GET /a/b.git/HEAD",
                            "POST /a/b/git-upload-pack", "POST /a/b/git-upload-archive", "GET /a/objects/info/packs",
                            "GET /a/objects/pack/pack-1.idx", "GET /a/%4fbjects//pack/pack-1.pack;x/y"}) {
     EXPECT_EQ(asked(line), "git:fetch") << line;
   }
+  EXPECT_EQ(asked("GET /a/b/HEAD", "User-Agent: git/2.39.5\r\n"), "git:fetch");
+  EXPECT_EQ(asked("GET /repos/a/b/commits/HEAD"), asked("GET /repos/a/b/commits/main"));
   EXPECT_EQ(asked("GET /a/objects/12/" + std::string(38, 'a')), "git:fetch");
   EXPECT_EQ(asked("GET /a/b/info/refs?service=git-receive-pack"), "git:push");
   EXPECT_TRUE(Sent(Protocol::git, "POST /a/git-upload-pack", chunked).reader->read("", false).value());
