@@ -56,8 +56,8 @@ class Revision {
 bool is_usable(const strict::Value& entry, const ListKind& kind, const Oversight& oversight) {
   const strict::Value* sent = entry.find(kind.name_key);
   const auto names = names_of(sent != nullptr ? sent->string().value_or("") : "", kind.naming);
-  return names &&
-         std::ranges::all_of(*names, [&](const std::string& each) { return oversight.may_use(kind.verb, each); });
+  if (!names) return oversight.may_use(kind.verb, {});
+  return std::ranges::all_of(*names, [&](const std::string& each) { return oversight.may_use(kind.verb, each); });
 }
 
 void revise_list(std::span<const strict::Value> entries, const ListKind& kind, const Oversight& oversight,

@@ -68,17 +68,18 @@ class ModelReader final : public Reader {
       found.model_tokens += estimate.stated_output + estimate.assumed_output;
       found.assumed_tokens = estimate.assumed_output;
     }
+    input_ = estimate.input;
     reserved_ = found.model_tokens;
-    needed_ = found.model_tokens - found.assumed_tokens;
     return found;
   }
 
   std::optional<wire::LocalReply> refusal(const Refused& refused) const override {
     std::string message = "hallpass: " + std::string(name(refused.reason)) + ": ";
     append_escaped(message, refused.sentence);
-    if (refused.reason == Reason::quota_exceeded && needed_ > 0) {
-      message += " With max_model_tokens, this call needs " + std::to_string(needed_) +
-                 " left, for its input and its maximum of output.";
+    if (refused.reason == Reason::action_unreadable && !refused.sentence.contains("model:tool")) {
+      message +=
+          " It passes unread with a rule for the host and 'model:tool HOST' without a name, unless the grant has "
+          "max_model_tokens or a rule on actions that denies or asks.";
     }
     // Codex turns to HTTP at once after a 426, and after any other status only when it has tried for a while.
     const bool wants_http = head_.websocket && refused.reason == Reason::action_unreadable;
@@ -104,7 +105,8 @@ class ModelReader final : public Reader {
     const auto format = type.contains("amazon.eventstream") ? amazon_frames
                         : type.contains("event-stream")     ? events
                                                             : json;
-    return &watch_.emplace(format, reserved_, oversight.settle);
+    const UsageWatch::Call call{.reserved = reserved_, .input = input_, .is_budgeted = oversight.has_token_budget()};
+    return &watch_.emplace(format, call, oversight.settle);
   }
 
   std::size_t held() const override { return sizeof *this + (watch_ ? watch_->held() : 0); }
@@ -133,7 +135,7 @@ class ModelReader final : public Reader {
   const wire::RequestHead& head_;
   Route route_;
   std::uint64_t reserved_ = 0;
-  std::uint64_t needed_ = 0;
+  std::uint64_t input_ = 0;
   std::optional<UsageWatch> watch_;
 };
 

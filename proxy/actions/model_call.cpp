@@ -91,6 +91,7 @@ class CallWalk {
   void read_setting(const Value& value, const KeyMeaning& key, Output& output) {
     switch (key.in_call) {
       case InCall::content:
+        if (value.key() == "documents" && value.type() == Type::array) return read_documents(value);
         return read_content(value, key.in_content == InContent::opaque ? InContent::other : key.in_content, false);
       case InCall::opaque:
         return;
@@ -120,6 +121,15 @@ class CallWalk {
         output.is_batch = output.is_batch || !value.items().empty();
         for (const Value& call : one_or_many(value)) read_one(call);
         return;
+    }
+  }
+
+  /// Cohere's, whose `data` the model is only shown.
+  void read_documents(const Value& list) {
+    for (const Value& document : list.items()) {
+      for (const Value& member : document.items()) {
+        if (member.key() != "data") read_content(member, meaning_of(member.key()).in_content, false);
+      }
     }
   }
 
@@ -184,7 +194,8 @@ class CallWalk {
 
   /// Whether the member is text, or a result of an earlier turn that is sent back.
   static bool is_only_told(const Value& object, const Value& member, InContent place, bool is_block) {
-    if (place == InContent::bytes) return member.key() == "data" && has_type(object, "text");
+    if (place == InContent::bytes)
+      return member.key() == "data" && (has_type(object, "text") || object.key() == "document");
     if (!is_block) return false;
     if (place == InContent::tools) return has_type(object, "mcp_list_tools") || has_type(object, "mcp_tool_listing");
     return member.key() == "url" &&

@@ -53,7 +53,9 @@ std::optional<FormPart> take_part_head(std::string_view& text) {
     if (part || !take_any_case(*line, "Content-Disposition: form-data; name=\"")) break;
     const auto name = take_through(*line, "\"");
     if (!name || !lexical::is_word(*name, "-_[]") || *name == "_charset_") break;
-    part = FormPart{lexical::lowered(*name), take_any_case(*line, "; filename=\"")};
+    part = FormPart{lexical::lowered(*name), take_any_case(*line, "; filename=")};
+    if (part->is_file && lexical::is_word(*line, "-_.+~")) continue;
+    if (part->is_file && !take_any_case(*line, "\"")) break;
     const auto file = part->is_file ? take_through(*line, "\"") : "";
     if (!file || !line->empty() || file->contains('\\') || lexical::lowered(*file).contains("name=")) break;
   }

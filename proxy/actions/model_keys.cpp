@@ -32,7 +32,7 @@ constexpr auto key_groups = std::to_array<KeyGroup>({
     {InCall::calls, InContent::other, "requests"},
     {InCall::opaque, InContent::other,
      "client_metadata labels functions tool_choice response_format text output_config output_format "
-     "responseSchema responseJsonSchema format"},
+     "responseSchema responseJsonSchema format guided_json structured_outputs json_schema"},
     {InCall::opaque, InContent::opaque, "metadata"},
     {InCall::content, InContent::opaque,
      "input args arguments response json parameters input_schema citations annotations action outputs tabs "

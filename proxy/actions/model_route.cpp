@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
+#include "base/text/url.hpp"
 #include "base/text/words.hpp"
 #include "grants/rules/path.hpp"
 #include "proxy/actions/model_actions.hpp"
@@ -136,8 +137,9 @@ bool is_overridden(const Message& message) {
 
 bool query_adds_fields(std::string_view query) {
   return std::ranges::any_of(split(query, '&'), [](std::string_view pair) {
-    const std::string key = lowered(pair.substr(0, pair.find('=')));
-    return key != "%24alt" && (key.contains('%') || key.contains("model") || key.contains("tool"));
+    const std::string key = lowered(percent_decoded(pair.substr(0, pair.find('='))).value_or("%"));
+    const auto is_odd = [](unsigned char c) { return c == '%' || c < ' ' || c > '~'; };
+    return std::ranges::any_of(key, is_odd) || key.contains("model") || key.contains("tool") || key.contains("method");
   });
 }
 
@@ -153,16 +155,30 @@ bool names_a_result(std::span<const std::string_view> words) {
   return words.size() >= 2 && std::ranges::find_first_of(words.first(words.size() - 1), results) != words.end() - 1;
 }
 
+bool is_empty_post(const Message& message) {
+  constexpr std::uint64_t empty_object = 2;
+  const wire::Framing& framing = message.head.framing;
+  return message.head.method == "POST" &&
+         (!framing.has_body() || (framing.length > 0 && framing.length <= empty_object));
+}
+
+bool only_stops_work(const Message& message, const Words& words) {
+  return is_empty_post(message) && words.size() >= 3 && (words.back() == "cancel" || words.back() == "pause") &&
+         message.query.empty() && !message.head.websocket && !is_overridden(message);
+}
+
+/// Replicate's /v1/models/OWNER/NAME/predictions. Its other predictions run a version or a deployment.
+bool is_replicate_call(const Words& words) {
+  return words.size() == 5 && words[0] == "v1" && words[1] == "models" && words[4] == "predictions";
+}
+
 bool is_service(const Message& message, const Words& words) {
   const std::string_view method = message.head.method;
   if (only_fetches(message)) {
     const bool lists_models = std::ranges::count(words | std::views::reverse | std::views::take(2), "models") > 0;
     return method == "GET" && (lists_models || names_a_result(words));
   }
-  constexpr std::uint64_t empty_object = 2;
-  const wire::Framing& framing = message.head.framing;
-  const bool is_empty = !framing.has_body() || (framing.length > 0 && framing.length <= empty_object);
-  if (method != "POST" || !is_empty || words.empty()) return false;
+  if (!is_empty_post(message) || words.empty()) return false;
   return words.back() == "cancel" ? names_a_result(std::span(words).first(words.size() - 1))
                                   : words.back().ends_with(":cancel") && names_a_result(words);
 }
@@ -194,6 +210,7 @@ Route google_route(const Words& words, const Ending& method) {
 std::optional<Route> named_route(const Words& words) {
   if (words.empty()) return std::nullopt;
   if (const Ending* method = google_method_of(words.back())) return google_route(words, *method);
+  if (is_replicate_call(words)) return Route{.model = std::string(words[2]).append("/").append(words[3])};
   if (is_bedrock_call(words)) {
     return Route{ending_of(words.back())->work, Vendor::amazon, *bedrock_id(words[words.size() - 2])};
   }
@@ -228,8 +245,8 @@ std::optional<Route> find_route(const Message& message) {
   if (only_fetches(message)) return std::nullopt;
 
   std::optional<Route> route = named_route(words);
-  const bool is_stored = runs_stored_work(words);
-  if (!route && !is_stored) return std::nullopt;
+  const bool is_stored = !is_replicate_call(words) && runs_stored_work(words);
+  if (!route && (!is_stored || only_stops_work(message, words))) return std::nullopt;
   if (!route) route.emplace();
   if (message.head.websocket) {
     route->fault = websocket_fault;

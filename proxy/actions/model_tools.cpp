@@ -27,8 +27,10 @@ bool member_is(const Value* object, std::string_view name, std::string_view text
   return member != nullptr && member->string() == text;
 }
 
-bool is_run_by_client(const Value& tool, std::string_view type) {
+bool reaches_nowhere(const Value& tool, std::string_view type) {
   if (type == "tool_search") return member_is(&tool, "execution", "client");
+  // Anthropic runs this one, but only over the request's own tools.
+  if (type.starts_with("tool_search_tool_")) return true;
   if (type == "shell") {
     const Value* environment = tool.find("environment");
     return environment == nullptr || environment->type() == Type::null || member_is(environment, "type", "local");
@@ -76,7 +78,7 @@ void add_tools(const Value& tools, ActionList& actions, std::vector<const Value*
     const std::string type = typed->string().value_or("");
     if (type == "namespace") {
       if (const Value* inner = tool.find("tools")) add_tools(*inner, actions, content);
-    } else if (!is_run_by_client(tool, type) && !(actions.is_for_openai() && searches_offline(tool, type))) {
+    } else if (!reaches_nowhere(tool, type) && !(actions.is_for_openai() && searches_offline(tool, type))) {
       actions.tool(type, tool.raw());
       if (const Value* model = tool.find("model")) read_model_name(*model, actions);
       if (const Value* mask = tool.find("input_image_mask")) content.push_back(mask);

@@ -79,7 +79,14 @@ wire::Passage UsageWatch::finish(std::string& /*out*/, std::string& /*trailers*/
 }
 
 void UsageWatch::settle() {
-  if (cost_ > 0 || failed_) settle_(cost_);
+  if (cost_ > 0 || failed_) return tell(cost_);
+  const std::uint64_t estimate = call_.input + answer_.tokens();
+  if (answer_.is_there() && (!call_.is_budgeted || estimate > call_.reserved)) tell(estimate);
+}
+
+void UsageWatch::tell(std::uint64_t cost) {
+  told_ = std::max(told_, cost);
+  settle_(told_);
 }
 
 /// A frame is its length, its headers' length, a checksum, the headers, the payload and a checksum.
@@ -131,6 +138,7 @@ std::size_t UsageWatch::scan_string(std::string_view text) {
     }
     in_string_ = escaped_ || c != '"';
     escaped_ = !escaped_ && c == '\\';
+    if (in_string_) answer_.see_letter(c);
     if (in_string_ && depth_ <= 2 && word_.size() < longest_word) word_ += c;
   }
   return size;
@@ -140,6 +148,7 @@ void UsageWatch::step(char c) {
   const bool ends_line = c == '\n' || c == '\r';
   const bool ends_event = ends_line && (last_ == '\r' ? c == '\r' : last_ == '\n');
   if (format_ == Format::events && ends_event) return start_afresh();
+  if (depth_ > 0) answer_.see_mark(c, depth_);
   if (depth_ == 0 && c != '{') {
     if (ends_line) return word_.clear();
     if (c != ' ' && word_.size() < longest_word) word_ += c;
@@ -168,7 +177,12 @@ void UsageWatch::open(char bracket) {
                                                                 : Envelope::none;
     failed_ = failed_ || (is_member && word_ == "error" && format_ == Format::events && events_ == 1);
   }
-  if (depth_ == 0) ++events_;
+  if (depth_ == 0) {
+    ++events_;
+    // Hanging up must not make a long answer cheap. Usage may still come and cannot lower this, so it is the least.
+    if (answer_.is_there() && answer_.pieces() > call_.reserved) tell(answer_.pieces());
+    answer_.start_event();
+  }
   const bool is_own = depth_ == 1 || (depth_ == 2 && envelope_ != Envelope::none);
   ++depth_;
   if (is_member && is_own && usage_depth_ == 0 && (word_ == "usage" || word_ == "usageMetadata")) {
@@ -189,7 +203,7 @@ void UsageWatch::take_usage() {
   // Clients hang up after the last event that they need. Before that, only a cost above the reservation is told.
   const bool is_last = envelope_ == Envelope::last_response || (envelope_ == Envelope::none && message_started_);
   message_started_ = message_started_ || envelope_ == Envelope::first_message;
-  if (is_last || cost_ > reserved_) settle();
+  if (is_last || cost_ > call_.reserved) settle();
 }
 
 void UsageWatch::start_afresh() {

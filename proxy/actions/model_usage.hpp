@@ -6,6 +6,7 @@
 #include <string>
 #include <string_view>
 
+#include "proxy/actions/model_answer.hpp"
 #include "proxy/wire/content_filter.hpp"
 
 namespace hallpass::actions::model {
@@ -16,9 +17,16 @@ class UsageWatch final : public wire::ContentFilter {
  public:
   enum class Format : std::uint8_t { json, events, amazon_frames };
 
-  /// `settle` must outlive it. It is not called for a reply that tells no usage.
-  UsageWatch(Format format, std::uint64_t reserved, const std::function<void(std::uint64_t)>& settle)
-      : settle_(settle), reserved_(reserved), format_(format) {}
+  struct Call {
+    std::uint64_t reserved = 0;
+    std::uint64_t input = 0;
+    /// Reasoning is paid for but not shown, so a budget gets nothing back for an answer that is short.
+    bool is_budgeted = true;
+  };
+
+  /// `settle` must outlive it. It is not called for a reply that has neither usage nor an answer.
+  UsageWatch(Format format, Call call, const std::function<void(std::uint64_t)>& settle)
+      : settle_(settle), call_(call), format_(format) {}
 
   wire::Passage pass(std::string_view content, std::string& out) override;
   wire::Passage finish(std::string& out, std::string& trailers) override;
@@ -41,9 +49,12 @@ class UsageWatch final : public wire::ContentFilter {
   void take_usage();
   void start_afresh();
   void settle();
+  void tell(std::uint64_t cost);
 
   const std::function<void(std::uint64_t)>& settle_;
-  std::uint64_t reserved_;
+  Call call_;
+  AnswerGauge answer_;
+  std::uint64_t told_ = 0;
   Parts parts_{};
   std::uint64_t cost_ = 0;
   std::string word_;   ///< The start of the last string, or of a line outside the JSON.

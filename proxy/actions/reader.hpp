@@ -44,11 +44,12 @@ struct Refused {
 
 /// What a reader may ask and tell while it follows a reply. It outlives the reader's filter.
 struct Oversight {
-  /// Whether some arguments would let the task use this, at once or after asking.
+  /// Whether some arguments would let the task use this, at once or after asking. Without a name, whether all may be.
   std::function<bool(Verb, std::string_view name)> may_use;
   /// Tells what the request has cost in all. Without a call, it costs the `model_tokens` that it reserved.
   /// A later call can only raise the cost.
   std::function<void(std::uint64_t model_tokens)> settle;
+  std::function<bool()> has_token_budget = [] { return true; };
 };
 
 /// Reads one request, and may follow its reply.

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "grants/action_rules.hpp"
 #include "grants/host_ports.hpp"
 #include "proxy/gate/lacking.hpp"
 #include "proxy/gate/log_pacing.hpp"
@@ -17,6 +18,20 @@ constexpr auto tally_interval = std::chrono::seconds(1);
 
 /// Lends a small vector of grants as a Chain.
 Chain view(const boost::container::small_vector<const Grant*, 4>& grants) { return {grants.data(), grants.size()}; }
+
+/// Whether the request passes whatever it does, and no deny rule names the verb.
+bool may_use_all(const Policy& policy, Chain chain, const Evidence& evidence, Verb verb) {
+  const Reading foreign{.tried = Protocols().set()};
+  Request request = evidence.request();
+  request.reading = &foreign;
+  const ActionRules rules(policy, chain, request);
+  const auto names_verb = [&](const RuleSet& deny) {
+    return std::ranges::any_of(rules.of(deny),
+                               [&](const TimedRule* timed) { return timed->rule.action()->verb == verb; });
+  };
+  return !names_verb(policy.deny) && std::ranges::none_of(chain, names_verb, &Grant::deny) &&
+         decide(policy, chain, request, evidence.now).allowed();
+}
 
 /// Only a request that goes out over verified TLS gets any, and no TRACE, which asks to have its fields sent back
 /// (RFC 9110 section 9.3.8).
@@ -189,6 +204,7 @@ bool Gate::stands(const Attempt& attempt) const {
 
 bool Gate::may_use(const Attempt& attempt, Verb verb, std::string_view name) const {
   return consult(attempt, [&](const Policy& policy, Chain chain, const Evidence& evidence) {
+    if (name.empty()) return may_use_all(policy, chain, evidence, verb);
     return hallpass::may_use(policy, chain, evidence, verb, name);
   });
 }

@@ -20,6 +20,10 @@ bool is_form(const wire::Head& head) {
   });
 }
 
+bool is_rewriter(const std::unique_ptr<actions::Reader>& reader) {
+  return reader && reader->following() == Following::rewrites;
+}
+
 /// Passes a reply on unpacked.
 class Unpacking final : public wire::ContentFilter {
  public:
@@ -160,6 +164,14 @@ std::optional<wire::LocalReply> Panel::refusal(const actions::Refused& refused) 
   return std::nullopt;
 }
 
+bool Panel::rewrites() const { return !failed_ && std::ranges::any_of(readers_, is_rewriter); }
+
+void Panel::stop_rewriting() {
+  for (auto& reader : readers_) {
+    if (is_rewriter(reader)) reader.reset();
+  }
+}
+
 bool Panel::follows() const {
   return !failed_ && std::ranges::any_of(
                          readers_, [](const auto& reader) { return reader && reader->following() != Following::none; });
@@ -167,19 +179,19 @@ bool Panel::follows() const {
 
 std::expected<wire::ContentFilter*, wire::Flaw> Panel::follow(wire::ReplyHead& reply) {
   std::vector<wire::ContentFilter*> filters;
-  bool rewrites = false;
+  bool changes = false;
   for (const auto& reader : readers_) {
     if (!reader || reader->following() == Following::none) continue;
     wire::ContentFilter* filter = reader->follow(reply, oversight_);
     if (filter == nullptr || !reply.framing.has_body()) continue;
     filters.push_back(filter);
-    rewrites = rewrites || reader->following() == Following::rewrites;
+    changes = changes || is_rewriter(reader);
   }
   const Coding coding = coding_of(reply);
-  if (coding == Coding::unknown && rewrites) return std::unexpected(wire::Flaw::coding);
+  if (coding == Coding::unknown && changes) return std::unexpected(wire::Flaw::coding);
   if (coding == Coding::unknown || filters.empty()) return nullptr;
   unpacks_reply_ = coding != Coding::identity;
-  changes_reply_length_ = rewrites || unpacks_reply_;
+  changes_reply_length_ = changes || unpacks_reply_;
   if (unpacks_reply_) {
     reply_.add(std::make_unique<Unpacking>(coding));
     std::erase_if(reply.fields,

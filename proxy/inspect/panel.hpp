@@ -49,6 +49,9 @@ class Panel {
   std::optional<wire::LocalReply> refusal(const actions::Refused& refused) const;
 
   bool follows() const;
+  bool rewrites() const;
+  /// Dismisses the readers that would change the reply.
+  void stop_rewriting();
   /// The filter for the reply's body, or null. A reply that is compressed all the same goes on unpacked.
   std::expected<wire::ContentFilter*, wire::Flaw> follow(wire::ReplyHead& reply);
   bool changes_reply_length() const { return changes_reply_length_; }

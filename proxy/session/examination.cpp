@@ -27,6 +27,33 @@ bool concerns_actions(Reason reason) {
          reason == Reason::rule_expired;
 }
 
+/// The decision if these protocols could not read the request.
+Decision foresee_unread(const Gate& gate, Attempt attempt, Protocols protocols) {
+  attempt.reading = std::make_shared<const Reading>(Reading{.tried = Protocols().set(), .unreadable = protocols});
+  return gate.foresee(attempt);
+}
+
+/// Nothing without a budget.
+std::optional<std::uint64_t> model_tokens_left(const Gate& gate, const Attempt& attempt) {
+  std::optional<std::uint64_t> left;
+  const Authority authority = gate.authority_for(*attempt.credential, attempt.client.address);
+  for (const auto& payer : authority.grants) {
+    const std::uint64_t limit = payer->grant.limits.max_model_tokens;
+    if (limit == 0) continue;
+    left = std::min(left.value_or(limit), limit - std::min(limit, payer->usage->spent(Counter::model_tokens)));
+  }
+  return left;
+}
+
+/// Empty unless tokens are what it lacks.
+std::string want_of_tokens(const Gate& gate, const Attempt& attempt, const Reading& reading) {
+  const std::uint64_t needed = reading.model_tokens - reading.assumed_tokens;
+  const std::uint64_t left = model_tokens_left(gate, attempt).value_or(needed);
+  if (needed <= left) return {};
+  return "This call needs " + std::to_string(needed) + " model tokens for its input and its maximum of output, and " +
+         std::to_string(left) + " are left of max_model_tokens.";
+}
+
 }  // namespace
 
 net::Load Examination::Weight::operator()() const {
@@ -42,7 +69,8 @@ void Examination::convene(Protocols protocols) {
   actions::Oversight oversight{
       .may_use = [this](Verb verb,
                         std::string_view name) { return session_.site().gate.may_use(request_.attempt, verb, name); },
-      .settle = [this](std::uint64_t tokens) { session_.permit().settle_model_tokens(tokens); }};
+      .settle = [this](std::uint64_t tokens) { session_.permit().settle_model_tokens(tokens); },
+      .has_token_budget = [this] { return model_tokens_left(session_.site().gate, request_.attempt).has_value(); }};
   panel_ = std::make_unique<inspect::Panel>(request_.forwarded.substr(0, head_size_), protocols, std::move(oversight));
   session_.recognise(*request_.attempt.credential);
   if (!holding_) holding_.emplace(session_, Weight{*this});
@@ -55,10 +83,7 @@ std::size_t Examination::declared_size() const {
 
 /// Whether its actions are wanted only for the record.
 bool Examination::passes_unread() const {
-  Attempt unread = request_.attempt;
-  unread.reading =
-      std::make_shared<const Reading>(Reading{.tried = Protocols().set(), .unreadable = Protocols().set()});
-  const Decision decision = session_.site().gate.foresee(unread);
+  const Decision decision = foresee_unread(session_.site().gate, request_.attempt, Protocols().set());
   return decision.allowed() && !decision.asks;
 }
 
@@ -208,6 +233,11 @@ void Examination::conclude() {
   body_.frame(forwarded, head_size_);
   if (!panel_) return;
   if (panel_->head().expects_continue && continued_) wire::set_field(forwarded, "Expect", std::nullopt);
+  // Where no rule can refuse anything of MCP, its lists have nothing to hide.
+  if (panel_->rewrites() &&
+      foresee_unread(session_.site().gate, request_.attempt, Protocols().set(bit(Protocol::mcp))).allowed()) {
+    panel_->stop_rewriting();
+  }
   if (panel_->follows()) wire::set_field(forwarded, "Accept-Encoding", "identity");
 }
 
@@ -215,6 +245,8 @@ net::Task<Next> Examination::refuse(const Refusal& refusal) {
   if (!panel_) co_return co_await send_refusal(session_, request_, refusal);
   Explanation explanation;
   if (reading_ && concerns_actions(refusal.reason)) explanation = session_.site().gate.explain(request_.attempt);
+  if (reading_ && refusal.reason == Reason::quota_exceeded)
+    explanation.sentence = want_of_tokens(session_.site().gate, request_.attempt, *reading_);
   if (explanation.sentence.empty()) {
     const bool unread = reading_ && refusal.reason == Reason::action_unreadable && !reading_->fault.empty();
     explanation.sentence = unread ? reading_->fault : info(refusal.reason).sentence;

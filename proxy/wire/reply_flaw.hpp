@@ -56,9 +56,10 @@ constexpr std::string_view describe(Flaw flaw) {
     case Flaw::chunks:
       return "A chunk or the trailers are malformed or too long.";
     case Flaw::coding:
-      return "Its Content-Encoding cannot be searched for secrets; only gzip or deflate can.";
+      return "Its Content-Encoding cannot be searched for secrets or filtered; gzip or deflate can.";
     case Flaw::packed_content:
-      return "Its compressed content is damaged, or has a secret where that cannot be masked.";
+      return "Its compressed content is damaged or has a secret where that cannot be masked, or it has an MCP list to "
+             "filter that is over 8 MiB or not strict JSON.";
     case Flaw::packed_range:
       return "A range of compressed content cannot be searched for secrets without the whole, which was not to be had.";
   }

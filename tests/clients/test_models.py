@@ -85,6 +85,11 @@ class Sdks(Providers):
                          sum(costs))
         return refused, costs
 
+    def test_a_budget_that_counts_nothing_is_warned_of(self) -> None:
+        for rule, warns in (("gateway.example.com", True), ("model:use gateway.example.com", False), (OPENAI, False)):
+            outcome = self.shell(f"hallpass run --allow '{rule}' --max-model-tokens 10 -- true")
+            self.assertEqual((outcome.returncode, "model:use HOST" in outcome.stderr), (0, warns), outcome.stderr)
+
     def test_anthropic(self) -> None:
         refused, costs = self.use("anthropic", ANTHROPIC, "claude-s*")
         self.assertEqual(list(refused), ["other_model", "fetch", "mcp", "url_in_batch", "too_long"])
@@ -156,6 +161,19 @@ class OneServer(Budgets):
         self.assertEqual(self.used(grant), 1250)
         self.assertIn("1250 of 1000 model tokens", self.output(f"curl -s -x {grant['proxy_url']} hallpass.internal"))
 
+    def test_an_answer_without_usage_costs_its_text(self) -> None:
+        def say(exchange: Exchange) -> None:
+            exchange.body()
+            send_events(exchange, [{"choices": [{"delta": {"content": " word" * self.cost}}]}])
+
+        self.site.routes[f"{ANTHROPIC}/*"] = say
+        grant = self.budgeted(20_000)
+        self.cost = 100_000
+        self.assertEqual([self.call(grant) for _ in range(2)], ["200", "quota_exceeded"])
+        free = json.loads(self.output(f"hallpass grant create --task u --json --allow 'model:use {ANTHROPIC}'"))
+        self.cost = 1
+        self.assertEqual((self.call(free), self.used(free)), ("200", RESERVED - 400 + 1))
+
     def test_parallel_calls_of_a_family_share_one_budget(self) -> None:
         parent = self.budgeted(3 * RESERVED + 10, "--delegation-depth", "1")
         asked = json.dumps({"task": "child", "allow": [ANTHROPIC]})
@@ -203,6 +221,27 @@ class OneServer(Budgets):
             server = self.start_node(self.configure(), "state")
         self.assertEqual(self.call(grant), "quota_exceeded")
         self.assertIn(self.used(grant), range(800, 900))
+
+
+class McpLists(Providers):
+    def test_what_no_rule_can_hide_stays(self) -> None:
+        listed = json.dumps({"jsonrpc": "2.0", "id": 1, "result": {"resources": [{"uri": "s3://b//k"}]}}).encode()
+        answers: list[bytes] = []
+
+        def answer(exchange: Exchange) -> None:
+            exchange.body()
+            exchange.reply(answers[-1], "application/json")
+
+        self.site.routes[f"{ANTHROPIC}/*"] = answer
+        self.issue("--allow", ANTHROPIC)
+        for flags, sent, stays in (("--inspect", listed.replace(b"1", b"Infinity"), True),
+                                   (f"--deny 'mcp:tool=x {ANTHROPIC}'", listed, True),
+                                   (f"--deny 'mcp:resource=s3://* {ANTHROPIC}'", listed, False)):
+            answers.append(sent)
+            made = self.output(f"hallpass grant create --task u --json --allow {ANTHROPIC} {flags}")
+            connection = self.connect(json.loads(made))
+            connection.request("POST", "/mcp", json.dumps({"jsonrpc": "2.0", "id": 1, "method": "resources/list"}))
+            self.assertEqual(connection.getresponse().read() == sent, stays, flags)
 
 
 class Fleet(Budgets):

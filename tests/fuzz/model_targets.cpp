@@ -68,7 +68,7 @@ void model_usage(std::string_view input) {
   const auto told_by = [&](const Pieces& pieces) {
     std::vector<std::uint64_t> told;
     const std::function<void(std::uint64_t)> settle = [&](std::uint64_t cost) { told.push_back(cost); };
-    UsageWatch watch(format, 100, settle);
+    UsageWatch watch(format, {.reserved = 100}, settle);
     std::string out;
     for (const std::string_view piece : pieces) require(watch.pass(piece, out).has_value(), "a reply is never stopped");
     require(out == input && watch.finish(out, out).has_value() && out == input, "a reply passes unchanged, at once");

@@ -7,7 +7,10 @@
 
 #include "cli/commands/project/save.hpp"
 #include "cli/commands/run/summary.hpp"
+#include "config/credentials/services.hpp"
 #include "control/containment/lockdown_file.hpp"
+#include "grants/rules/action_pattern.hpp"
+#include "grants/terms/fields.hpp"
 
 namespace hallpass::cli {
 namespace {
@@ -48,7 +51,35 @@ void report_missed_services(const Ending& ending, Mends& mends) {
   }
 }
 
+bool may_reach_model_api(const Rule& rule) {
+  if (rule.action() != nullptr && rule.action()->protocol() == Protocol::model) return true;
+  if (rule.scope() == Rule::Scope::any || rule.name().contains('*') || config::is_model_api(rule.name())) return true;
+  if (rule.scope() == Rule::Scope::name || rule.scope() == Rule::Scope::network) return false;
+  const std::string end = "." + rule.name();
+  const auto is_below = [&end](std::string_view host) { return host.ends_with(end); };
+  return config::is_model_api("a" + end) ||
+         std::ranges::any_of(config::services(), [&](const config::Service& service) {
+           return service.model_api &&
+                  (std::ranges::any_of(service.model_hosts, is_below) ||
+                   std::ranges::any_of(service.hosts, is_below, &config::Sent<std::string_view>::what));
+         });
+}
+
 }  // namespace
+
+void warn_of_idle_budget(const Plan& plan) {
+  const GrantSpec& spec = plan.spec;
+  // A profile may be the server's, and what is unlisted may be any host.
+  const bool lists_all = spec.profile.empty() && spec.unlisted.value_or(Unlisted::deny) == Unlisted::deny;
+  if (spec.max_model_tokens.value_or(0) == 0 || !lists_all) return;
+  const bool counts = std::ranges::any_of(rule_lines(spec), [&](const RuleLine& line) {
+    const auto rules = plan.settings.catalog.expand(line.text, line.list);
+    return line.list != ListKind::deny && (!rules || std::ranges::any_of(*rules, may_reach_model_api));
+  });
+  if (counts) return;
+  say("WARNING: --max-model-tokens counts nothing, since no allowed host is a known model API. Name a gateway with "
+      "--allow 'model:use HOST'.");
+}
 
 void say(std::string_view message) { fail(exit_done, message); }
 

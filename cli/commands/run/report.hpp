@@ -14,6 +14,7 @@ void say(std::string_view message);
 
 /// Before the command starts.
 void warn_of_weakness(const Arguments& arguments);
+void warn_of_idle_budget(const Plan& plan);
 
 /// What is known once the command has ended.
 struct Ending {

@@ -70,6 +70,7 @@ int carry_out(const Arguments& typed) {
   const control::Outfit outfit = equip(plan, lease->terms());
 
   warn_of_weakness(arguments);
+  warn_of_idle_budget(plan);
   const std::function<bool()> grant_has_ended = [&lease] {
     if (!lease->has_ended()) return false;
     say("the grant has ended, so the command is being stopped");

@@ -197,6 +197,22 @@ TEST(Model, OtherEndpointsAreForeignOrServeEveryModel) {
   }
 }
 
+TEST(Model, HonestCallsThatResembleOthers) {
+  EXPECT_EQ(posted("/v1/conversations/c/items?include%5B%5D=a", R"({"items":[]})"), "foreign");
+  for (const std::string key : {"m%6fdel", "m%256fdel", "_m%65thod"})
+    EXPECT_EQ(posted("/v1/messages?" + key + "=b", "{}"), "unreadable") << key;
+  EXPECT_EQ(posted("/v1/models/o/n/predictions", R"({"input":{"prompt":"a"}})"), "model:use=o/n");
+  EXPECT_EQ(bodiless("POST /v1/fine_tuning/jobs/j/cancel"), "foreign");
+  EXPECT_EQ(bodiless("POST /v1/fine_tuning/jobs/j/resume"), "unreadable");
+  EXPECT_EQ(block(R"({"type":"document","document":{"data":"{\"temp\": 20}"}})"), "");
+  EXPECT_EQ(tools_in(R"("documents":[{"data":{"url":"https://a.test"}}])"), "");
+  EXPECT_EQ(tools_in(R"("documents":[{"image":"https://a.test"}])"), "url");
+  EXPECT_EQ(tools_in(R"("guided_json":{"properties":{"tools":{"type":"array"}}})"), "");
+  EXPECT_EQ(tool(R"({"type":"tool_search_tool_bm25_20251119","name":"n"})"), "");
+  EXPECT_THAT(post("/v1/messages").reader->refusal({Reason::action_unreadable, "Too large."})->body,
+              testing::HasSubstr("model:tool HOST"));
+}
+
 TEST(Model, AFormNamesItsModel) {
   const auto form = [](const std::string& parts) {
     return post("/v1/audio/transcriptions", "Content-Type: multipart/form-data; boundary=b\r\n")
@@ -208,6 +224,7 @@ TEST(Model, AFormNamesItsModel) {
   const std::string model = part("\"model\"", "whisper-1");
   EXPECT_EQ(form(part("\"file\"; filename=\"a.wav\"\r\nContent-Type: audio/wav", "\r\n\xff") + model),
             "model:use=whisper-1");
+  EXPECT_EQ(form(part("\"file\"; filename=a.wav", "a") + model), "model:use=whisper-1");
   EXPECT_EQ(form(model + part("\"url\"", "https://a.test")), "model:use=whisper-1 model:tool=url");
   for (const std::string& odd : {part("model", "b"), part(R"("a"; name="model")", "b"), part("\"a\"", "\n--b\n"),
                                  part("\"a\"\r\nContent-Transfer-Encoding: base64", "Yg=="), "--b--\r\n" + model}) {

@@ -86,6 +86,15 @@ TEST(ModelUsage, AStreamThatIsCutOrSilentCostsAtLeastItsReservation) {
   EXPECT_EQ(cost(events, event(R"({"choices":[]})") + event(R"({"error":{}})")), unsettled);
 }
 
+TEST(ModelUsage, AnAnswerWithoutUsageCostsItsText) {
+  std::string stream;
+  for (int i = 0; i < 3000; ++i) stream += event(R"({"id":"chatcmpl-1","choices":[{"delta":{"content":" word"}}]})");
+  EXPECT_EQ(cost(events, stream + event("[DONE]"), false), 3005);
+  EXPECT_EQ(cost(events, stream, false), 2999);
+  EXPECT_EQ(cost(events, stream + event(R"({"usage":{"total_tokens":3002}})")), 3002);
+  EXPECT_EQ(cost(json, R"({"choices":[{"text":")" + std::string(8000, 'a') + R"("}]})"), 2005);
+}
+
 TEST(ModelUsage, ALargeReplyIsNotKept) {
   const std::string large = '"' + std::string(1 << 20, 'a') + '"';
   EXPECT_EQ(cost(events, event(R"({"response":{"output":)" + large + R"(,"usage":{"total_tokens":8}}})")), 8);
