@@ -169,7 +169,7 @@ Finding try_out(const config::Settings& settings, const Grant& grant, const Dest
   evidence.reading = &reading;
   Verdict judged = judge(settings.policy, chain, evidence);
   finding.asks = judged.decision.asks || judged.decision.deferred;
-  finding.would_deny = judged.decision.would_deny;
+  if (!finding.asks) finding.would_deny = judged.decision.would_deny;
 
   if (const auto& literal = destination.host.address()) answers = {*literal};
   if (destination.host == localhost()) answers.assign(loopback_addresses().begin(), loopback_addresses().end());
