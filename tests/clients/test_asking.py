@@ -268,8 +268,9 @@ class Answers(Holding):
 
         self.assertRegex(shown(self.call(grant, tool_call("delete_records", ids=ids, table="prod"))),
                          r'^{"ids":\[10000,.*,\[cut: \d+ of 4000 items\]\],"table":"prod"}$')
-        for padding in ({"ids": ids}, {"a": {str(n): n for n in ids}}, {f"k{n}": "x" * 600 for n in range(100)},
-                        {"a": [[ids]]}, {"a": 10 ** 4000, "b": ["]"] * 9000}):
+        paddings: list[Json] = [{"ids": ids}, {"a": {str(n): n for n in ids}}, {f"k{n}": "x" * 600 for n in range(100)},
+                                {"a": [[ids]]}, {"a": 10 ** 4000, "b": ["]"] * 9000}]
+        for padding in paddings:
             file.write_text(json.dumps({**padding, "table": "prod"}))
             self.assertIn('"table":"prod"}', shown(self.send(grant, f"http://{WWW}/", "--data-binary", f"@{file}")))
         file.write_bytes(gzip.compress(b"{}"))
