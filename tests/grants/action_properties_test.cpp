@@ -68,6 +68,7 @@ class ActionModel : public testing::Test {
   Written some_rule() {
     Written rule{{pick({"a.x.test", "b.x.test", "*.x.test", "*"}), pick({"", "", "/p", "/q", "/*"}),
                   pick({"", "mcp:tool", "mcp:tool", "mcp:tool", "graphql:query"})}};
+    if (of_git) rule.path.clear();
     if (rule.verb.empty()) return rule;
     rule.name = pick({"", "", "a", "ab", "a*", "*b", "*a*b*", "a*a"});
     rule.value = pick({"", "", "", "a", "a*", "*"});
@@ -88,7 +89,7 @@ class ActionModel : public testing::Test {
       deed.verb = pick({"mcp:tool", "mcp:tool", "graphql:query"});
       deed.name = pick({"a", "b", "ab", "ba", "aba", "bab"});
       deed.value = pick({"", "a", "ab", "b"});
-      if (of_git) deed = {deed.host, deed.path, pick({"git:push", "git:delete"}), deed.name};
+      if (of_git) deed = {deed.host, "/p/git-receive-pack", pick({"git:push", "git:delete"}), deed.name};
     }
     return deeds;
   }
