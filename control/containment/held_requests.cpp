@@ -10,6 +10,8 @@ constexpr Duration review_interval{200};
 // Equal tunnels share a question, so these are larger than the bounds on questions.
 constexpr std::size_t most_waiting_of_root = 256;
 constexpr std::size_t most_waiting = 4096;
+/// Or a task that asks and hangs up could raise questions, and webhooks, as fast as it can send.
+constexpr Duration least_life = std::chrono::seconds(5);
 
 /// What a request is told whose question has ended without an answer.
 Reason refusal_for(Reason cause) {
@@ -86,7 +88,8 @@ void HeldRequests::place(Ticket ticket) {
     // The family's oldest question that nobody waits for gives way.
     const auto pending = approvals_.list({.state = ApprovalState::pending, .limit = SIZE_MAX}).items;
     const auto abandoned = std::ranges::find_if(pending, [&](const Approval* other) {
-      return other->root == waiting.root && other->held && other->held->client_left && waiting_for(other->id).empty();
+      return other->root == waiting.root && other->held && other->held->client_left &&
+             other->requested_at + least_life <= services_.clock.now() && waiting_for(other->id).empty();
     });
     if (abandoned != pending.end()) {
       approvals_.withdraw(std::string((*abandoned)->id), Reason::rate_limited);

@@ -223,6 +223,7 @@ class Answers(Holding):
         oldest = self.hang_up(self.send(grant, f"http://{WWW}/0"))
         self.send(grant, f"http://{WWW}/[1-15]", "--parallel", "--parallel-immediate")
         self.pending(16)
+        time.sleep(5)
         self.send(grant, f"http://{WWW}/more")
         self.until("the new question", lambda: "/more" in self.output("hallpass approval list"))
         self.assert_recorded(type="approval", id=oldest["id"], event="expired", cause="rate_limited")
