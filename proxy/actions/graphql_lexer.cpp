@@ -186,6 +186,8 @@ bool may_begin_document(std::string_view front, bool whole) {
     const auto character = first_character(front);
     if (front.front() == '#') {
       if (!skip_comment(front)) return true;
+      // After a bare CR, the LF at which another lexer resumes may be still to come.
+      if (!whole && front.starts_with('\r') && !front.starts_with("\r\n")) return true;
     } else if (ignored.contains(front.front()) || (character && character->size > 1)) {
       front.remove_prefix(character ? character->size : 1);
     } else {

@@ -188,6 +188,7 @@ TEST(Graphql, RestIsForeignExceptAtAnEndpoint) {
   const Sent upload = posted("/assets", "application/zip");
   ASSERT_TRUE(upload.reader->streams());
   EXPECT_FALSE(upload.reader->read(std::string(100, ' '), false).value());
+  EXPECT_FALSE(upload.reader->read("#\r" + std::string(100, 'x'), false).value());
   EXPECT_TRUE(upload.reader->read("PK" + std::string(100, '{'), false).value().value().actions.empty());
 }
 
