@@ -308,7 +308,8 @@ class Audit(OneSandbox):
         self.assertEqual([(row["host"], row["port"]) for row in self.data("summary")["denials"]], [(API, None)])
         self.assertRegex(self.cli("audit summary"), rf"web +{API} +host_not_allowed")
         self.assertEqual(self.data("suggest --task web"),
-                         {"task": "web", "allow": [f"https://{WWW}"], "denied": [API], "left_out": [], "unlisted": 0})
+                         {"task": "web", "allow": [f"https://{WWW}"], "ask": [], "denied": [API], "left_out": [],
+                          "unlisted": 0})
 
     def test_queries_and_connections_are_proved_and_replayed(self) -> None:
         stories = {}
