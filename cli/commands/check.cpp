@@ -129,6 +129,7 @@ std::optional<std::string> given_value(const Action& action, std::span<const std
 std::string mend_for_actions(const Policy& policy, Chain chain, const Evidence& evidence) {
   const std::vector<std::string> refused = explain_actions(policy, chain, evidence).refused;
   std::vector<std::string> all;
+  all.reserve(evidence.reading->actions.size());
   for (const Action& action : evidence.reading->actions) all.push_back(action.text());
   const Provisos provisos = provisos_of(all, conditions_met(policy, chain, evidence.request()));
   std::vector<std::string> flags;

@@ -3,7 +3,7 @@
 #include "base/json/document.hpp"
 #include "base/text/escape.hpp"
 #include "base/text/url.hpp"
-#include "proxy/actions/graphql_lexer.hpp"
+#include "proxy/actions/graphql/lexer.hpp"
 #include "proxy/actions/reader.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

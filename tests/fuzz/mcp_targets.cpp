@@ -2,7 +2,7 @@
 #include <boost/json.hpp>
 
 #include "base/json/document.hpp"
-#include "proxy/actions/mcp_lists.hpp"
+#include "proxy/actions/mcp/lists.hpp"
 #include "proxy/actions/reader.hpp"
 #include "tests/fuzz/fuzz.hpp"
 

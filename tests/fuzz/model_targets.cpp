@@ -1,7 +1,7 @@
 #include <algorithm>
 
 #include "base/json/document.hpp"
-#include "proxy/actions/model_usage.hpp"
+#include "proxy/actions/model/usage.hpp"
 #include "proxy/actions/reader.hpp"
 #include "tests/fuzz/fuzz.hpp"
 
@@ -86,13 +86,13 @@ Targets model_targets() {
   const std::string call =
       R"({"model":"m","max_tokens":9,"n":2,"tools":[{"type":"web_search","model":"b"},{"google_search":{}}],)"
       R"("messages":[{"content":[{"type":"image","source":{"url":"https://a.test"}},{"data":"AA"}]}]})";
+  const std::string form = "--b\r\nContent-Disposition: form-data; name=\"model\"\r\n\r\nw\r\n--b--";
   return {
       {"model_request",
        model_request,
        {"/v1/messages?beta=true|application/json|" + call, "/v1beta/models/g:generateContent||{}",
         "/model/a%3A0/invoke||{}", "/openai/deployments/d/chat/completions||{}",
-        "/v1/audio/x|multipart/form-data; boundary=b|--b\r\nContent-Disposition: form-data; "
-        "name=\"model\"\r\n\r\nw\r\n--b--"},
+        "/v1/audio/x|multipart/form-data; boundary=b|" + form},
        {"/batches", "/cancel", "%2f", ";", "; filename=\"", "Content-Type:", "charset="}},
       {"model_body",
        model_body,

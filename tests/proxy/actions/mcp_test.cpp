@@ -1,6 +1,6 @@
 #include <gmock/gmock.h>
 
-#include "proxy/actions/mcp_lists.hpp"
+#include "proxy/actions/mcp/lists.hpp"
 #include "tests/proxy/actions/requests.hpp"
 
 namespace hallpass::actions::mcp {

@@ -1,12 +1,13 @@
+#include "proxy/actions/reader.hpp"
+
 #include <algorithm>
 
 #include "base/text/escape.hpp"
 #include "proxy/actions/charset.hpp"
-#include "proxy/actions/model_call.hpp"
-#include "proxy/actions/model_form.hpp"
-#include "proxy/actions/model_route.hpp"
-#include "proxy/actions/model_usage.hpp"
-#include "proxy/actions/reader.hpp"
+#include "proxy/actions/model/call.hpp"
+#include "proxy/actions/model/form.hpp"
+#include "proxy/actions/model/route.hpp"
+#include "proxy/actions/model/usage.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 // Requests to model APIs: how their bodies are read, how they are refused, and what they cost.

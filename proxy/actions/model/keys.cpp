@@ -1,4 +1,4 @@
-#include "proxy/actions/model_keys.hpp"
+#include "proxy/actions/model/keys.hpp"
 
 #include <algorithm>
 #include <array>

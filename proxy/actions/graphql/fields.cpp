@@ -1,10 +1,10 @@
-#include "proxy/actions/graphql_fields.hpp"
+#include "proxy/actions/graphql/fields.hpp"
 
 #include <algorithm>
 
 #include "base/text/escape.hpp"
 #include "base/text/lexical.hpp"
-#include "proxy/actions/graphql_lexer.hpp"
+#include "proxy/actions/graphql/lexer.hpp"
 
 namespace hallpass::actions::graphql {
 namespace {

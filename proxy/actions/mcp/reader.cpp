@@ -1,12 +1,13 @@
+#include "proxy/actions/reader.hpp"
+
 #include <algorithm>
 
 #include "base/json/document.hpp"
 #include "base/text/escape.hpp"
 #include "proxy/actions/charset.hpp"
-#include "proxy/actions/mcp_fields.hpp"
-#include "proxy/actions/mcp_lists.hpp"
-#include "proxy/actions/mcp_message.hpp"
-#include "proxy/actions/reader.hpp"
+#include "proxy/actions/mcp/fields.hpp"
+#include "proxy/actions/mcp/lists.hpp"
+#include "proxy/actions/mcp/message.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 // MCP over HTTP: which requests are of it, and how they are refused.

@@ -4,8 +4,8 @@
 #include "base/text/url.hpp"
 #include "grants/rules/git_endpoint.hpp"
 #include "grants/rules/path.hpp"
-#include "proxy/actions/git_commands.hpp"
-#include "proxy/actions/git_lfs.hpp"
+#include "proxy/actions/git/commands.hpp"
+#include "proxy/actions/git/lfs.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass::actions::git {

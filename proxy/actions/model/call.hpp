@@ -3,7 +3,7 @@
 #include <cstdint>
 
 #include "base/json/document.hpp"
-#include "proxy/actions/model_actions.hpp"
+#include "proxy/actions/model/actions.hpp"
 
 // The JSON of a call to a model. One walk serves every vendor's format, since gateways mix them.
 namespace hallpass::actions::model {

@@ -1,3 +1,5 @@
+#include "proxy/actions/reader.hpp"
+
 #include <algorithm>
 
 #include "base/text/escape.hpp"
@@ -5,10 +7,9 @@
 #include "base/text/url.hpp"
 #include "grants/rules/graphql_endpoint.hpp"
 #include "proxy/actions/charset.hpp"
-#include "proxy/actions/graphql_form.hpp"
-#include "proxy/actions/graphql_lexer.hpp"
-#include "proxy/actions/graphql_request.hpp"
-#include "proxy/actions/reader.hpp"
+#include "proxy/actions/graphql/form.hpp"
+#include "proxy/actions/graphql/lexer.hpp"
+#include "proxy/actions/graphql/request.hpp"
 
 // GraphQL over HTTP: where in a request an origin could find a document, and whether all origins would find the same.
 namespace hallpass::actions::graphql {

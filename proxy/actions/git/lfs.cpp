@@ -1,10 +1,10 @@
-#include "proxy/actions/git_lfs.hpp"
+#include "proxy/actions/git/lfs.hpp"
 
 #include <algorithm>
 
 #include "base/json/document.hpp"
 #include "base/text/escape.hpp"
-#include "proxy/actions/git_commands.hpp"
+#include "proxy/actions/git/commands.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass::actions::git {

@@ -1,4 +1,4 @@
-#include "proxy/actions/model_usage.hpp"
+#include "proxy/actions/model/usage.hpp"
 
 #include <algorithm>
 #include <numeric>

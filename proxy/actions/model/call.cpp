@@ -1,10 +1,10 @@
-#include "proxy/actions/model_call.hpp"
+#include "proxy/actions/model/call.hpp"
 
 #include <algorithm>
 #include <charconv>
 
-#include "proxy/actions/model_keys.hpp"
-#include "proxy/actions/model_tools.hpp"
+#include "proxy/actions/model/keys.hpp"
+#include "proxy/actions/model/tools.hpp"
 #include "proxy/wire/http_syntax.hpp"
 
 namespace hallpass::actions::model {

@@ -1,4 +1,4 @@
-#include "proxy/actions/model_route.hpp"
+#include "proxy/actions/model/route.hpp"
 
 #include <algorithm>
 #include <ranges>
@@ -6,7 +6,7 @@
 #include "base/text/url.hpp"
 #include "base/text/words.hpp"
 #include "grants/rules/path.hpp"
-#include "proxy/actions/model_actions.hpp"
+#include "proxy/actions/model/actions.hpp"
 #include "proxy/wire/http_syntax.hpp"
 #include "proxy/wire/method_override.hpp"
 

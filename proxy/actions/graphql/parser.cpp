@@ -1,9 +1,9 @@
-#include "proxy/actions/graphql_parser.hpp"
+#include "proxy/actions/graphql/parser.hpp"
 
 #include <set>
 #include <utility>
 
-#include "proxy/actions/graphql_lexer.hpp"
+#include "proxy/actions/graphql/lexer.hpp"
 
 namespace hallpass::actions::graphql {
 namespace {

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "proxy/actions/model_answer.hpp"
+#include "proxy/actions/model/answer.hpp"
 #include "proxy/wire/content_filter.hpp"
 
 namespace hallpass::actions::model {

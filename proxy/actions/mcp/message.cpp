@@ -1,10 +1,10 @@
-#include "proxy/actions/mcp_message.hpp"
+#include "proxy/actions/mcp/message.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "base/text/lexical.hpp"
-#include "proxy/actions/mcp_names.hpp"
+#include "proxy/actions/mcp/names.hpp"
 
 namespace hallpass::actions::mcp {
 namespace {

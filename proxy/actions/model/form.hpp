@@ -2,7 +2,7 @@
 
 #include <string_view>
 
-#include "proxy/actions/model_call.hpp"
+#include "proxy/actions/model/call.hpp"
 
 namespace hallpass::actions::model {
 

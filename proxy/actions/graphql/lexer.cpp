@@ -1,4 +1,4 @@
-#include "proxy/actions/graphql_lexer.hpp"
+#include "proxy/actions/graphql/lexer.hpp"
 
 #include <algorithm>
 #include <array>

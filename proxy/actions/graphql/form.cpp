@@ -1,4 +1,4 @@
-#include "proxy/actions/graphql_form.hpp"
+#include "proxy/actions/graphql/form.hpp"
 
 #include <algorithm>
 #include <map>
@@ -7,7 +7,7 @@
 #include "base/text/escape.hpp"
 #include "base/text/lexical.hpp"
 #include "base/text/url.hpp"
-#include "proxy/actions/graphql_lexer.hpp"
+#include "proxy/actions/graphql/lexer.hpp"
 
 namespace hallpass::actions::graphql {
 namespace {

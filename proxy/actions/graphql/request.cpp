@@ -1,10 +1,10 @@
-#include "proxy/actions/graphql_request.hpp"
+#include "proxy/actions/graphql/request.hpp"
 
 #include <algorithm>
 
 #include "base/sha256.hpp"
 #include "base/text/encodings.hpp"
-#include "proxy/actions/graphql_form.hpp"
+#include "proxy/actions/graphql/form.hpp"
 
 namespace hallpass::actions::graphql {
 namespace {

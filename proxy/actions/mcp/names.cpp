@@ -1,4 +1,4 @@
-#include "proxy/actions/mcp_names.hpp"
+#include "proxy/actions/mcp/names.hpp"
 
 #include <algorithm>
 #include <array>

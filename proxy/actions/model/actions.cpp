@@ -1,4 +1,4 @@
-#include "proxy/actions/model_actions.hpp"
+#include "proxy/actions/model/actions.hpp"
 
 #include <algorithm>
 

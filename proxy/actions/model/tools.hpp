@@ -4,7 +4,7 @@
 #include <vector>
 
 #include "base/json/document.hpp"
-#include "proxy/actions/model_actions.hpp"
+#include "proxy/actions/model/actions.hpp"
 
 // Which of a call's tools the provider runs.
 namespace hallpass::actions::model {

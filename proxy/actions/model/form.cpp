@@ -1,4 +1,4 @@
-#include "proxy/actions/model_form.hpp"
+#include "proxy/actions/model/form.hpp"
 
 #include <cstring>
 #include <optional>

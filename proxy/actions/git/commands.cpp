@@ -1,4 +1,4 @@
-#include "proxy/actions/git_commands.hpp"
+#include "proxy/actions/git/commands.hpp"
 
 #include <algorithm>
 #include <charconv>

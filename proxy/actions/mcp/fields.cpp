@@ -1,4 +1,4 @@
-#include "proxy/actions/mcp_fields.hpp"
+#include "proxy/actions/mcp/fields.hpp"
 
 #include <algorithm>
 #include <set>

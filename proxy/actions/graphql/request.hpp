@@ -1,6 +1,6 @@
 #pragma once
 
-#include "proxy/actions/graphql_fields.hpp"
+#include "proxy/actions/graphql/fields.hpp"
 
 // One GraphQL request as a JSON object: {"query", "operationName", "variables", "extensions"}.
 namespace hallpass::actions::graphql {

@@ -1,4 +1,4 @@
-#include "proxy/actions/model_tools.hpp"
+#include "proxy/actions/model/tools.hpp"
 
 #include <algorithm>
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "base/json/document.hpp"
-#include "proxy/actions/graphql_parser.hpp"
+#include "proxy/actions/graphql/parser.hpp"
 
 namespace hallpass::actions::graphql {
 

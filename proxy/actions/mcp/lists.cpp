@@ -1,10 +1,10 @@
-#include "proxy/actions/mcp_lists.hpp"
+#include "proxy/actions/mcp/lists.hpp"
 
 #include <algorithm>
 #include <array>
 
 #include "base/json/document.hpp"
-#include "proxy/actions/mcp_names.hpp"
+#include "proxy/actions/mcp/names.hpp"
 
 namespace hallpass::actions::mcp {
 namespace {

@@ -5,7 +5,7 @@
 #include <optional>
 #include <string>
 
-#include "proxy/actions/mcp_message.hpp"
+#include "proxy/actions/mcp/message.hpp"
 #include "proxy/wire/http_head.hpp"
 
 namespace hallpass::actions::mcp {
