@@ -104,9 +104,7 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   }
   for (Shortfall shortfall; verdict.needs != Need::nothing;) {
     if (verdict.needs == Need::reading || verdict.needs == Need::approval) {
-      const Ruling so_far = permit->ruling_;
-      permit.reset();
-      co_await learn_more(fiber, holder, attempt, verdict, so_far, request);
+      co_await learn_more(fiber, holder, attempt, verdict, permit, request);
       permit = draft(holder, attempt);
       evidence.objection = permit->attempt().objection;
       evidence.reading = attempt.reading.get();
@@ -174,9 +172,10 @@ net::Task<Admission> Gate::admit(net::Fiber& fiber, PermitHolder& holder, Attemp
   co_return std::move(permit);
 }
 
-/// Gives the attempt the reading or the approval that the verdict needs, or an objection.
+/// Gives up the drafted permit, and gets the attempt the reading or the approval that it needs, or an objection.
 net::Task<bool> Gate::learn_more(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, const Verdict& verdict,
-                                 const Ruling& ruling, Examiner* request) {
+                                 std::unique_ptr<Permit>& drafted, Examiner* request) {
+  const Ruling ruling = std::exchange(drafted, nullptr)->ruling_;
   if (verdict.needs == Need::reading) co_return co_await request->read(verdict.decision.to_read);
   if (request != nullptr && (!attempt.reading || attempt.reading->body_sha256.empty())) {
     // It is judged again before anybody is asked, since its body may have taken a while.
@@ -419,7 +418,7 @@ bool Gate::admit_opening(Permit& permit, const Opening& opening) {
   evidence.opening = &opening;
   const Decision so_far{.reason = Reason::allowed, .raw = permit.raw_, .inspect = permit.inspected_};
   if (pronounce(ruling, evidence, so_far).allows()) {
-    if (permit.destination().host.address()) permit.opening_ = opening;
+    if (permit.destination().host.address()) permit.opening_ = std::make_unique<const Opening>(opening);
     return true;
   }
   ruling.attempt.tunnel = permit.id();
@@ -544,7 +543,7 @@ Decision Gate::decide_again(const Permit& permit) {
   // Until one of them has answered, the permit relies on all of its addresses.
   Lookup& lookup = evidence.lookup.emplace(Lookup{.addresses = permit.addresses_, .machine = &machine_.current()});
   if (permit.link_ && permit.link_->address) lookup.addresses = {&*permit.link_->address, 1};
-  if (permit.opening_) evidence.opening = &*permit.opening_;
+  evidence.opening = permit.opening_.get();
   return pronounce(ruling, evidence).decision;
 }
 

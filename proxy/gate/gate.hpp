@@ -86,7 +86,7 @@ class Gate final : net::Waiter {
   Verdict judge_afresh(Ruling& ruling, Evidence& evidence) const;
   std::unique_ptr<Permit> draft(PermitHolder& holder, const Attempt& attempt);
   net::Task<bool> learn_more(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, const Verdict& verdict,
-                             const Ruling& ruling, Examiner* request);
+                             std::unique_ptr<Permit>& drafted, Examiner* request);
   /// Sets the attempt's `approval`.
   net::Task<bool> await_approval(net::Fiber& fiber, PermitHolder& holder, Attempt& attempt, const Ruling& ruling,
                                  const Examiner* request);

@@ -150,7 +150,7 @@ class Permit final : Journal::Account {
   Ruling ruling_;
   std::vector<Address> addresses_;
   std::optional<Link> link_;
-  std::optional<Opening> opening_;  ///< Kept where a later deny rule could concern it.
+  std::unique_ptr<const Opening> opening_;  ///< Kept where a later deny rule could concern it.
   std::vector<Use> uses_;
   std::shared_ptr<Permit*> self_;  ///< Made for a lease, which may come after the permit's end.
   net::SteadyTime began_ = books_.loop.now();

@@ -38,8 +38,8 @@ struct Attempt {
   std::vector<const inspect::HeldSecret*> asked_for;  ///< The secrets whose placeholders it has.
   std::shared_ptr<const Reading> reading;
   std::optional<Reason> approval;  ///< As in Evidence.
-  std::string approval_id;         ///< Of the approval that gave that answer, if one did.
   bool model_api = false;
+  std::string approval_id;  ///< Of the approval that gave that answer, if one did.
 
   // These point into the attempt, which must have a destination.
   Request request() const;
@@ -53,8 +53,8 @@ struct Ruling {
   audit::DecisionId id;
   Instant decided_at;
   Reason reason = Reason::host_not_allowed;
-  const Rule* rule = nullptr;  ///< Kept alive by `authority`.
   Reason would_deny = Reason::allowed;
+  const Rule* rule = nullptr;  ///< Kept alive by `authority`.
   dns::SharedAnswer answer;
   std::shared_ptr<const UpstreamProxy> upstream;    ///< Set if the connection is to go through it.
   std::vector<const inspect::HeldSecret*> secrets;  ///< To be set in the request. Kept alive by the attempt.
