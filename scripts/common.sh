@@ -6,7 +6,7 @@
 program_packages=(g++ cmake ninja-build pkgconf ccache mold 'libboost1.*-dev' 'libboost-json1.*-dev' 'libboost-url1.*-dev'
   libssl-dev libsqlite3-dev zlib1g-dev libcli11-dev libfmt-dev libspdlog-dev libyaml-cpp-dev libc-ares-dev libseccomp-dev
   prometheus-cpp-dev libnghttp2-dev libpq-dev libcurl4-openssl-dev libnftnl-dev libmnl-dev libpsl-dev ca-certificates
-  libzstd-dev)
+  libzstd-dev libsimdjson-dev)
 # shellcheck disable=SC2034  # Read by the scripts that source this file.
 test_packages=("${program_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev curl git openssl postgresql nftables iproute2
   bubblewrap)
