@@ -112,8 +112,11 @@ std::unique_ptr<Reader> read_advertisement(const Message& message) {
   return fetches ? doing(Verb::git_fetch) : misspelt();
 }
 
-/// Whether every origin ends the path where we do, and finds no other endpoint before this one.
+/// Whether every origin ends the path where we do, and finds no other endpoint before this one, nor a push below it.
 bool has_one_endpoint(const GitPath& path) {
+  const PathReading below(std::string("/").append(path.below));
+  const auto pushes = [](const PathReading::Piece& piece) { return piece.name.contains("git-receive-pack"); };
+  if (std::ranges::any_of(below.pieces(), pushes)) return false;
   const PathReading repository(path.repository);
   return std::ranges::none_of(repository.pieces(), &PathReading::Piece::may_end) &&
          !resembles_endpoint(repository.pieces(), false);

@@ -78,6 +78,9 @@ TEST(GitReader, NoOtherSpellingOfAnEndpointIsForeign) {
     EXPECT_EQ(asked("GET /a/" + end), "unreadable") << end;
   }
   EXPECT_EQ(asked("PUT /a/git-receive-pack"), "unreadable");
+  EXPECT_EQ(Sent(Protocol::git, "POST /a/info/lfs/locks/1/git-receive-pack/unlock", "Content-Length: 14\r\n")
+                .actions(R"({"force":true})"),
+            "unreadable");
   for (const char* line : {"POST /a/git-upload-pack", "POST /anything"}) {
     EXPECT_EQ(asked(line, "Content-Type: application/x-git-receive-pack-request\r\n"), "unreadable") << line;
   }
